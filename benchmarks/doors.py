@@ -20,7 +20,7 @@ from benchmarks import alternatives as other
 from benchmarks.timing import figure, race, table, verdict
 from benchmarks.updater import check, results, rivals, settings_of
 from nextpatient import ConjugateNormalUpdater
-from nextpatient.kernels import compiler
+from nextpatient.engine import compiler
 
 ROOT = Path(__file__).parent.parent
 SIZES = (20, 10_000, 10_000_000)

@@ -19,9 +19,9 @@ import pyarrow.json
 import pyarrow.parquet
 
 from benchmarks.timing import figure, race, table, verdict
+from nextpatient.engine.compiler import interpret_for
 from nextpatient.formats import read, write
-from nextpatient.kernels.compiler import interpret_for
-from nextpatient.kernels.layout import BELOW
+from nextpatient.model.types import BELOW
 from nextpatient.updater.values import parse_values
 
 COLUMNS = ["n", "posterior_mean", "posterior_sd", "predictive_sd", "p_exceed"]

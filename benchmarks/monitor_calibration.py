@@ -1,4 +1,4 @@
-"""Finds `OVERSHOOT` in `nextpatient.kernels.monitor.evidence`.
+"""Finds `OVERSHOOT` in `nextpatient.model.monitor.evidence`.
 
 Run ``python -m benchmarks.monitor_calibration`` after any change to the monitor's lanes. Ranks
 are uniform for every stable stream, so uniform noise stands for them all.
@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.timing import table
 from nextpatient import ConjugateNormalUpdater
-from nextpatient.kernels.monitor.evidence import alarm_limit
+from nextpatient.model.monitor.evidence import alarm_limit
 
 PROMISES = (50, 100, 200, 500, 2_000, 10_000, 50_000)
 _BATCH = 1_000_000

@@ -30,8 +30,8 @@ import pyarrow.csv
 from benchmarks.timing import race, table, verdict
 from nextpatient import ConjugateNormalUpdater, Store
 from nextpatient.cli import main
+from nextpatient.engine.compiler import interpret_for
 from nextpatient.formats.rendering import json_lines
-from nextpatient.kernels.compiler import interpret_for
 
 ROWS = 1_000_000
 LARGE = 10_000_000

@@ -10,7 +10,7 @@ import pyarrow as pa
 from benchmarks import alternatives as other
 from benchmarks.timing import figure, race, table, verdict
 from nextpatient import ConjugateNormalUpdater
-from nextpatient.kernels import compiler
+from nextpatient.engine import compiler
 
 ROWS = 2_000_000
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from nextpatient.cli import main
-from nextpatient.kernels import compiler
+from nextpatient.engine import compiler
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)

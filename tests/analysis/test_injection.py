@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nextpatient.analysis.simulation.injection import Analyser, Error
-from nextpatient.kernels.layout import ABOVE, BELOW, EXACT
+from nextpatient.model.types import ABOVE, BELOW, EXACT
 
 SODIUM = np.random.default_rng(0).normal(140, 3, 20_000).round()
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from nextpatient.analysis.rounding import Rounding
-from nextpatient.kernels.layout import ABOVE, BELOW, EXACT
-from nextpatient.updater.rows import Rows
+from nextpatient.engine.rows import Rows
+from nextpatient.model.types import ABOVE, BELOW, EXACT
 
 TRUE = np.random.default_rng(0).lognormal(2, 0.5, 2_000)
 

@@ -14,7 +14,7 @@ import pytest
 LAUNCH = """
 import sys
 from nextpatient.cli import main
-from nextpatient.kernels.compiler import interpret_for
+from nextpatient.engine.compiler import interpret_for
 from nextpatient.service import limits
 interpret_for(float('inf'))  # With a cold cache, compiling takes longer than these tests.
 vars(limits).update({limits!r})

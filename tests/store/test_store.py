@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError, StateError, Store, read
+from nextpatient.ledger import revising
 from nextpatient.store import book, taking
-from nextpatient.updater.ledger import revising
 from tests.histories import MODELS, ROLES, VERSIONED, faultless, history, pieces, state_of
 
 

@@ -11,8 +11,7 @@ from scipy import stats
 
 from benchmarks.monitor_baselines import hospital
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError, read
-from nextpatient.kernels import compiler
-from nextpatient.updater import monitors, streams
+from nextpatient.engine import compiler, monitors, streams
 
 
 def noise(count, seed=0):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from nextpatient import ConjugateNormalUpdater
-from nextpatient.kernels import compiler
+from nextpatient.engine import compiler
 from tests import reference
 
 LIMITS = {"threshold": 6.0, "lower_threshold": 2.0}

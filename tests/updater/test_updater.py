@@ -3,8 +3,8 @@ import copy
 import pytest
 
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError
+from nextpatient.engine.emission import Emission
 from nextpatient.settings import COLUMNS
-from nextpatient.updater.emission import Emission
 
 
 def test_a_record_has_every_column_and_never_changes(engine):

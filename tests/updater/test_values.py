@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nextpatient import ConjugateNormalUpdater
-from nextpatient.kernels.layout import ABOVE, BELOW, EXACT, UNREADABLE
+from nextpatient.model.types import ABOVE, BELOW, EXACT, UNREADABLE
 from nextpatient.updater.values import parse_value, parse_values
 
 COMPARATORS = {

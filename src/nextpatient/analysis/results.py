@@ -8,19 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextpatient.engine.arrays import filled, from_numpy, to_numpy
+from nextpatient.engine.keys import SEPARATOR
+from nextpatient.engine.layout import WRONG_UNIT, Slots
+from nextpatient.engine.monitors import patients_of
+from nextpatient.engine.rows import Rows
 from nextpatient.errors import InputError
-from nextpatient.kernels.layout import BELOW, WRONG_UNIT, Slots
-from nextpatient.kernels.monitor.patients import Patients
+from nextpatient.model.patients import Patients
+from nextpatient.model.types import BELOW
 from nextpatient.settings import STATUSES, Settings
-from nextpatient.updater.arrays import filled, from_numpy, to_numpy
-from nextpatient.updater.keys import SEPARATOR
-from nextpatient.updater.monitors import patients_of
-from nextpatient.updater.rows import Rows
 from nextpatient.updater.tables import as_table, whole
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 if TYPE_CHECKING:
-    from nextpatient.updater.ledger.memory import Ledger
+    from nextpatient.ledger.memory import Ledger
 
 REFUSED = ("invalid", "wrong_unit", "conflict")
 REVISED = ("corrected", "withdrawn")
@@ -113,7 +114,7 @@ class Results:
 
     def _standing(self, ledger: "Ledger") -> Rows:
         """The ledger holds rows as reported, so those that stand are screened afresh."""
-        from nextpatient.updater.rows import for_the_step
+        from nextpatient.engine.rows import for_the_step
 
         entries = ledger.versions.entries[: ledger.versions.count]
         standing = np.flatnonzero((entries["place"] > 0) & (entries["until"] == 0))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextpatient.kernels.layout import ABOVE, BELOW, EXACT, Codes, Floats
-from nextpatient.updater.rows import Rows
+from nextpatient.engine.rows import Rows
+from nextpatient.model.types import ABOVE, BELOW, EXACT, Codes, Floats
 
 _TINY = 1e-15
 _SAMPLE = 4_000

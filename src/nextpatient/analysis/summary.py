@@ -10,12 +10,13 @@ import pyarrow as pa
 
 from nextpatient.analysis.results import REFUSED, REVISED, by_status
 from nextpatient.analysis.sentences import alarm_sentence, meaning
-from nextpatient.kernels.layout import INVALID, Floats, Records, Slots
-from nextpatient.kernels.tally import TALLY, tally
+from nextpatient.analysis.tally import TALLY, tally
+from nextpatient.engine.arrays import filled, to_mask, to_numpy
+from nextpatient.engine.keys import SEPARATOR, grown
+from nextpatient.engine.layout import INVALID, Slots
+from nextpatient.model.types import Floats, Records
 from nextpatient.settings import STATUSES
-from nextpatient.updater.arrays import filled, to_mask, to_numpy
 from nextpatient.updater.forecast import Forecast
-from nextpatient.updater.keys import SEPARATOR, grown
 from nextpatient.updater.numerals import stated_percent
 from nextpatient.updater.updater import ConjugateNormalUpdater
 

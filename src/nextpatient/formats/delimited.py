@@ -18,14 +18,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from nextpatient.errors import InputError
-from nextpatient.formats import limits
+from nextpatient.formats import arrays, limits
 from nextpatient.formats.header import Header, Record, checked, find_header, value_position
 from nextpatient.formats.inputs import Input
 from nextpatient.formats.lines import Block, blocks
 from nextpatient.formats.numbers import readings
 from nextpatient.formats.table import Rows, Table, refuse_totals, text_batch, text_schema
 from nextpatient.settings import Settings
-from nextpatient.updater import arrays
 
 _ONE_COLUMN = "\x1f"  # A delimiter that text does not hold, so that 1,5 stays one field.
 _DELIMITERS = (",", ";", "\t", "|")

@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.errors import InputError
+from nextpatient.formats import arrays
 from nextpatient.formats.table import Rows, Table
-from nextpatient.updater import arrays
 
 _DASHES = str.maketrans("−–‐‑‒’", "-----'")
 _CELL = re.compile(

@@ -14,17 +14,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextpatient.engine.compiler import compiling
+from nextpatient.engine.scanning import scan
 from nextpatient.errors import InputError
-from nextpatient.formats import limits
+from nextpatient.formats import arrays, limits
 from nextpatient.formats.header import check_width, folded, role_columns, value_position
 from nextpatient.formats.inputs import Input
 from nextpatient.formats.lines import too_long
 from nextpatient.formats.spill import KeptRows
 from nextpatient.formats.table import Rows, Table, text_schema
-from nextpatient.kernels.compiler import compiling
-from nextpatient.kernels.scanning import scan
 from nextpatient.settings import Settings
-from nextpatient.updater import arrays
 
 Objects = list[dict[str, Any]]
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from nextpatient.formats import arrays
+from nextpatient.formats.arrays import Integers
 from nextpatient.formats.spill import Spill
-from nextpatient.updater import arrays
-from nextpatient.updater.arrays import Integers
 
 RUN_BYTES = 2**25
 _PIECES_PER_RUN = 64

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.errors import InputError
+from nextpatient.formats import arrays
 from nextpatient.formats.inputs import Input
 from nextpatient.formats.table import Rows, Table
 from nextpatient.settings import Settings
-from nextpatient.updater import arrays
 
 
 def open_table(source: Input, settings: Settings) -> Table:

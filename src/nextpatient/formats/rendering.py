@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from nextpatient.kernels.layout import EXACT
-from nextpatient.updater import arrays
-from nextpatient.updater.arrays import literal
+from nextpatient.formats import arrays
+from nextpatient.formats.arrays import literal
+from nextpatient.model.types import EXACT
 from nextpatient.updater.values import short_decimals
 
 _MAY_START_FORMULA = np.isin(np.arange(256), list(b"=+-@ \t\r\n"))

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.errors import InputError, SettingsError
-from nextpatient.formats import ordering
+from nextpatient.formats import arrays, ordering
 from nextpatient.formats.header import find_column, matches, role_columns, value_name
 from nextpatient.formats.inputs import Input, Readable
 from nextpatient.formats.numbers import NumberReader
@@ -21,7 +21,6 @@ from nextpatient.formats.readers import clinical_roles, open_table
 from nextpatient.formats.table import Rows, Table, line_numbers
 from nextpatient.formats.times import TimeReader
 from nextpatient.settings import Settings
-from nextpatient.updater import arrays
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from nextpatient.formats import arrays
 from nextpatient.formats.table import Rows, line_numbers
-from nextpatient.updater import arrays
 
 _IN_MEMORY = 2**20
 

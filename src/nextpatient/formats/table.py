@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from nextpatient.engine.keys import texts_of
 from nextpatient.errors import InputError
-from nextpatient.updater import arrays
-from nextpatient.updater.arrays import Integers, Mask
-from nextpatient.updater.keys import texts_of
+from nextpatient.formats import arrays
+from nextpatient.formats.arrays import Integers, Mask
 
 _SUMMARY = re.compile(r"(grand |sub ?)?totals?:?|(sum|mean|average|median|count):?", re.IGNORECASE)
 _SUMMARY_ROWS = 8  # Mean is often followed by SD, CV, N and the like.

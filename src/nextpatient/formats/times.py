@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.errors import InputError
+from nextpatient.formats import arrays
+from nextpatient.formats.arrays import Integers, Mask
 from nextpatient.formats.table import Rows, Table
 from nextpatient.settings import Settings
-from nextpatient.updater import arrays
-from nextpatient.updater.arrays import Integers, Mask
 
 INSTANT = pa.timestamp("us", "UTC")
 

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from nextpatient.analysis.results import Results, refuse_if_mostly_invalid
 from nextpatient.analysis.summary import Summary
+from nextpatient.engine.layout import Slots
 from nextpatient.errors import InputError, InvalidRowError
 from nextpatient.formats import Part, Source, beside
-from nextpatient.kernels.layout import Slots
 from nextpatient.updater.tables import unit_column
 from nextpatient.updater.updater import ConjugateNormalUpdater
 

@@ -14,14 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.errors import InputError, InvalidRowError, SettingsError
-from nextpatient.formats import beside, limits
+from nextpatient.formats import arrays, beside, limits
 from nextpatient.formats.header import matches, role_columns
 from nextpatient.formats.numbers import plain_numbers, readings
 from nextpatient.formats.objects import DECODER, cells_as_text, rows_of_objects, uniform_rows
 from nextpatient.formats.rendering import json_lines
 from nextpatient.formats.table import Rows
 from nextpatient.settings import STATUSES
-from nextpatient.updater import arrays
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 if TYPE_CHECKING:

@@ -10,11 +10,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from nextpatient.engine.layout import Slots
 from nextpatient.errors import StateError
 from nextpatient.formats import Source
 from nextpatient.formats.inputs import Input, Readable
 from nextpatient.jobs.history import Replay
-from nextpatient.kernels.layout import Slots
 from nextpatient.settings import Settings
 from nextpatient.store import Store, files
 from nextpatient.store.book import StoredBook

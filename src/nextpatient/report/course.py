@@ -11,7 +11,7 @@ from nextpatient.analysis.review import KeyReview
 from nextpatient.analysis.review.curves import spans_decades
 from nextpatient.analysis.review.trace import Columns, Trace
 from nextpatient.errors import InputError
-from nextpatient.kernels.layout import Floats
+from nextpatient.model.types import Floats
 from nextpatient.report import look
 from nextpatient.updater.numerals import stated_percent
 

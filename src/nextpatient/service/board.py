@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextpatient.engine.keys import SEPARATOR
+from nextpatient.engine.rows import Rows
+from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError
 from nextpatient.settings import COLUMNS
 from nextpatient.store import Store
 from nextpatient.store.records import unpacked
 from nextpatient.store.settings import of_the_model
-from nextpatient.updater.keys import SEPARATOR
-from nextpatient.updater.rows import Rows
-from nextpatient.updater.streams import Streams
 
 RECENT = 200
 """An alarm is recent while it is among so many of its stream's last results."""

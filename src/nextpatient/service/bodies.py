@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.errors import InputError
-from nextpatient.formats import clinical
+from nextpatient.formats import arrays, clinical
 from nextpatient.formats.header import find_column, matches, role_columns, value_name
 from nextpatient.formats.inputs import Input
 from nextpatient.formats.numbers import NumberReader
@@ -21,7 +21,6 @@ from nextpatient.formats.times import TimeReader
 from nextpatient.service import sizes
 from nextpatient.service.limits import RefusedError
 from nextpatient.settings import ROLES, Settings
-from nextpatient.updater import arrays
 
 # A browser sends text/plain and forms to any site without asking it first, so they are not here.
 MEDIA_TYPES = {

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.errors import InputError
+from nextpatient.formats.arrays import as_text
 from nextpatient.formats.limits import COLUMNS
 from nextpatient.service import limits
-from nextpatient.updater.arrays import as_text
 
 GZIP = b"\x1f\x8b"
 _ARROW_FILE = b"ARROW1"

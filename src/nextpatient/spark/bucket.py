@@ -4,13 +4,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextpatient.engine.arrays import Integers, Mask
+from nextpatient.engine.layout import Slots
 from nextpatient.errors import InputError, StateError
-from nextpatient.kernels.layout import Slots
 from nextpatient.spark.places import absent, describe, repeated
 from nextpatient.spark.plan import Plan
 from nextpatient.spark.share import Share, named
 from nextpatient.updater import serial
-from nextpatient.updater.arrays import Integers, Mask
 
 ROW = "row"
 """The column that holds each whole input row as text."""

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextpatient.engine.arrays import Mask, to_mask
+from nextpatient.engine.keys import grown
+from nextpatient.engine.layout import Slots
 from nextpatient.errors import InputError
-from nextpatient.kernels.layout import Slots
-from nextpatient.updater.arrays import Mask, to_mask
-from nextpatient.updater.keys import grown
 
 
 def absent(places: pa.RecordBatch) -> Mask:

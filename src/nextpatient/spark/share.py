@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from nextpatient.engine.emission import schema_of
+from nextpatient.engine.layout import Slots
 from nextpatient.errors import InputError, InvalidRowError
-from nextpatient.kernels.layout import Slots
 from nextpatient.spark.places import describe
 from nextpatient.spark.plan import Plan
-from nextpatient.updater.emission import schema_of
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 if TYPE_CHECKING:

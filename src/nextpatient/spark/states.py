@@ -10,10 +10,10 @@ from typing import Self
 
 import numpy as np
 
+from nextpatient.engine.streams import Streams
 from nextpatient.errors import StateError
 from nextpatient.settings import Settings
 from nextpatient.updater import serial
-from nextpatient.updater.streams import Streams
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 Saved = ConjugateNormalUpdater | str | os.PathLike[str]

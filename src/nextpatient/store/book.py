@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nextpatient.kernels.layout import Records, Slots
-from nextpatient.kernels.versions import ENTRY, WITHDRAWAL, Numbers
+from nextpatient.engine.keys import grown
+from nextpatient.engine.layout import Slots
+from nextpatient.ledger import panels
+from nextpatient.ledger.results import Results
+from nextpatient.ledger.revising import SNAPSHOT_EVERY
+from nextpatient.ledger.rules import ENTRY, WITHDRAWAL, Numbers
+from nextpatient.ledger.versions import Versions
+from nextpatient.model.types import Records
 from nextpatient.settings import Settings
 from nextpatient.store.database import Database
 from nextpatient.store.records import JUDGED, NO_TIME, packed, records_in, unpacked
 from nextpatient.store.settings import of_the_model
-from nextpatient.updater.keys import grown
-from nextpatient.updater.ledger import panels
-from nextpatient.updater.ledger.results import Results
-from nextpatient.updater.ledger.revising import SNAPSHOT_EVERY
-from nextpatient.updater.ledger.versions import Versions
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 ENTRY_COLUMNS = "number, previous, until, version, record, name, unit, id"

@@ -10,17 +10,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextpatient.engine import keys
+from nextpatient.engine.layout import Slots
 from nextpatient.errors import StateError
 from nextpatient.formats.times import INSTANT
 from nextpatient.formats.writing import beside
-from nextpatient.kernels.layout import ABOVE, BELOW, Slots
-from nextpatient.kernels.versions import STAGES
+from nextpatient.ledger.rules import STAGES
+from nextpatient.model.types import ABOVE, BELOW
 from nextpatient.settings import Settings
 from nextpatient.store.book import CHAIN
 from nextpatient.store.database import Database
 from nextpatient.store.records import LOGGED, NO_TIME, emitted_of, records_in, unpacked
 from nextpatient.store.settings import of_the_model, read_settings
-from nextpatient.updater import keys
 from nextpatient.updater.updater import ConjugateNormalUpdater, Key
 
 _AUDITED = "number, until, record, name, id, unit, patient, unreadable"

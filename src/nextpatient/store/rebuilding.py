@@ -6,14 +6,14 @@ import os
 import numpy as np
 
 from nextpatient.errors import SettingsError, StateError
-from nextpatient.kernels.layout import Records
+from nextpatient.ledger.revising import Run
+from nextpatient.model.types import Records
 from nextpatient.settings import Settings, StreamSettings
 from nextpatient.store.book import ENTRY_COLUMNS, StoredBook
 from nextpatient.store.database import Database
 from nextpatient.store.records import records_of
 from nextpatient.store.settings import Given, resolved, write_settings
 from nextpatient.store.taking import texts_in, write
-from nextpatient.updater.ledger.revising import Run
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 _CHUNK_ROWS = 16_384

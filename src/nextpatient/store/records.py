@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from nextpatient.kernels.layout import Records
+from nextpatient.engine.emission import labels_of
+from nextpatient.engine.streams import EXPORT
+from nextpatient.model.types import Records
 from nextpatient.settings import COLUMNS
-from nextpatient.updater.emission import labels_of
-from nextpatient.updater.streams import EXPORT
 
 NO_TIME = np.iinfo(np.int64).min
 

@@ -12,9 +12,9 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from nextpatient.engine.layout import Slots
 from nextpatient.errors import InputError, SettingsError, StateError
 from nextpatient.formats.clinical.rows import ROLES as CLINICAL_ROLES
-from nextpatient.kernels.layout import Slots
 from nextpatient.settings import ROLES, Settings
 from nextpatient.store import reading, rebuilding, taking
 from nextpatient.store.book import StoredBook

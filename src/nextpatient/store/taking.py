@@ -8,20 +8,21 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from nextpatient.engine import arrays
+from nextpatient.engine.keys import texts_of
+from nextpatient.engine.layout import CENSORED, Slots
 from nextpatient.errors import InputError, InvalidRowError
 from nextpatient.formats import table
 from nextpatient.formats.times import INSTANT, TimeReader
-from nextpatient.kernels.layout import CENSORED, UNREADABLE, Records, Slots
-from nextpatient.kernels.versions import Numbers, mark_late
+from nextpatient.ledger import revising
+from nextpatient.ledger.memory import reset_of
+from nextpatient.ledger.results import results_of
+from nextpatient.ledger.rules import Numbers, mark_late
+from nextpatient.ledger.versions import Versions
+from nextpatient.model.types import UNREADABLE, Records
 from nextpatient.settings import Settings
 from nextpatient.store.book import StoredBook
 from nextpatient.store.records import LOGGED, NO_TIME, cells_of, records_of
-from nextpatient.updater import arrays
-from nextpatient.updater.keys import texts_of
-from nextpatient.updater.ledger import revising
-from nextpatient.updater.ledger.memory import reset_of
-from nextpatient.updater.ledger.results import results_of
-from nextpatient.updater.ledger.versions import Versions
 from nextpatient.updater.tables import value_column, whole
 
 Data: TypeAlias = pa.Table | pa.RecordBatch

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from nextpatient.engine.keys import SEPARATOR
 from nextpatient.settings import COLUMNS
-from nextpatient.updater.keys import SEPARATOR
 from nextpatient.updater.numerals import in_table, stated_percent
 
 if TYPE_CHECKING:

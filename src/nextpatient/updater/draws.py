@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from nextpatient.errors import InputError
-from nextpatient.kernels.layout import Floats
+from nextpatient.model.types import Floats
 
 if TYPE_CHECKING:
     from nextpatient.updater.forecast import Forecast

@@ -2,11 +2,11 @@
 
 from typing import Any, ClassVar, NamedTuple
 
-from nextpatient.kernels.step import DESCRIBED
+from nextpatient.engine.models import Models
+from nextpatient.engine.step import DESCRIBED
 from nextpatient.settings import COLUMNS, STATUSES, Settings, StreamSettings
 from nextpatient.updater import display
 from nextpatient.updater.draws import Samples, Seed, sample_posterior, sample_predictive
-from nextpatient.updater.models import Models
 
 
 class _Fields(NamedTuple):

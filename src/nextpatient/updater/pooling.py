@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nextpatient.engine.layout import STREAM
+from nextpatient.engine.step import LARGEST
+from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError, SettingsError
-from nextpatient.kernels.layout import STREAM
-from nextpatient.kernels.scale import to_reported
-from nextpatient.kernels.step import LARGEST
+from nextpatient.model.scale import to_reported
 from nextpatient.settings import Settings, StreamSettings
-from nextpatient.updater.streams import Streams
 
 
 def add_summary(streams: Streams, slot: int, n: int, mean: float, sd: float | None) -> None:

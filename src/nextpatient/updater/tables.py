@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from nextpatient.engine.arrays import from_numpy
+from nextpatient.engine.keys import texts_of
 from nextpatient.errors import InputError
 from nextpatient.settings import ROLES, Settings
-from nextpatient.updater.arrays import from_numpy
-from nextpatient.updater.keys import texts_of
 
 _UNIT_NAMES = ("unit", "units", "uom")
 

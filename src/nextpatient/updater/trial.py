@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special, stats
 
 from nextpatient.errors import InputError, SettingsError
-from nextpatient.kernels.layout import Floats
+from nextpatient.model.types import Floats
 from nextpatient.updater.draws import on_model_scale, parameters_of
 
 if TYPE_CHECKING:

@@ -10,22 +10,23 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pyarrow as pa
 
+from nextpatient.engine.keys import SEPARATOR
+from nextpatient.engine.layout import INVALID, Slots
+from nextpatient.engine.monitors import patient_of
+from nextpatient.engine.rows import Rows, rows_of
+from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError, InvalidRowError, SettingsError
-from nextpatient.kernels.layout import EXACT, INVALID, UNREADABLE, Slots
+from nextpatient.model.types import EXACT, UNREADABLE
 from nextpatient.settings import COLUMNS, Settings
 from nextpatient.updater import display, pooling, serial
 from nextpatient.updater.atomic import replacing
 from nextpatient.updater.draws import Samples
 from nextpatient.updater.forecast import NO_ROW, Forecast, forecast_class
-from nextpatient.updater.keys import SEPARATOR
-from nextpatient.updater.monitors import patient_of
-from nextpatient.updater.rows import Rows, rows_of
-from nextpatient.updater.streams import Streams
 from nextpatient.updater.tables import as_table, as_text, batches_of, value_column
 from nextpatient.updater.values import parse_value
 
 if TYPE_CHECKING:
-    from nextpatient.updater.ledger.memory import Ledger
+    from nextpatient.ledger.memory import Ledger
 
 Key = str | int | tuple[str | int | None, ...] | None
 
@@ -70,7 +71,7 @@ class ConjugateNormalUpdater:
         self._classes: dict[int, type[Forecast]] = {}
         self.ledger: Ledger | None = None
         if base.id:
-            from nextpatient.updater.ledger import memory
+            from nextpatient.ledger import memory
 
             self.ledger = memory.Ledger(self.streams)
 
@@ -148,7 +149,8 @@ class ConjugateNormalUpdater:
         table = as_table(data, self.settings)
         if self.ledger:
             return self.ledger.emit(table, columns)
-        with self.streams.transaction():
+
+        def work() -> tuple[pa.RecordBatch, Slots]:
             rows = rows_of(table, self.streams)
             if not self._strict:
                 return self.streams.advance(rows, columns), rows.slots
@@ -158,6 +160,8 @@ class ConjugateNormalUpdater:
                 keyless = len(rows.slots) and rows.slots[row] == 0
                 raise InvalidRowError(int(row), value, keyless=bool(keyless))
             return emitted.select(columns), rows.slots
+
+        return self.streams.transaction.run(work)
 
     def replay(self, reader: Any) -> Iterator[pa.Table | pa.RecordBatch]:
         """Call `update_batch` on each batch of a reader or an iterable, as it is asked for."""
@@ -171,8 +175,9 @@ class ConjugateNormalUpdater:
         `mean` and the sample `sd` are on the model's scale. A known variance needs no `sd`.
         """
         name = self.name_of(key)
-        with self.streams.transaction():
-            pooling.add_summary(self.streams, self.streams.open_one(name), n, mean, sd)
+        self.streams.transaction.run(
+            lambda: pooling.add_summary(self.streams, self.streams.open_one(name), n, mean, sd)
+        )
         return self.forecast(key)
 
     def merge(self, *others: "ConjugateNormalUpdater") -> Self:
@@ -309,14 +314,18 @@ class ConjugateNormalUpdater:
         keyless, record = bool(self.settings.key) and not name, self._class(streams.model_of(name))
         number, kind = parse_value(value)
         number, code = streams.units.convert(number, as_text(unit), record._model)
-        with streams.transaction():
+
+        def work() -> tuple[int, tuple[Any, ...]]:
             slot = streams.open_one(name) if name else 0
             streams.will_change(np.array([slot], np.uint32))
-            kind = UNREADABLE if keyless else kind
+            own = UNREADABLE if keyless else kind
             step, models = self._step_for(patient), streams.models.records
-            fields = step(streams.records, models, streams.one, number, kind, slot, code)
+            fields = step(streams.records, models, streams.one, number, own, slot, code)
             if self._strict and fields[0] == INVALID:
                 raise InvalidRowError(None, value, keyless)
+            return slot, fields
+
+        slot, fields = streams.transaction.run(work)
         if not (self._strict or keyless) and isinstance(key, Hashable):
             if len(streams.known) == _MOST_KNOWN:
                 streams.known.clear()

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextpatient.engine.arrays import Integers, Mask, entries_of, filled, from_numpy, to_mask
+from nextpatient.engine.compiler import compiling
+from nextpatient.engine.decimals import MOST_DIGITS, read_decimals
 from nextpatient.errors import InputError
-from nextpatient.kernels.compiler import compiling
-from nextpatient.kernels.decimals import MOST_DIGITS, read_decimals
-from nextpatient.kernels.layout import ABOVE, BELOW, EXACT, UNREADABLE, Codes, Floats
-from nextpatient.updater.arrays import Integers, Mask, entries_of, filled, from_numpy, to_mask
+from nextpatient.model.types import ABOVE, BELOW, EXACT, UNREADABLE, Codes, Floats
 
 NO_KINDS: Codes = np.zeros(0, np.int8)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import special
 
-from nextpatient.kernels.layout import Floats
+from nextpatient.model.types import Floats
 
 FALSE_FAILURES = 0.05
 """The chance that a key whose results follow the model fails any check is at most this."""

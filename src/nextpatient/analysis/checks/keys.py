@@ -17,12 +17,13 @@ from nextpatient.analysis.checks.finding import FALSE_FAILURES, RUN_FIT, Finding
 from nextpatient.analysis.checks.replicated import Statistic
 from nextpatient.analysis.checks.survey import EVEN, Survey, forecasts_of
 from nextpatient.analysis.results import CHUNK_ROWS, Results, chunks
+from nextpatient.engine.arrays import from_numpy, literal
+from nextpatient.engine.layout import Slots
+from nextpatient.engine.rows import Rows
 from nextpatient.errors import SettingsError
-from nextpatient.kernels.layout import Floats, Slots
-from nextpatient.updater.arrays import from_numpy, literal
+from nextpatient.model.types import Floats
 from nextpatient.updater.draws import in_reported_units, parameters_of, predictive_draws
 from nextpatient.updater.forecast import Forecast
-from nextpatient.updater.rows import Rows
 
 FEWEST_RESULTS = 10
 _FEWEST_FORECASTS = 8

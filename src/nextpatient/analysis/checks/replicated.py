@@ -26,7 +26,7 @@ from nextpatient.analysis.checks.finding import (
 from nextpatient.analysis.checks.survey import Crossings, Series, Survey
 from nextpatient.analysis.sentences import on_scale
 from nextpatient.errors import InputError
-from nextpatient.kernels.layout import Floats
+from nextpatient.model.types import Floats
 from nextpatient.updater.draws import in_reported_units, parameters_of, posterior_draws
 from nextpatient.updater.forecast import Forecast
 from nextpatient.updater.numerals import figure, percent

@@ -13,14 +13,14 @@ import numpy as np
 
 from nextpatient.analysis.results import chunks
 from nextpatient.analysis.rounding import Rounding, completed, normal_scores
-from nextpatient.kernels.compiler import Entry
-from nextpatient.kernels.emit import upper_tails
-from nextpatient.kernels.layout import Floats
+from nextpatient.engine.arrays import filled
+from nextpatient.engine.compiler import Entry
+from nextpatient.engine.emit import upper_tails
+from nextpatient.engine.rows import Rows
+from nextpatient.engine.streams import Streams
+from nextpatient.model.types import Floats
 from nextpatient.settings import StreamSettings
-from nextpatient.updater.arrays import filled
 from nextpatient.updater.draws import on_model_scale
-from nextpatient.updater.rows import Rows
-from nextpatient.updater.streams import Streams
 
 PIT_BINS = 200
 EVEN = np.linspace(0, 1, PIT_BINS + 1)

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from nextpatient.analysis.results import Results, chunks
-from nextpatient.kernels.layout import Floats, Records
+from nextpatient.engine.arrays import entries_of, filled, from_numpy, to_numpy
+from nextpatient.engine.rows import Rows
+from nextpatient.engine.streams import Streams
+from nextpatient.model.types import Floats, Records
 from nextpatient.settings import Settings, StreamSettings
-from nextpatient.updater.arrays import entries_of, filled, from_numpy, to_numpy
-from nextpatient.updater.rows import Rows
-from nextpatient.updater.streams import Streams
 
 Indices = np.typing.NDArray[np.intp]
 Switches = np.typing.NDArray[np.bool_]

@@ -9,7 +9,7 @@ import numpy as np
 
 from nextpatient.analysis.fitting.groups import Groups, Indices, Model, Models
 from nextpatient.analysis.fitting.spread import spreads
-from nextpatient.kernels.layout import Floats
+from nextpatient.model.types import Floats
 
 FEWEST_RESULTS = 10
 FEWEST_PATIENTS = 10

@@ -14,11 +14,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from nextpatient.analysis.results import Results
-from nextpatient.kernels.layout import Floats, Slots
+from nextpatient.engine.arrays import filled, to_mask
+from nextpatient.engine.keys import grown
+from nextpatient.engine.layout import Slots
+from nextpatient.model.types import Floats
 from nextpatient.settings import STATUSES, StreamSettings
-from nextpatient.updater.arrays import filled, to_mask
 from nextpatient.updater.draws import in_reported_units
-from nextpatient.updater.keys import grown
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 Columns = dict[str, NDArray[Any]]

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from nextpatient.analysis.results import Results
 from nextpatient.analysis.simulation.injection import Analyser, Error
+from nextpatient.engine.arrays import to_mask
+from nextpatient.engine.rows import Rows
+from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError, SettingsError
-from nextpatient.kernels.layout import EXACT, Floats
+from nextpatient.model.types import EXACT, Floats
 from nextpatient.settings import Settings, StreamSettings
-from nextpatient.updater.arrays import to_mask
-from nextpatient.updater.rows import Rows
-from nextpatient.updater.streams import Streams
 
 Sizes = float | Iterable[float]
 

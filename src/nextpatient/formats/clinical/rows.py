@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nextpatient.updater import arrays
+from nextpatient.formats import arrays
 
 _TEXTS = ("analyte", "analyte_name", "value", "unit", "time", "patient", "result_status", "id")
 SCHEMA = pa.schema([*((name, pa.string()) for name in _TEXTS), ("line", pa.int64())])

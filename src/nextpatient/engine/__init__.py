@@ -1,0 +1,1 @@
+"""Runs the model over rows. Start with `step`."""

@@ -1,0 +1,66 @@
+"""Calls that take turns, and that happen wholly or not at all.
+
+An interrupt can come between any two lines, those of a clean-up included. So whoever is about to
+change something first records how to undo it, one assignment commits, and a rollback that was
+itself cut short is finished by the next call.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+R = TypeVar("R")
+
+
+class Transaction:
+    """The lock and the undo log of one updater or store.
+
+    Examples
+    --------
+    >>> transaction, results = Transaction(), [4.1]
+    >>> def add_and_fail():
+    ...     transaction.on_rollback(lambda: results.__delitem__(slice(1, None)))
+    ...     results.append(4.2)
+    ...     raise KeyError
+    >>> transaction.run(add_and_fail)
+    Traceback (most recent call last):
+    KeyError
+    >>> results
+    [4.1]
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.undo_log: list[Callable[[], object]] = []
+        self.open = False
+
+    def run(self, work: Callable[[], R]) -> R:
+        """Call `work` alone, and undo its changes if it raises. A call within it may fail alone."""
+        with self.lock:
+            nested = self.open
+            if not nested:
+                self._roll_back(0)
+            start = len(self.undo_log)
+            try:
+                self.open = True
+                result = work()
+                if not nested:
+                    self.undo_log, self.open = [], False
+            except BaseException:
+                self.open = nested
+                self._roll_back(start)
+                raise
+            return result
+
+    def on_rollback(self, undo: Callable[[], object]) -> None:
+        """Within `run`, record how to undo a change that is about to be made.
+
+        `undo` must be right whether or not the change was made, and if it is called twice.
+        """
+        if self.open:
+            self.undo_log.append(undo)
+
+    def _roll_back(self, start: int) -> None:
+        while len(self.undo_log) > start:
+            self.undo_log[-1]()
+            self.undo_log.pop()

@@ -1,1 +1,0 @@
-"""Numbers only. Each formula is one Python function, which Numba compiles for real work."""

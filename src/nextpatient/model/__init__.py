@@ -1,0 +1,1 @@
+"""The statistics, one idea to a file. Start with `conjugate`."""

@@ -1,0 +1,63 @@
+"""The conjugate Normal model: what a stream keeps, and the forecast that follows from it."""
+
+import math
+
+from nextpatient.model.marks import formula
+
+Moments = tuple[float, float, float]
+"""Total weight n, mean ȳ and centred sum of squares S of some results."""
+
+
+@formula
+def pool(first: Moments, second: Moments) -> Moments:
+    """The moments of two sets of results together. One result is ``(1, y, 0)``.
+
+    Only differences from the mean are squared: raw sums of squares fail at a large offset.
+    """
+    weight, mean, squares = first
+    added_weight, added_mean, added_squares = second
+    total = weight + added_weight
+    share = added_weight / total
+    gap = added_mean - mean
+    return total, mean + gap * share, squares + (added_squares + gap * gap * (weight * share))
+
+
+@formula
+def fade(moments: Moments, decay: float) -> Moments:
+    """The same results, each worth `decay` times as much."""
+    weight, mean, squares = moments
+    return weight * decay, mean, squares * decay
+
+
+@formula
+def posterior(
+    moments: Moments, prior_n: float, prior_mean: float, prior_df: float, prior_squares: float
+) -> tuple[float, float, float, float]:
+    """Centre m, squared scales of μ and of the next result, and ν; all NaN with no forecast yet.
+
+        κ = κ₀ + n                  m = (κ₀·prior_mean + n·ȳ) / κ
+        ν = prior_df + n            s² = (prior_squares + S + κ₀·n·(ȳ − prior_mean)² / κ) / ν
+        μ ~ t_ν(m, s²/κ)            next ~ t_ν(m, s² + s²/κ)
+
+    `prior_df` is ν₀, less 1 where the mean has no prior, and `prior_squares` is ν₀ times the
+    guess at the variance. A known variance has infinite `prior_df`, and is `prior_squares`.
+    """
+    weight, mean, squares = moments
+    kappa = prior_n + weight
+    prior_share = prior_n / kappa
+    centre = prior_share * prior_mean + weight / kappa * mean
+    df = prior_df + weight
+    gap = mean - prior_mean
+    learned = (prior_squares + squares + prior_share * weight * gap * gap) / df
+    variance = prior_squares if prior_df == math.inf else learned
+
+    exists = (kappa > 0.0) & (df > 0.0) & (variance > 0.0)
+    null = 0.0 if exists else math.nan
+    of_mean = variance / kappa + null
+    return centre + null, of_mean, variance + of_mean, df + null
+
+
+@formula
+def variance_ratio(df: float) -> float:
+    """A Student-t's variance over its squared scale: ν / (ν − 2), and NaN while ν ≤ 2."""
+    return 1.0 + 2.0 / (df - 2.0) if df > 2.0 else math.nan

@@ -1,0 +1,21 @@
+"""Marks for the functions that compiled code may call. Each is still a plain Python function."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+INLINED: dict[Callable[..., Any], bool] = {}
+"""Every marked function, and whether compiled code inlines it."""
+
+
+def formula(function: F) -> F:
+    """Mark a function that compiled code inlines, so that a loop over it can vectorise."""
+    INLINED[function] = True
+    return function
+
+
+def routine(function: F) -> F:
+    """Mark a function that compiled code calls: a whole loop, or a rare path."""
+    INLINED[function] = False
+    return function

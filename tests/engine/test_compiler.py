@@ -1,0 +1,53 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+PROGRAM = """
+import logging, numpy as np
+from nextpatient.engine import compiler
+from nextpatient.engine.probe import entry
+logging.basicConfig(level=logging.INFO)
+print(entry.sized(10**6)(np.ones(1)))
+"""
+
+
+@pytest.fixture
+def run(root, tmp_path):
+    """A copy of the package with one small kernel, whose formula is in another file."""
+    kernels = tmp_path / "nextpatient" / "engine"
+    shutil.copytree(root / "src/nextpatient", kernels.parent, ignore=lambda *_: ["__pycache__"])
+    (kernels / "probe.py").write_text(
+        "from nextpatient.engine.compiler import Entry\n"
+        "from nextpatient.engine.inner import inner\n"
+        "@Entry\ndef entry(x): return inner(x[0])\n"
+    )
+
+    def run(factor, cache):
+        (kernels / "inner.py").write_text(
+            "from nextpatient.model.marks import formula\n"
+            f"@formula\ndef inner(x): return {factor} * x\n"
+        )
+        variables = os.environ | {"XDG_CACHE_HOME": str(cache), "HOME": str(cache)}
+        variables.pop("NUMBA_CACHE_DIR", None)
+        command = [sys.executable, "-B", "-c", PROGRAM]
+        done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return float(done.stdout), "Compiling" in done.stderr
+
+    run.kernels = kernels
+    return run
+
+
+def test_compiles_once_even_in_a_read_only_install_and_never_serves_stale_code(run, tmp_path):
+    (run.kernels / "__pycache__").touch()  # Not even root can write into a file.
+    assert run(2, tmp_path / "cache") == (2, True)
+    assert run(2, tmp_path / "cache") == (2, False)
+    assert run(3, tmp_path / "cache") == (3, True)
+
+
+def test_runs_with_nowhere_to_cache(run):
+    (run.kernels / "__pycache__").touch()
+    assert run(2, run.kernels / "__pycache__") == (2, True)

@@ -1,0 +1,63 @@
+import pytest
+
+from nextpatient import ConjugateNormalUpdater, InputError, SettingsError
+from nextpatient.engine.units import canonical
+
+# Each line is one unit, and no two lines are.
+UNITS = [
+    ["ng/mL", "ng/ml", "NG/ML", " ng / mL ", "nanograms per milliliter"],
+    ["µg/L", "μg/l", "ug/L", "mcg/L", "UG/L"],
+    ["s", "sec", "SECONDS"],
+    ["mU/L", "mIU/L", "mu/l", "m[IU]/L", "Milliunits/L"],
+    ["MU/L", "MIU/L"],
+    ["uIU/mL", "uU/ML", "µU/mL"],
+    ["mg/dL", "MG/DL"],
+    ["mg/L"],
+    ["mmol/L", "MMOL/L"],
+    ["mEq/L", "meq/l"],
+    ["K/uL", "10*3/uL", "x10^3/µL", "10³/mm³", "THOU/CUMM"],
+    ["10*9/L", "x10E9/L", "×10⁹/L"],
+    ["10*12/L", "10¹²/L"],
+    ["mm[Hg]", "mmHg", "mm Hg"],
+    ["%", "percent"],
+    ["kg/m2", "kg/m²", "KG/M^2"],
+    ["", " ", "N/A", "-"],
+]
+
+
+def test_spellings():
+    names = [{canonical(spelling) for spelling in spellings} for spellings in UNITS]
+    assert [len(each) for each in names] == [1] * len(UNITS)
+    assert len(set.union(*names)) == len(UNITS)
+    assert all(canonical(name) == name for name in set.union(*names))
+
+
+def statuses(values, units, **settings):
+    updater = ConjugateNormalUpdater(unit="unit", **settings)
+    return updater.update_batch({"value": values, "unit": units})["status"].to_pylist()
+
+
+def test_only_a_usable_result_decides_the_unit(engine):
+    found = statuses([None, "x", 99, 1, 99, 2], ["a", "a", "a", "b", "a", None], valid_range=(0, 9))
+    assert found == ["missing", "invalid", "invalid", "used", "wrong_unit", "used"]
+
+
+def test_a_pinned_unit_outvotes_a_stray_first_row(engine):
+    assert statuses([88, 1], ["umol/L", "mg/dl"], expected_unit="mg/dL") == ["wrong_unit", "used"]
+
+
+def test_a_factor_serves_only_its_own_key_and_converts_limits_too(engine):
+    overrides = {"a": {"expected_unit": "g", "unit_factors": {"kg": 1000}}}
+    updater = ConjugateNormalUpdater(key="k", unit="u", overrides=overrides, columns="result")
+    columns = {"k": list("aabb"), "u": ["kg", "KG", "g", "kg"], "value": [2, "<3", 4, 5]}
+    assert updater.update_batch(columns)["result"].to_pylist() == [2000, 3000, 4, None]
+
+
+def test_two_factors_for_one_unit_are_refused():
+    with pytest.raises(SettingsError, match="another spelling"):
+        ConjugateNormalUpdater(expected_unit="g", unit_factors={"kg": 1000, "KG": 100})
+
+
+def test_units_that_are_set_but_not_looked_at_are_refused():
+    with pytest.raises(InputError, match="set unit to 'Units'"):
+        ConjugateNormalUpdater(expected_unit="g").update_batch({"value": [1], "Units": ["kg"]})
