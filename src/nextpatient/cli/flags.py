@@ -14,6 +14,7 @@ _METAVARS = {
     "transform": "log|POWER",
     "valid_range": "LOW,HIGH",
     "columns": "NAME",
+    "missing_values": "CODE",
     "unit_factors": "UNIT=FACTOR",
     "overrides": "KEY.SETTING=VALUE",
 }

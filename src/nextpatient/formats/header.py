@@ -40,6 +40,7 @@ def role_columns(settings: Settings) -> dict[str, str]:
     """The role of each column that the settings name."""
     named = {getattr(settings, role): role for role in reversed(ROLES)}
     roles = dict.fromkeys(settings.key, "key") | named
+    roles |= {name: "adjust_for" for name in settings.adjust_for if name not in roles}
     return {name: role for name, role in roles.items() if name is not None}
 
 

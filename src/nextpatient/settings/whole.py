@@ -20,9 +20,14 @@ def _as_names(names: Any) -> Any:
     return () if names is None else (names,) if isinstance(names, str) else names
 
 
+def _as_codes(codes: Any) -> tuple[str, ...]:
+    listed = codes if isinstance(codes, list | tuple | set) else () if codes is None else [codes]
+    return tuple(map(str, listed))
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
 
-ROLES = ("value", "unit", "time", "id", "result_status", "patient")
+ROLES = ("value", "comparator", "unit", "time", "id", "result_status", "version", "patient")
 
 # A flag or an override that picks one of two alternatives replaces the other, and does not clash.
 _REPLACES = {
@@ -55,6 +60,12 @@ class Settings(ReadingSettings, StreamSettings):
     value: str | None = Field(
         None, description="Column of results. By default 'value', or the only column."
     )
+    comparator: str | None = Field(
+        None, description="Column of <, <=, =, >= and >, or of OMOP's operator concepts."
+    )
+    missing_values: Annotated[tuple[str, ...], BeforeValidator(_as_codes)] = Field(
+        (), description="More codes that mean a missing result, such as -999."
+    )
     key: Names = Field((), description="Column that names independent streams.")
     unit: str | None = Field(None, description="Column of units.")
     time: str | None = Field(None, description="Column of times. Files are taken in its order.")
@@ -62,8 +73,14 @@ class Settings(ReadingSettings, StreamSettings):
     result_status: str | None = Field(
         None, description="Column that says final, preliminary, corrected or withdrawn."
     )
+    version: str | None = Field(
+        None, description="Column that orders the versions of one result: a number or a time."
+    )
     patient: str | None = Field(
         None, description="Column of patients, so that the monitor allows for repeat results."
+    )
+    adjust_for: Names = Field(
+        (), description="Columns of case mix, such as ward or clinic, that the monitor allows for."
     )
     strict: bool = Field(False, description="Stop at a row that would be invalid.")
     columns: Names = Field((), description="Emit and compute only these columns.")
@@ -159,8 +176,8 @@ class Settings(ReadingSettings, StreamSettings):
             raise ValueError("result_status needs id, to find the result that a row corrects")
         if self.value in self.key:
             raise ValueError(f"{self.value!r} cannot be both value and key")
-        for setting, names in (("key", self.key), ("columns", self.columns)):
-            if len(set(names)) < len(names):
+        for setting in ("key", "adjust_for", "columns"):
+            if len(set(names := getattr(self, setting))) < len(names):
                 raise ValueError(f"{setting} names a column twice: name each once")
         self.checked(self.columns)
         return self
