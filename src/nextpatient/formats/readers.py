@@ -37,8 +37,10 @@ def open_table(source: Input, settings: Settings) -> Table:
 
             if not source.size:
                 raise InputError(f"{source.name} is empty: export it again")
-            rows = partial(_clinical_rows, source, kind, settings.encoding)
-            return Table(source.name, SCHEMA.remove(len(SCHEMA) - 1), rows, clinical=True)
+            pages: list[Any] = []
+            rows = partial(_clinical_rows, source, kind, settings.encoding, pages)
+            schema = SCHEMA.remove(len(SCHEMA) - 1)
+            return Table(source.name, schema, rows, clinical=True, pages=pages)
 
 
 def clinical_roles(settings: Settings) -> dict[str, Any]:
@@ -48,12 +50,17 @@ def clinical_roles(settings: Settings) -> dict[str, Any]:
     return {role: column for role, column in ROLES.items() if not getattr(settings, role)}
 
 
-def _clinical_rows(source: Input, kind: str, encoding: str | None) -> Iterator[Rows]:
+def _clinical_rows(
+    source: Input, kind: str, encoding: str | None, pages: list[Any]
+) -> Iterator[Rows]:
     from nextpatient.formats.clinical import read_fhir, read_hl7
 
+    pages.clear()
     with source.open() as file:
         batches: Iterator[pa.RecordBatch] = (
-            read_hl7(file, source.name, encoding) if kind == "hl7" else read_fhir(file, source.name)
+            read_hl7(file, source.name, encoding)
+            if kind == "hl7"
+            else read_fhir(file, source.name, pages)
         )
         for batch in batches:
             lines = arrays.to_numpy(batch.column("line"), np.int64)

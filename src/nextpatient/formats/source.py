@@ -164,6 +164,11 @@ class Source:
                 yield index, rows._replace(batch=self._widened(index, rows.batch)), results
             if clock:
                 clock.finish()
+        if pages := [page for table in self._tables for page in table.pages]:
+            from nextpatient.formats.clinical import missing_pages
+
+            if sentence := missing_pages(pages):
+                raise InputError(sentence)
 
     def _widened(self, index: int, batch: pa.RecordBatch) -> pa.RecordBatch:
         if batch.schema == self.schema:

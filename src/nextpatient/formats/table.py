@@ -3,8 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -47,6 +47,7 @@ class Table:
     counted_in: str = "line"
     semicolons: bool = False  # The mark of a spreadsheet that may write 1234 as 1.234.
     clinical: bool = False
+    pages: list[Any] = field(default_factory=list)  # Those of a FHIR search, once they are read.
 
     def where(self, line: int) -> str:
         return f"{self.name} {self.counted_in} {line}"

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nextpatient import read
 from nextpatient.errors import InputError
 from nextpatient.formats.clinical import NOT_NUMERIC, SCHEMA, blocks, documents, read_fhir
 
@@ -52,6 +53,8 @@ def test_the_sample():
         "patient": "Patient/synthetic-4",
         "result_status": "corrected",
         "id": "Observation/synthetic-4",
+        "instrument": None,
+        "patient_class": None,
         "line": 10,
     }
     assert [row["value"] for row in found[10:]] == ["128", "82", NOT_NUMERIC + "CodeableConcept"]
@@ -72,6 +75,8 @@ def test_decimals_stay_as_written(written):
         ({"valueQuantity": {"value": 5, "comparator": "ad"}}, NOT_NUMERIC + "Quantity"),
         ({"valueQuantity": {"value": None, "comparator": "<"}}, None),
         ({"valueInteger": 0}, "0"),
+        ({"valueQuantity": {"value": 5}, "interpretation": [coded("H"), coded(">")]}, ">5"),
+        ({"valueQuantity": {"value": 5, "comparator": "<"}, "interpretation": coded("<")}, "<5"),
         ({"valueString": "< 0.5"}, "<0.5"),
         ({"valueString": "7", "referenceRange": [{"text": "5-8"}]}, "7"),
         ({"valueString": "260385009"}, NOT_NUMERIC + "text"),
@@ -176,6 +181,72 @@ def test_patients():
     assert column("patient", data) == ["Patient/p", "Patient/p", "urn:lab|77", "urn:lab|77", None]
 
 
+def test_instruments():
+    devices = [{"reference": "Device/7"}, {"identifier": ORDER[0]}, {"display": "Left"}, None]
+    data = bundle(*(observation(device=device) for device in devices))
+    assert column("instrument", data) == ["Device/7", "urn:lab|77", "Left", None]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"meta": {"security": [{"code": "HTEST"}]}},
+        {"subject": {"reference": "https://lab.example/Device/7"}},
+        {"subject": {"type": "Device", "identifier": ORDER[0]}},
+    ],
+)
+def test_controls_and_test_data_are_not_patients_results(fields):
+    assert column("result_status", observation(valueInteger=1, **fields)) == ["not_patient"]
+
+
+def page(number, last, total=None, own_link=True):
+    links = {"self": number} if own_link else {}
+    links |= {"next": number + 1} if number < last else {}
+    link = [{"relation": name, "url": f"https://lab.example/{to}"} for name, to in links.items()]
+    included = {"resource": {"resourceType": "Patient"}, "search": {"mode": "include"}}
+    found = observation(id=str(number), valueInteger=number)
+    return bundle(found, included, type="searchset", link=link, total=total)
+
+
+def read_files(*pages):
+    source = read([BytesIO(json.dumps(each).encode()) for each in pages])
+    return sum(map(len, source))
+
+
+@pytest.mark.parametrize("own_link", [True, False])
+@pytest.mark.parametrize("total", [None, 3])
+def test_the_pages_of_a_search_may_come_in_any_order(total, own_link):
+    assert read_files(*(page(number, 3, total, own_link) for number in (2, 3, 1))) == 3
+
+
+@pytest.mark.parametrize(
+    ("pages", "cause"),
+    [
+        ([page(1, 3, 3), page(3, 3, 3)], "found 3 resources, and only 2"),
+        ([page(3, 3, 3)], "found 3 resources, and only 1"),
+        ([page(1, 3), page(3, 3)], "next page"),
+        ([page(1, 3, own_link=False), page(2, 3, own_link=False)], "next page"),
+    ],
+)
+def test_files_that_lack_a_page_are_refused(pages, cause):
+    with pytest.raises(InputError, match=cause):
+        read_files(*pages)
+
+
+def test_one_page_may_be_read_alone_with_a_warning(caplog):
+    assert column("value", page(1, 2)) == ["1"]
+    assert "lab.json, line 1: the Bundle links to a next page" in caplog.text
+
+
+def outcome(severity):
+    issue = {"severity": severity, "code": "throttled", "diagnostics": "Patient/1"}
+    return {"resourceType": "OperationOutcome", "issue": [issue]}
+
+
+def test_a_servers_warning_is_no_error():
+    assert len(rows(bundle(outcome("warning"), observation(), type="searchset"))) == 1
+
+
 def test_a_history_is_read_oldest_first_with_its_deletions():
     deletion = {"request": {"method": "DELETE", "url": "Observation/1"}}
     versions = observation(status="corrected", valueInteger=2), observation(valueInteger=1)
@@ -229,6 +300,9 @@ def test_no_results_is_one_empty_batch(data):
         (LINES[:-20], "line 12"),
         ('{\n"resourceType": "Bundle",\n"entry": [,]\n}', "line 3"),
         ({"value": 4.1}, "resourceType"),
+        (outcome("error"), "reports an error .'throttled'., so results are missing"),
+        (bundle(observation(), outcome("fatal"), type="searchset"), "reports an error"),
+        (bundle({"response": {"status": "503 Busy"}}, type="batch-response"), "'503'"),
         (observation(resourceType="observation"), "resourceType"),
         (observation(valueQuantity=4.1), "valueQuantity"),
         ("<Observation/>", "FHIR R4 resources in JSON"),

@@ -66,6 +66,8 @@ def test_a_correction_has_the_id_of_its_original():
         "patient": "Synthetic Clinic|S-0001",
         "result_status": "final",
         "id": "Synthetic Lab|LIS|ESR-0001|30341-2|",
+        "instrument": None,
+        "patient_class": None,
         "line": 4,
     }
     assert second == first | {"value": "20", "result_status": "corrected", "line": 9}
@@ -204,6 +206,74 @@ def test_units():
     assert column("unit", data) == ["10^9/L", "x10^12/L", "10^9/L", "bpm", "mg/dL", None]
 
 
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        ("10^9 cells/L", "10^9 cells/L"),
+        ("^10^6/L", "10^6/L"),
+        ("10^3/mm^3^thousands^UCUM", "10^3/mm^3"),
+        ("10^9/L^10^9/L^UCUM", "10^9/L"),
+        ("mL/min/1.73m^2", "mL/min/1.73m^2"),
+        ("mol.L^-1", "mol.L^-1"),
+        ("10*3/uL^10^3/uL^UCUM", "10*3/uL"),
+        ("/min^1/min^UCUM", "/min"),
+        ("mg/d^24 hour^UCUM", "mg/d"),
+        ("110^5 units", "110"),
+    ],
+)
+def test_the_caret_of_a_power_does_not_end_a_unit(written, expected):
+    assert column("unit", message(obx(f6=written))) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("written", "flags", "expected"),
+    [
+        ("0.01", "<", "<0.01"),
+        ("900", "HH~>^Off scale high^HL70078", ">900"),
+        ("<=5", "<", "<=5"),
+        ("900", "H^>normal", "900"),
+        ("", "<", None),
+    ],
+)
+def test_a_result_that_is_flagged_off_scale_is_a_limit(written, flags, expected):
+    assert column("value", message(obx(f5=written, f8=flags))) == [expected]
+
+
+def test_instrument_and_patient_class():
+    first = message("PV1|1|I", OBR, obx(f18="A1^LAB"), obx(f18="c8000^Maker~1234^Maker"))
+    data = first + "PID|2||P2\r" + obx()
+    assert column("instrument", data) == ["A1", "c8000~1234", None]
+    assert column("patient_class", data) == ["I", "I", None]
+
+
+@pytest.mark.parametrize("processing", ["T", "D^T", "N", "V", "Q", "P", "p^A", ""])
+def test_only_a_production_message_holds_patients_results(processing):
+    (row,) = rows(message(obx(), header=msh(f11=processing)))
+    status = "final" if processing in ("P", "p^A", "") else "not_patient"
+    assert (row["value"], row["result_status"]) == ("4.1", status)
+
+
+CONTROL, SAMPLED = segment("SPM", f11="P~Q^Control"), segment("SPM", f11="P")
+ORDERED = ["OBR|1", "ORC|SC||78"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ("ORU^R01", [OBR, obx(), CONTROL, *ORDERED[::-1], obx(), SAMPLED]),
+        ("ORU^R01", [segment("OBR", f15="SER^^^^^^C&Calibrator"), obx(), "OBR|1||78", obx()]),
+        ("OUL^R21", [segment("SAC", f6="^^^^^^Q"), OBR, obx(), "SAC|", *ORDERED[::-1], obx()]),
+        ("OUL^R22", [CONTROL, "SAC|", OBR, obx(), SAMPLED, *ORDERED, obx()]),
+        ("OUL^R23^OUL_R23", [CONTROL, "SAC|", OBR, obx(), SAMPLED, "SAC|", *ORDERED, obx()]),
+        ("OUL^R24", [OBR, CONTROL, obx(), *ORDERED, SAMPLED, obx()]),
+    ],
+)
+def test_a_control_is_found_wherever_its_kind_of_message_puts_the_specimen(kind, body):
+    control, patient = parse_message("\r".join([msh(f9=kind), *body]).encode()).batch.to_pylist()
+    assert (control["result_status"], patient["result_status"]) == ("not_patient", "final")
+    assert patient["id"] == "LAB|LIS|78|K|"
+
+
 def test_escapes():
     data = message(obx(f3="K^a\\F\\b\\S\\c\\T\\d\\R\\e\\E\\F\\E\\\\XC2B5\\"))
     assert column("analyte_name", data) == ["a|b^c&d~e\\F\\µ"]
@@ -228,6 +298,8 @@ SAVED = {
     "latin-1": TWO.replace(msh(), msh(f18="8859/1")).encode("latin-1"),
     "recoded with a mark": TWO.replace(msh(), msh(f18="8859/1")).encode("utf-8-sig"),
     "batch": f"FHS|^~\\&\rBHS|^~\\&\r{TWO}BTS|2\rFTS|1\r\x1a".encode(),
+    "two batches": f"FHS|^~\\&\rBHS|^~\\&\r{ONE}BTS|1\rBHS|^~\\&\r{ONE}BTS\rFTS|2".encode(),
+    "no batch in the file": f"FHS|^~\\&\r{TWO}FTS|1\r".encode(),
     "other delimiters": TWO.translate(str.maketrans("|^~\\&", "!@$?%")).encode(),
     "truncation mark": TWO.replace("^~\\&", "^~\\&#").encode(),
     "other types": (msh(f9="ACK") + "\rMSA|AA|1\r" + TWO).encode(),
@@ -280,6 +352,13 @@ def test_no_results_is_one_empty_batch(data):
         (ONE + "MSH|LIS|LAB\r" + obx(), "line 7: MSH-2"),
         (message(header=msh(f18="Klingon")), "MSH-18"),
         (message(header=msh(f9="")), "MSH-9"),
+        (f"BHS|^~\\&\r{TWO}BTS|3\r", "line 14: BTS-1 counts 3 messages, but 2"),
+        (f"{TWO}BTS|2\r{ONE}BTS|2\r", "BTS-1 counts 2 messages, but 1"),
+        ("BHS|^~\\&\rBTS|3", "BTS-1 counts 3 messages, but 0"),
+        (f"FHS|^~\\&\r{ONE}BTS|1\rFTS|2\r", "FTS-1 counts 2 batches, but 1"),
+        (f"BHS|^~\\&\r{ONE}", "line 1: this BHS segment has no BTS"),
+        (f"BHS|^~\\&\r{ONE}BHS|^~\\&\r{ONE}BTS|1", "line 1: this BHS segment has no BTS"),
+        (f"FHS|^~\\&\r{ONE}BTS|1\r", "no FTS"),
     ],
 )
 def test_refusals_name_the_cause_and_no_patient(data, cause):

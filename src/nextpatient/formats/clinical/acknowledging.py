@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from nextpatient.errors import InputError
-from nextpatient.formats.clinical.hl7 import reports_results
+from nextpatient.formats.clinical.orders import structure_of
 from nextpatient.formats.clinical.segments import (
     Syntax,
     UnreadableError,
@@ -56,7 +56,7 @@ def acknowledgement(data: bytes, code: Literal["AA", "AE", "AR"], reason: str = 
     msa = ["MSA", "C" + code[1] if commit else code, header[10]]
     segments = [msh, msa]
     if code != "AA":
-        supported = reports_results(header[9], syntax)
+        supported = structure_of(header[9], syntax)
         condition = _OTHER if supported else _UNSUPPORTED if found else _NO_HEADER
         if release >= (2, 5):
             text = _escaped(reason[:250], syntax)
@@ -72,9 +72,9 @@ def acknowledgement(data: bytes, code: Literal["AA", "AE", "AR"], reason: str = 
 
 
 def names_results(data: bytes) -> bool:
-    """Whether what was received has the header of an ORU message, whatever follows it."""
+    """Whether what was received has the header of a message of results, whatever follows it."""
     header, syntax, _ = _received_header(data)
-    return reports_results(header[9], syntax)
+    return structure_of(header[9], syntax) is not None
 
 
 def _received_header(data: bytes) -> tuple[list[str], Syntax, bool]:

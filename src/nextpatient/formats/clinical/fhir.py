@@ -1,5 +1,6 @@
 """Results from FHIR R4: Observations wherever they lie, alone, in Bundles or contained."""
 
+import logging
 from collections.abc import Iterator
 from functools import cached_property
 from typing import BinaryIO
@@ -7,18 +8,32 @@ from typing import BinaryIO
 import msgspec
 import pyarrow as pa
 
+from nextpatient.errors import InputError
 from nextpatient.formats.clinical.blocks import read_blocks
 from nextpatient.formats.clinical.documents import Cursor, not_fhir, split_documents, too_deep
 from nextpatient.formats.clinical.observations import PART, WITHDRAWN, add_rows, business_id
-from nextpatient.formats.clinical.resources import NULL, Entry, Observation, Resource
+from nextpatient.formats.clinical.pages import Page, missing_pages, page_of
+from nextpatient.formats.clinical.resources import (
+    NULL,
+    Bundle,
+    Entry,
+    Observation,
+    Outcome,
+    Reference,
+    Resource,
+)
 from nextpatient.formats.clinical.rows import Row, Text, in_batches
 
 _decode_observation = msgspec.json.Decoder(Observation).decode
 _decode_resource = msgspec.json.Decoder(Resource).decode
 _Json = bytes | msgspec.Raw
 
+_log = logging.getLogger("nextpatient")
 
-def read_fhir(file: BinaryIO, name: str) -> Iterator[pa.RecordBatch]:
+
+def read_fhir(
+    file: BinaryIO, name: str, pages: list[Page] | None = None
+) -> Iterator[pa.RecordBatch]:
     """Read the Observations of one resource, a Bundle, or bulk NDJSON (in flat memory).
 
     Parameters
@@ -27,6 +42,9 @@ def read_fhir(file: BinaryIO, name: str) -> Iterator[pa.RecordBatch]:
         Open for reading bytes.
     name
         What error messages call the file.
+    pages
+        Gains each page of a search or a history, for a caller that has others to check them with.
+        Without it, the log says if a page is missing from this file.
 
     Examples
     --------
@@ -36,13 +54,13 @@ def read_fhir(file: BinaryIO, name: str) -> Iterator[pa.RecordBatch]:
     >>> next(read_fhir(BytesIO(data), "crp.json")).select(["value", "id"]).to_pylist()
     [{'value': '<5.0', 'id': 'Observation/7'}]
     """
-    return in_batches(_groups(file, name))
+    return in_batches(_groups(file, name, pages))
 
 
-def _groups(file: BinaryIO, name: str) -> Iterator[list[Row]]:
-    outside = _Surroundings([], None)
+def _groups(file: BinaryIO, name: str, pages: list[Page] | None) -> Iterator[list[Row]]:
+    outside, found = _Surroundings([], None), [] if pages is None else pages
     for documents in split_documents(read_blocks(file, name)[0], name):
-        walk = _Walk()
+        walk = _Walk(name, found)
         try:
             for line, document in documents:
                 walk.resource(document, line, outside)
@@ -51,6 +69,8 @@ def _groups(file: BinaryIO, name: str) -> Iterator[list[Row]]:
         except (msgspec.DecodeError, UnicodeError) as error:
             raise not_fhir(name, walk.line, error) from None
         yield walk.rows
+    if pages is None and (sentence := missing_pages(found)):
+        _log.warning(sentence)
 
 
 class _Surroundings:
@@ -58,30 +78,29 @@ class _Surroundings:
 
     def __init__(self, entries: list[Entry], outer: "_Surroundings | None") -> None:
         self.entries, self.outer = entries, outer
-        self.patients: dict[str, Text] = {}
+        self.names: dict[str, Text] = {}
 
     @cached_property
     def resources(self) -> dict[Text, msgspec.Raw]:
         return {entry.full_url: entry.resource for entry in self.entries if entry.resource}
 
-    def patient(self, reference: str) -> Text:
+    def name_of(self, reference: str) -> Text:
         """A lasting name for the target of a reference that holds only within this document."""
-        if reference not in self.patients:
+        if reference not in self.names:
             local = reference.startswith("#")
             if reference not in self.resources:
-                return self.outer.patient(reference) if self.outer else None if local else reference
+                return self.outer.name_of(reference) if self.outer else None if local else reference
             target = _decode_resource(self.resources[reference])
             address = None if local else _address(target, None)
-            self.patients[reference] = (
-                address or _identifier(target) or (None if local else reference)
-            )
-        return self.patients[reference]
+            self.names[reference] = address or _identifier(target) or (None if local else reference)
+        return self.names[reference]
 
 
 class _Walk:
     """Gathers rows from resources, and knows the line that it has reached."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str, pages: list[Page]) -> None:
+        self.name, self.pages = name, pages
         self.rows: list[Row] = []
         self.line = 1
 
@@ -111,24 +130,36 @@ class _Walk:
 
         if isinstance(resource, Observation):
             status = container[1] if container and container[1] in WITHDRAWN else resource.status
-            patient = _subject(resource, around)
-            identity = add_rows(self.rows, resource, address, patient, status, line)
+            device = resource.device
+            instrument = (_target(device, around) or device.display) if device else None
+            context = _target(resource.subject, around), instrument, line
+            identity = add_rows(self.rows, resource, address, status, context)
         else:
             identity = _identifier(resource) or address
             report = resource.resource_type == "DiagnosticReport"
             status = str(resource.status, "utf-8").strip('"') if report else None
             if resource.resource_type == "Bundle":
-                self._bundle(resource, Cursor(text, line), around)
+                self._bundle(msgspec.json.decode(text, type=Bundle), Cursor(text, line), around)
+            elif resource.resource_type == "OperationOutcome" and not container:
+                for issue in msgspec.json.decode(text, type=Outcome).issue or ():
+                    if issue.severity in ("error", "fatal"):
+                        raise self._failure(issue.code)
         if resource.contained:
             cursor = Cursor(text, line)
             for raw in resource.contained:
                 self.resource(raw, cursor.line_of(raw), around, None, (identity, status))
 
-    def _bundle(self, bundle: Resource, cursor: Cursor, outer: _Surroundings) -> None:
+    def _bundle(self, bundle: Bundle, cursor: Cursor, outer: _Surroundings) -> None:
         entries = bundle.entry or []
         around = _Surroundings(entries, outer)
         placed = [(entry, cursor.line_of(entry.resource)) for entry in entries]
-        if bytes(bundle.type) == b'"history"':  # It lists the newest version first.
+        if bundle.type in ("searchset", "history"):
+            self.pages.append(page_of(bundle, f"{self.name}, line {self.line}"))
+        elif bundle.type in ("batch-response", "transaction-response"):
+            for response in filter(None, (entry.response for entry in entries)):
+                if response.status and response.status.startswith(("4", "5")):
+                    raise self._failure(response.status[:3])
+        if bundle.type == "history":  # It lists the newest version first.
             placed.reverse()
         for entry, line in placed:
             deletes = (
@@ -137,7 +168,14 @@ class _Walk:
             if entry.resource and entry.resource != NULL:
                 self.resource(entry.resource, line, around, entry.full_url)
             elif deleted := _observation_at(deletes):
-                self.rows.append((*(None,) * 6, "entered-in-error", deleted, line))
+                self.rows.append((*(None,) * 6, "entered-in-error", deleted, None, None, line))
+
+    def _failure(self, code: Text) -> InputError:
+        """Only the code is quoted, since a server's own words may name a patient."""
+        return InputError(
+            f"{self.name}, line {self.line}: the server reports an error ({(code or '')[:40]!r}), "
+            "so results are missing. Fetch them again."
+        )
 
 
 def _address(resource: Observation | Resource, url: Text) -> Text:
@@ -157,13 +195,14 @@ def _identifier(resource: Resource) -> Text:
     return business_id(given if isinstance(given, list) else [given])
 
 
-def _subject(observation: Observation, around: _Surroundings) -> Text:
-    if (subject := observation.subject) is None:
+def _target(link: Reference | None, around: _Surroundings) -> Text:
+    """A lasting name for the patient or the device that a reference points to."""
+    if link is None:
         return None
-    if reference := subject.reference:
+    if reference := link.reference:
         if reference[0] != "#" and reference[:4] != "urn:":
             return reference.partition("/_history/")[0]
-        if patient := around.patient(reference):
-            return patient
-    identifier = subject.identifier
+        if name := around.name_of(reference):
+            return name
+    identifier = link.identifier
     return (business_id([identifier]) or identifier.value) if identifier else None

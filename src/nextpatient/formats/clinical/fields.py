@@ -10,6 +10,8 @@ from nextpatient.formats.clinical.rows import COMPARATORS, NOT_NUMERIC, Text, nu
 from nextpatient.formats.clinical.segments import NULL, Syntax
 
 _TIME = re.compile(r"(\d{4})(\d\d)?(\d\d)?(\d\d)?(\d\d)?(?:(\d\d)(\.\d+)?)?([-+]\d\d:?\d\d)?")
+# Three characters, a caret and an exponent: any after 10, and a small one after a unit.
+_POWER = re.compile(r"\D10\^[-+]?\d|..(?:[^\W\d]|[)\]])\^(?:-\d|[234])(?![\d*])")
 _TEXT_TYPES = ("ST", "TX", "FT", "")
 
 
@@ -19,16 +21,37 @@ def analyte(
 ) -> tuple[Text, Text, Text, str]:
     """Code, name, unit and sub-id, from OBX-3, OBX-6 and OBX-4."""
     code, name, _, other_code, other_name = syntax.components(identifier, 5)
-    unit, unit_name, _, other_unit = syntax.components(units, 4)
-    # Senders leave the caret of 10^9/L unescaped, and 10 alone would pass for 10^12/L as well.
-    if unit.endswith("10") and re.match(r"-?\d+(/|$)", unit_name):
-        unit = f"{unit}^{unit_name}"
     return (
         code or other_code or name or None,
         name or other_name or None,
-        unit or other_unit or unit_name or None,
+        _unit(units, syntax),
         "^".join(syntax.components(sub_id, 4)).rstrip("^"),
     )
+
+
+def _unit(field: str, syntax: Syntax) -> Text:
+    """Senders leave the carets of 10^9/L and kg/m^2 unescaped. Those do not end the unit."""
+    parts: list[str] = []
+    for part in syntax.components(field, 16):
+        if parts and _POWER.match(f"{parts[-1][-3:]:>3}^{part}"):
+            parts[-1] += f"^{part}"
+        else:
+            parts.append(part)
+    code, name, _, other_code, *_ = *parts, "", "", ""
+    return code or other_code or name or None
+
+
+@lru_cache(maxsize=256)
+def instrument(field: str, syntax: Syntax) -> Text:
+    """OBX-18. Its repetitions, such as a model and a serial number, name one analyser together."""
+    parts = (syntax.components(each, 1)[0] for each in field.split(syntax.repetition))
+    return "~".join(filter(None, parts)) or None
+
+
+@lru_cache(maxsize=256)
+def flags(field: str, syntax: Syntax) -> tuple[str, ...]:
+    """The codes in OBX-8."""
+    return tuple(syntax.components(each, 1)[0] for each in field.split(syntax.repetition))
 
 
 @lru_cache(maxsize=256)

@@ -1,8 +1,7 @@
-"""Results from HL7 v2 ORU messages: one row for each OBX segment."""
+"""Results from HL7 v2 ORU and OUL messages: one row for each OBX segment."""
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 from io import BytesIO
 from typing import BinaryIO, NamedTuple
 
@@ -11,9 +10,19 @@ import pyarrow as pa
 from nextpatient.errors import InputError
 from nextpatient.formats.clinical import fields
 from nextpatient.formats.clinical.blocks import read_blocks
-from nextpatient.formats.clinical.rows import NO_STATUS, NOT_NUMERIC, Row, in_batches, to_batch
+from nextpatient.formats.clinical.orders import CONTEXT_SEGMENTS, Order, Orders, structure_of
+from nextpatient.formats.clinical.rows import (
+    NO_STATUS,
+    NOT_NUMERIC,
+    NOT_PATIENT,
+    Row,
+    in_batches,
+    off_scale,
+    to_batch,
+)
 from nextpatient.formats.clinical.segments import (
     BAD_DELIMITERS,
+    PADDING,
     Syntax,
     UnreadableError,
     read_header,
@@ -35,8 +44,6 @@ _STATUSES = {
 _ORDER_STATUSES = {code: code for code in "FCXPRSIO"} | {"A": "P"}
 _WITHOUT_RESULT = frozenset("NOIXDW")
 _KEEPING_VALUE = frozenset("UBV")
-_RESULT_EVENTS = ("", "R01", "R03", "R30", "R31", "R32")
-_PADDING = [""] * 26
 
 
 class Message(NamedTuple):
@@ -72,7 +79,7 @@ def read_hl7(file: BinaryIO, name: str, encoding: str | None = None) -> Iterator
 
 
 def parse_message(data: bytes, encoding: str | None = None) -> Message:
-    r"""Read the one ORU message of an MLLP frame, or raise InputError.
+    r"""Read the one message of results of an MLLP frame, or raise InputError.
 
     Examples
     --------
@@ -88,16 +95,9 @@ def parse_message(data: bytes, encoding: str | None = None) -> Message:
     if next(messages, None):
         raise InputError(f"{name} has several MSH segments. Send one message in each frame.")
     header, syntax, rows = _read_message(first[1], name, first[0], recoded)
-    if not reports_results(header[9], syntax):
-        raise InputError(f"{name} does not report results. MSH-9 must be ORU^R01.")
+    if not structure_of(header[9], syntax):
+        raise InputError(f"{name} does not report results. MSH-9 must be ORU or OUL.")
     return Message(to_batch(rows), header[10])
-
-
-@lru_cache(maxsize=64)
-def reports_results(message_type: str, syntax: Syntax) -> bool:
-    """Whether MSH-9 names a message of new results."""
-    code, event, *_ = *message_type.strip().upper().split(syntax.component), ""
-    return code == "ORU" and event in _RESULT_EVENTS
 
 
 def _read_message(
@@ -112,15 +112,19 @@ def _read_message(
         if not header[9]:
             raise UnreadableError("MSH-9 is empty. It must name the type, such as ORU^R01")
         text = message.decode(syntax.codec, "surrogateescape")
-        context, rows = _Context(header, syntax), []
+        orders, results = Orders(header, syntax), []
         for line, segment in split_segments(text, syntax.field, first_line):
             if (tag := segment[:3]) == "OBX":
-                rows.append(context.row(segment, line))
-            elif tag in ("PID", "ORC", "OBR"):
-                context.enter(tag, segment)
+                results.append((line, segment, orders.current))
+            elif tag in CONTEXT_SEGMENTS:
+                orders.enter(tag, segment)
             elif tag == "MSH" and line > first_line:
                 raise UnreadableError(BAD_DELIMITERS)  # Or else it would have started a message.
-        _check_all_read(text, syntax.field, len(rows))
+        _check_all_read(text, syntax.field, len(results))
+        # An order is known only now, since its specimen may follow its results.
+        reader, rows = _ResultReader(orders, header), []
+        for line, segment, order in results:
+            rows.append(reader.row(segment, order, line))
     except UnicodeError:
         raise InputError(f"{name}, line {line}: the text is not as MSH-18 declares.") from None
     except UnreadableError as error:
@@ -135,62 +139,44 @@ def _check_all_read(text: str, separator: str, rows: int) -> None:
             raise UnreadableError("an OBX segment starts in mid-line. Give each segment a line")
 
 
-class _Context:
-    """The sender, patient and order that an OBX belongs to: the last of each before it."""
+class _ResultReader:
+    """Reads the OBX segments of one message."""
 
-    def __init__(self, header: list[str], syntax: Syntax) -> None:
-        self.syntax = syntax
-        self.reported = reports_results(header[9], syntax)
-        self.application = fields.authority(header[3], syntax.component, syntax)
-        self.facility = fields.authority(header[4], syntax.component, syntax)
+    def __init__(self, orders: Orders, header: list[str]) -> None:
+        self.orders = orders
         self.offset = fields.offset(header[7])
-        self.patient: str | None = None
-        self.order: str | None = None
-        self.common_order = self.order_time = self.order_status = ""
         self.seen: dict[str, int] = {}
 
-    def enter(self, tag: str, segment: str) -> None:
-        """Start a new patient or order."""
-        parts = segment.split(self.syntax.field, 26) + _PADDING
-        self.order, self.order_time, self.order_status = None, "", ""
-        if tag == "OBR":
-            self.order = self._entity(parts[3]) or self._entity(self.common_order)
-            self.order_time, self.order_status = parts[7], parts[25].strip().upper()
-        elif tag == "PID":
-            sender = self.facility or self.application
-            self.patient = fields.patient(parts[3] or parts[2], sender, self.syntax)
-        self.common_order = parts[3] if tag == "ORC" else ""
-
-    def _entity(self, field: str) -> str | None:
-        return fields.entity(field, self.facility, self.application, self.syntax)
-
-    def row(self, segment: str, line: int) -> Row:
-        syntax = self.syntax
+    def row(self, segment: str, order: Order, line: int) -> Row:
+        syntax = self.orders.syntax
         obx = segment.split(syntax.field, 22)
         if (count := len(obx)) < 22:
-            obx += _PADDING
+            obx += PADDING
         analyte, label, unit, sub_id = fields.analyte(obx[3], obx[6], obx[4], syntax)
         time = fields.time(obx[14], self.offset, syntax) or fields.time(
-            self.order_time, self.offset, syntax
+            order.time, self.offset, syntax
         )
-        if not self.reported:
-            other = NOT_NUMERIC + "not in an ORU message"
-            return analyte, label, other, unit, time, self.patient, "final", None, line
+        rest = fields.instrument(obx[18], syntax), order.patient_class, line
+        if not self.orders.structure:
+            other = NOT_NUMERIC + "not in a message of results"
+            return analyte, label, other, unit, time, order.patient, "final", None, *rest
 
         code = obx[11]
         if (status := _STATUSES.get(code)) is None:
             code = syntax.text(code).upper()
             # A segment that stops at the value or the unit may have been cut short.
             if not code and count > 7:
-                code = _ORDER_STATUSES.get(self.order_status, "")
+                code = _ORDER_STATUSES.get(order.status, "")
             status = _STATUSES.get(code) or syntax.text(obx[11]) or NO_STATUS
         value = None
         if code not in _WITHOUT_RESULT:
             value = fields.value(obx[2], obx[5], bool(unit or obx[7]), syntax)
+            if "<" in obx[8] or ">" in obx[8]:
+                value = off_scale(value, fields.flags(obx[8], syntax))
 
-        identity = self._entity(obx[21]) if obx[21] else None
-        if identity is None and self.order and analyte:
-            identity = f"{self.order}|{analyte}|{sub_id}"
+        identity = self.orders.entity(obx[21])
+        if identity is None and order.filler and analyte:
+            identity = f"{order.filler}|{analyte}|{sub_id}"
             place = self.seen[identity] = self.seen.get(identity, 0) + 1
             if place > 1:
                 identity += f"|{place}"
@@ -198,4 +184,6 @@ class _Context:
             identity = None
         elif value is None and status == "final" and code not in _KEEPING_VALUE:
             status = "amended"  # A final row with no value would release the preliminary one.
-        return analyte, label, value, unit, time, self.patient, status, identity, line
+        if not order.of_patient:
+            status = NOT_PATIENT
+        return analyte, label, value, unit, time, order.patient, status, identity, *rest

@@ -10,15 +10,18 @@ from nextpatient.formats.clinical.rows import (
     COMPARATORS,
     NO_STATUS,
     NOT_NUMERIC,
+    NOT_PATIENT,
     Row,
     Text,
     number_in,
+    off_scale,
 )
 
 PART = "#"
 """Stands between the id of a resource and that of its component or contained resource."""
 WITHDRAWN = ("cancelled", "entered-in-error")
 
+_OTHER_SUBJECTS = ("Device", "Group", "Location")
 _PANEL = NOT_NUMERIC + "panel"
 _LOINC = "http://loinc.org"
 _UCUM = "http://unitsofmeasure.org"
@@ -43,36 +46,57 @@ def business_id(identifiers: Sequence[Identifier]) -> Text:
 
 
 def add_rows(
-    rows: list[Row], observation: Observation, address: Text, patient: Text, status: Text, line: int
+    rows: list[Row],
+    observation: Observation,
+    address: Text,
+    status: Text,
+    context: tuple[Text, Text, int],
 ) -> Text:
-    """Add an Observation's rows and return its id, which is `address` if it has no identifier."""
+    """Add an Observation's rows and return its id, which is `address` if it has no identifier.
+
+    The context is its patient, its instrument and its line.
+    """
+    patient, instrument, line = context
     analyte, label = _analyte(observation.code)
     identity = address
     if observation.identifier and (business := business_id(observation.identifier)):
         identity = f"{business}|{analyte}"  # The results of one order may share its number.
     status = _STATUSES.get(status, status) if status else NO_STATUS
     withdrawn = status in WITHDRAWN
-    # A final row with no value would release the preliminary one.
-    empty = "amended" if status == "final" else status
+    if not _is_of_patient(observation, patient):
+        status = NOT_PATIENT
     time = observation.effective_date_time or _other_time(observation)
 
+    def add(analyte: Text, label: Text, value: Text, unit: Text, name: Text) -> None:
+        # A final row with no value would release the preliminary one.
+        own = "amended" if status == "final" and not value else status
+        rows.append((analyte, label, value, unit, time, patient, own, name, instrument, None, line))
+
     value, unit = (None, None) if withdrawn else _value(observation, observation)
-    if value:
-        rows.append((analyte, label, value, unit, time, patient, status, identity, line))
-    elif observation.has_member and not withdrawn:
-        rows.append((analyte, label, _PANEL, unit, time, patient, status, identity, line))
-    elif withdrawn or observation.data_absent_reason or not observation.component:
-        rows.append((analyte, label, None, unit, time, patient, empty, identity, line))
-    if observation.component:
-        seen: dict[Text, int] = {}
-        for component in observation.component:
-            analyte, label = _analyte(component.code)
-            value, unit = (None, None) if withdrawn else _value(component, observation)
-            place = seen[analyte] = seen.get(analyte, 0) + 1
-            part = identity and f"{identity}{PART}{analyte}" + (f"|{place}" if place > 1 else "")
-            own = status if value else empty
-            rows.append((analyte, label, value, unit, time, patient, own, part, line))
+    if observation.has_member and not (value or withdrawn):
+        value = _PANEL
+    if value or withdrawn or observation.data_absent_reason or not observation.component:
+        add(analyte, label, value, unit, identity)
+    seen: dict[Text, int] = {}
+    for component in observation.component or ():
+        analyte, label = _analyte(component.code)
+        value, unit = (None, None) if withdrawn else _value(component, observation)
+        place = seen[analyte] = seen.get(analyte, 0) + 1
+        part = identity and f"{identity}{PART}{analyte}" + (f"|{place}" if place > 1 else "")
+        add(analyte, label, value, unit, part)
     return identity
+
+
+def _is_of_patient(observation: Observation, patient: Text) -> bool:
+    """A control's subject is its analyser, and the label HTEST marks test data."""
+    meta = observation.meta
+    for label in (*(meta.security or ()), *(meta.tag or ())) if meta else ():
+        if label.code == "HTEST":
+            return False
+    if observation.subject and observation.subject.type in _OTHER_SUBJECTS:
+        return False
+    *_, kind, _ = "", *(patient or "").split("/")
+    return kind not in _OTHER_SUBJECTS
 
 
 def _other_time(observation: Observation) -> Text:
@@ -96,6 +120,14 @@ def _analyte(concept: Concept | None) -> tuple[Text, Text]:
 
 def _value(part: Component, whole: Observation) -> tuple[Text, Text]:
     """Value and unit."""
+    value, unit = _value_as_written(part, whole)
+    if given := part.interpretation:
+        concepts = given if isinstance(given, list) else [given]
+        value = off_scale(value, [coding.code for each in concepts for coding in each.coding or ()])
+    return value, unit
+
+
+def _value_as_written(part: Component, whole: Observation) -> tuple[Text, Text]:
     if part.modifier_extension or whole.modifier_extension:
         # FHIR forbids using data whose meaning an unknown extension may reverse.
         return NOT_NUMERIC + "modifierExtension", None

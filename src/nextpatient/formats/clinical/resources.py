@@ -31,7 +31,14 @@ class Identifier(_Element):
 
 class Reference(_Element):
     reference: str | None = None
+    type: str | None = None
     identifier: Identifier | None = None
+    display: str | None = None
+
+
+class Metadata(_Element):
+    security: list[Coding] | None = None
+    tag: list[Coding] | None = None
 
 
 class Period(_Element):
@@ -66,6 +73,7 @@ class Component(_Element):
     value_attachment: Raw = ABSENT
     value_reference: Raw = ABSENT
     data_absent_reason: Raw = ABSENT
+    interpretation: list[Concept] | Concept | None = None  # It did not repeat before R4.
     reference_range: Raw = ABSENT
     modifier_extension: list[Raw] | None = None
 
@@ -73,6 +81,7 @@ class Component(_Element):
 class Observation(Component, kw_only=True):
     resource_type: Literal["Observation"]
     id: str | None = None
+    meta: Metadata | None = None
     identifier: list[Identifier] | None = None
     status: str | None = None
     subject: Reference | None = None
@@ -80,6 +89,7 @@ class Observation(Component, kw_only=True):
     effective_instant: str | None = None
     effective_period: Period | None = None
     issued: str | None = None
+    device: Reference | None = None
     component: list[Component] | None = None
     has_member: Raw = ABSENT
     contained: list[Raw] | None = None
@@ -90,20 +100,49 @@ class Request(_Element):
     url: str | None = None
 
 
+class Response(_Element):
+    status: str | None = None
+
+
+class Search(_Element):
+    mode: str | None = None
+
+
 class Entry(_Element):
     full_url: str | None = None
     resource: Raw = ABSENT
     request: Request | None = None
+    response: Response | None = None
+    search: Search | None = None
+
+
+class Link(_Element):
+    relation: str | None = None
+    url: str | None = None
+
+
+class Bundle(_Element):
+    type: str | None = None
+    total: int | None = None
+    link: list[Link] | None = None
+    entry: list[Entry] | None = None
+
+
+class Issue(_Element):
+    severity: str | None = None
+    code: str | None = None
+
+
+class Outcome(_Element):
+    issue: list[Issue] | None = None
 
 
 class Resource(_Element):
-    """A resource of any type. Types differ in the shapes of `type` and `status`."""
+    """A resource of any type. Types differ in the shapes of `identifier` and `status`."""
 
     # A misspelled "observation" must not pass for some other type and be skipped.
     resource_type: Annotated[str, Meta(pattern=r"^[A-Z][a-z][A-Za-z]*\Z")]
     id: str | None = None
     identifier: list[Identifier] | Identifier | None = None
-    type: Raw = ABSENT
     status: Raw = ABSENT
     contained: list[Raw] | None = None
-    entry: list[Entry] | None = None

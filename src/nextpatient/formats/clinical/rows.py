@@ -1,16 +1,15 @@
 """The rows that both clinical readers give, and the rules for values that they share."""
 
 import re
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from nextpatient.formats import arrays
-
-_TEXTS = ("analyte", "analyte_name", "value", "unit", "time", "patient", "result_status", "id")
+_TEXTS = (
+    *("analyte", "analyte_name", "value", "unit", "time", "patient", "result_status", "id"),
+    *("instrument", "patient_class"),
+)
 SCHEMA = pa.schema([*((name, pa.string()) for name in _TEXTS), ("line", pa.int64())])
 ROLES: dict[str, Any] = {"key": ("analyte",)} | {
     role: role for role in ("value", "unit", "time", "patient", "result_status", "id")
@@ -20,10 +19,12 @@ NOT_NUMERIC = "not numeric: "
 """Starts the `value` of a result that is of another kind than a number. The kind follows."""
 NO_STATUS = "not stated"
 """The `result_status` of a result that lacks one, though both standards require it."""
+NOT_PATIENT = "not_patient"
+"""The `result_status` of a control, a calibrator, or a result in a test message."""
 COMPARATORS = ("<", "<=", ">", ">=")
 
 Text = str | None
-Row = tuple[Text, Text, Text, Text, Text, Text, Text, Text, int]
+Row = tuple[Text, Text, Text, Text, Text, Text, Text, Text, Text, Text, int]
 
 _BATCH_ROWS = 8192
 _ROW_TYPE = pa.struct(SCHEMA)
@@ -44,13 +45,15 @@ def number_in(text: str, measured: bool) -> str | None:
     return None
 
 
+def off_scale(value: Text, flags: Collection[Text]) -> Text:
+    """A number as a limit, if it is flagged as beyond the instrument's scale."""
+    if value and ("<" in flags) != (">" in flags) and value[0] in "+-.0123456789":
+        return ("<" if "<" in flags else ">") + value
+    return value
+
+
 def to_batch(rows: Sequence[Row]) -> pa.RecordBatch:
-    # Arrow is the quicker, but it imports pandas, which takes longer than a small file does.
-    if len(rows) >= _BATCH_ROWS or "pandas" in sys.modules:
-        return pa.RecordBatch.from_struct_array(pa.array(rows, _ROW_TYPE))
-    *texts, lines = zip(*rows, strict=True) if rows else [()] * len(SCHEMA)
-    columns = [*map(arrays.from_texts, texts), arrays.from_numpy(np.array(lines, np.int64))]
-    return pa.RecordBatch.from_arrays(columns, schema=SCHEMA)
+    return pa.RecordBatch.from_struct_array(pa.array(rows, _ROW_TYPE))
 
 
 def in_batches(groups: Iterable[list[Row]]) -> Iterator[pa.RecordBatch]:

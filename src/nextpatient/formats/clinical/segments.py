@@ -9,6 +9,8 @@ from nextpatient.errors import InputError
 
 MAX_MESSAGE_BYTES = 32 << 20
 NULL = '""'
+PADDING = [""] * 26
+"""Stands for the fields that a segment leaves off its end."""
 BAD_DELIMITERS = "MSH-2 does not hold the delimiters. They are usually ^~\\&"
 
 _MARK = rb"[!-/:-@\[-`{-~]"
@@ -22,6 +24,7 @@ _FRAMING = b"\x00\x0b\x1a\x1c"  # MLLP's start and end of block, and padding at 
 _CR_TO_LF = bytes.maketrans(b"\r", b"\n")
 _BYTE_ORDER_MARK = "\ufeff".encode()
 _BATCH_SEGMENTS = (b"FHS", b"BHS", b"BTS", b"FTS")
+_BATCH_LINE = re.compile(rb"\n[ \t]*([BF][HT]S)(?:%s[ \t]*([0-9]{0,18})|(?=\n|\Z))" % _MARK)
 # Table 0211 where Python spells a name otherwise. ASCII is read as UTF-8, which contains it.
 _CODECS = {
     "": "utf-8",
@@ -92,8 +95,49 @@ class Syntax:
         return "" if code in ("H", "N") else self.escapes().get(code, match[0])
 
 
+class _Batches:
+    """Holds a file against its batch segments, which tell whether all of it has arrived."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._counts = {"B": 0, "F": 0}  # Messages in this batch, and batches in this file.
+        self._opened: dict[str, int] = {}
+
+    def follow(self, piece: bytes, first_line: int, is_message: bool) -> None:
+        """Take a message with the segments after it, or those before the first message."""
+        self._counts["B"] += is_message
+        for match in _BATCH_LINE.finditer(b"\n" + piece.removeprefix(_BYTE_ORDER_MARK)):
+            tag, line = match[1].decode(), first_line + piece.count(b"\n", 0, match.start())
+            if tag == "FTS" and self._counts["B"]:  # Messages with no BTS are a batch too.
+                self._counts = {"B": 0, "F": self._counts["F"] + 1}
+            level, found = tag[0], self._counts[tag[0]]
+            if tag[1] == "H":
+                self.check_closed(level)
+                self._opened[level] = line
+            elif match[2] and found < int(match[2]):
+                raise InputError(
+                    f"{self._name}, line {line}: {tag}-1 counts {int(match[2]):,} "
+                    f"{'messages' if level == 'B' else 'batches'}, but {found:,} came before it. "
+                    "Some are missing: export the file again."
+                )
+            else:
+                self._opened.pop(level, None)
+                self._counts["F"] += level == "B"
+            self._counts[level] = 0
+
+    def check_closed(self, levels: str) -> None:
+        """Refuse a batch (B) or a file (F) that has a header and no trailer."""
+        for level in filter(self._opened.__contains__, levels):
+            raise InputError(
+                f"{self._name}, line {self._opened[level]}: this {level}HS segment has no "
+                f"{level}TS to end it, so the file may be cut short. Export it again, or remove "
+                f"the {level}HS if its sender writes no {level}TS."
+            )
+
+
 def split_messages(blocks: Iterable[bytes], name: str) -> Iterator[tuple[int, bytes]]:
     """Each message, with line feeds between its segments, and the line on which it starts."""
+    batches = _Batches(name)
     line, rest, after_return, started = 1, b"", False, False
     for block in blocks:
         if after_return:
@@ -111,6 +155,7 @@ def split_messages(blocks: Iterable[bytes], name: str) -> Iterator[tuple[int, by
                 yield line, piece.removesuffix(_BYTE_ORDER_MARK)
             elif b"OBX" in piece:
                 raise InputError(f"{name} has results before its first MSH segment. Is it whole?")
+            batches.follow(piece, line, started)
             line += piece.count(b"\n")
             start, started = match.start(), True
         rest = rest[start:]
@@ -119,6 +164,8 @@ def split_messages(blocks: Iterable[bytes], name: str) -> Iterator[tuple[int, by
         yield line, rest
     elif not all(text.startswith(_BATCH_SEGMENTS) for text in rest.splitlines() if text.strip()):
         raise InputError(f"{name} is not HL7 v2: it has no MSH segment, such as MSH|^~\\&|.")
+    batches.follow(rest, line, started)
+    batches.check_closed("BF")
 
 
 def _check_size(message: bytes, name: str, line: int) -> None:
