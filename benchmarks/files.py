@@ -253,7 +253,7 @@ def each_format(folder: Path, frame: pl.DataFrame) -> str:
         "`read` takes one core and leaves the others to forecast and write, and it keeps each "
         "cell as written, with its line. PyArrow only maps an Arrow file, where `read` also checks "
         "every text cell, as a damaged one could crash the process. Text output is checked for "
-        "formulas, and its floats are written by one thread at a time.\n\n"
+        "formulas, and JSON goes through Python's objects.\n\n"
         + table(
             ["Work", "nextpatient", "Fastest other", "Its time", "Our speed against it"],
             [*reading(folder, frame), reported(frame), *writing(folder, frame)],

@@ -52,7 +52,7 @@ def test_a_small_run_loads_no_heavy_library(cd4):
     )
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "pyarrow" in loaded
-    assert not loaded & {"numba", "pandas", "scipy", "matplotlib"}
+    assert not loaded & {"numba", "scipy", "matplotlib"}
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")

@@ -27,7 +27,7 @@ LINES = "".join(json.dumps(each) + "\n" for each in OBJECTS)
     ids=range(7),
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_any_layout_gives_every_object_and_its_line(load, engine, small_blocks, text, encoding):
+def test_any_layout_gives_every_object_and_its_line(load, small_blocks, text, encoding):
     found = load(text.encode(encoding), id="id")
     assert found["value"] == [each["value"] for each in OBJECTS]
     assert found["id"] == [str(each["id"]) for each in OBJECTS]
@@ -74,7 +74,7 @@ def test_a_refusal_names_the_cause(load, text, message):
     st.booleans(),
     st.sampled_from([(",", ":"), (", ", ": ")]),
 )
-def test_every_cell_is_what_the_standard_parser_reads(load, engine, rows, key, escaped, separators):
+def test_every_cell_is_what_the_standard_parser_reads(load, rows, key, escaped, separators):
     objects = [{key: first, "value": 1, "last": last} for first, last in rows]
     lines = [json.dumps(each, ensure_ascii=escaped, separators=separators) for each in objects]
     assert load("\n".join(lines) + "\n")["original"] == [
@@ -87,7 +87,7 @@ def test_every_cell_is_what_the_standard_parser_reads(load, engine, rows, key, e
     "value",
     ["01", "1.", "-", "1e", "1e+", ".5", "nul", "truer", '"a\\x"', '"a\tb"', '"a', "1,", ""],
 )
-def test_a_bad_value_among_uniform_lines_is_refused(load, engine, value):
+def test_a_bad_value_among_uniform_lines_is_refused(load, value):
     with pytest.raises(InputError, match="line 101 is not a JSON object"):
         load(LINES + f'{{"id": 1, "value": {value}}}\n' + LINES)
 

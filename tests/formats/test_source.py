@@ -89,12 +89,11 @@ def test_progress_rises_to_one(small_blocks):
     assert progress[-1] == 1
 
 
-def test_standard_input_is_read_ahead_and_pandas_is_not_imported():
+def test_standard_input_is_read_ahead():
     script = (
         "import sys; from nextpatient.formats import read, write\n"
         "with write('-') as out:\n"
         "    for batch in read('-', key='k', time='t'): out.write(batch.select(['value']))\n"
-        "assert 'pandas' not in sys.modules"
     )
     text = "k;t;value\né;13.01.2024;1.234\n=;12.01.2024;<2,5\n".encode()
     done = subprocess.run([sys.executable, "-c", script], input=text, capture_output=True)

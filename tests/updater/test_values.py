@@ -39,7 +39,7 @@ def test_a_column_reads_as_its_cells_do(texts):
 
 
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
-def test_a_long_column_reads_as_its_cells_do(kind, engine):
+def test_a_long_column_reads_as_its_cells_do(kind):
     draw = random.Random(0)
     texts = ["".join(draw.choices("0159..-<>=e ", k=draw.randrange(6))) for _ in range(5000)]
     for _ in range(5000):

@@ -9,7 +9,7 @@ import pyarrow as pa
 from nextpatient.errors import InputError
 from nextpatient.formats.header import check_width, unique
 from nextpatient.formats.inputs import Input
-from nextpatient.formats.table import Rows, Table
+from nextpatient.formats.table import Chunk, Table
 
 _BATCH_ROWS = 2**16
 
@@ -33,7 +33,7 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     return pa.binary() if kind == pa.binary_view() else kind
 
 
-def _rows(source: Input, kind: str, schema: pa.Schema) -> Iterator[Rows]:
+def _rows(source: Input, kind: str, schema: pa.Schema) -> Iterator[Chunk]:
     row = 1
     with _opened(source, kind) as (_, batches):
         for stored, progress in batches:
@@ -44,7 +44,7 @@ def _rows(source: Input, kind: str, schema: pa.Schema) -> Iterator[Rows]:
                 piece = stored.slice(start, _BATCH_ROWS)
                 columns = list(map(_converted, piece.columns, schema.types))
                 batch = pa.RecordBatch.from_arrays(columns, schema=schema)
-                yield Rows(batch, range(row, row + batch.num_rows), progress)
+                yield Chunk(batch, range(row, row + batch.num_rows), progress)
                 row += batch.num_rows
 
 

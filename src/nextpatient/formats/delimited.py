@@ -18,12 +18,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from nextpatient.errors import InputError
-from nextpatient.formats import arrays, limits
+from nextpatient.formats import limits
 from nextpatient.formats.header import Header, Record, checked, find_header, value_position
 from nextpatient.formats.inputs import Input
 from nextpatient.formats.lines import Block, blocks
 from nextpatient.formats.numbers import readings
-from nextpatient.formats.table import Rows, Table, refuse_totals, text_batch, text_schema
+from nextpatient.formats.table import Chunk, Table, refuse_totals, text_batch, text_schema
 from nextpatient.settings import Settings
 
 _ONE_COLUMN = "\x1f"  # A delimiter that text does not hold, so that 1,5 stays one field.
@@ -103,7 +103,7 @@ def _records(
         start = reader.line_num
 
 
-def _rows(source: Input, settings: Settings, dialect: _Dialect, header: Header) -> Iterator[Rows]:
+def _rows(source: Input, settings: Settings, dialect: _Dialect, header: Header) -> Iterator[Chunk]:
     unfinished: list[str] = []
     for block in blocks(source, settings.encoding):
         block = _body(block, header.end, settings.footer_rows or 0)
@@ -129,7 +129,7 @@ def _body(block: Block, header_end: int, footer_rows: int) -> Block:
     return block._replace(data=data, lines=lines)
 
 
-def _regular(block: Block, dialect: _Dialect, names: list[str]) -> Rows | None:
+def _regular(block: Block, dialect: _Dialect, names: list[str]) -> Chunk | None:
     """The rows of a block, if each line is one."""
     quoted = b'"' in block.data
     if quoted and dialect.spaced:
@@ -152,22 +152,21 @@ def _regular(block: Block, dialect: _Dialect, names: list[str]) -> Rows | None:
     (batch,) = table.combine_chunks().to_batches()
     if dialect.spaced:
         batch = pa.RecordBatch.from_arrays([pc.ascii_ltrim(c, " ") for c in batch.columns], names)
-    return None if _has_blank_row(batch) else Rows(batch, block.lines, block.progress)
+    return None if _has_blank_row(batch) else Chunk(batch, block.lines, block.progress)
 
 
 def _has_blank_row(batch: pa.RecordBatch) -> bool:
     for index in range(batch.num_columns):
-        column = batch.column(index)
-        if not (arrays.first_bytes(column) <= ord(" ")).any():
+        blank = pc.equal(pc.utf8_trim_whitespace(batch.column(index)), "")
+        if not blank.true_count:
             return False
-        blank = pc.equal(pc.utf8_trim_whitespace(column), arrays.literal(""))
         batch = batch.filter(blank)
     return bool(batch.num_rows)
 
 
 def _irregular(
     block: Block, unfinished: list[str], dialect: _Dialect, names: list[str], name: str
-) -> tuple[Rows, list[str]]:
+) -> tuple[Chunk, list[str]]:
     """The rows of any block, and the lines of a last row that goes on in the next."""
     first = block.lines.start - len(unfinished)
     lines, unfinished = [*unfinished, *_lines(block.data)], []
@@ -196,7 +195,7 @@ def _irregular(
         starts.append(line)
         rows.append(cells)
     columns = [[cells[index] for cells in rows] for index in range(len(names))]
-    return Rows(text_batch(columns, names), np.array(starts, np.int64), block.progress), unfinished
+    return Chunk(text_batch(columns, names), np.array(starts, np.int64), block.progress), unfinished
 
 
 def _is_row(line: str, dialect: _Dialect, width: int) -> bool:

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from nextpatient.errors import InputError
@@ -31,6 +32,7 @@ class Header(NamedTuple):
     names: list[str]
 
 
+@lru_cache(maxsize=4 * limits.COLUMNS)
 def folded(name: str) -> str:
     """A column name without what people vary: case, spaces and the way words are joined."""
     return re.sub(r"[\s_\ufeff-]+", "", unicodedata.normalize("NFKC", name).casefold())

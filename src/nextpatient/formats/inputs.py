@@ -46,9 +46,12 @@ _BY_SUFFIX = {
 class Input:
     """One source of bytes. A pipe is copied first, to a temporary file that has no name."""
 
-    def __init__(self, source: Readable) -> None:
+    def __init__(self, source: Readable | bytes, name: str = "input") -> None:
         self._path: Path | None = None
-        if isinstance(source, str) and source == "-":
+        self._content = source if isinstance(source, bytes) else None
+        if isinstance(source, bytes):
+            self.name = name
+        elif isinstance(source, str) and source == "-":
             self.name = "standard input"
             self._copy(sys.stdin.buffer)
         elif isinstance(source, str | os.PathLike):
@@ -61,8 +64,8 @@ class Input:
         elif isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
             raise TypeError(f"give a path or a binary file, not {type(source).__name__}")
         else:
-            name = getattr(source, "name", None)
-            self.name = name if isinstance(name, str) else "input"
+            own = getattr(source, "name", None)
+            self.name = own if isinstance(own, str) else name
             self._copy(source)
         with self._explained(), self._stored() as file:
             self._gzipped = file.read(2) == b"\x1f\x8b"
@@ -135,6 +138,8 @@ class Input:
     def _stored(self) -> BinaryIO:
         if self._path:
             return self._path.open("rb")
+        if self._content is not None:
+            return io.BytesIO(self._content)
         return io.BufferedReader(_Cursor(self._copied, self._lock))
 
     @contextmanager

@@ -1,5 +1,6 @@
 """Text in blocks of whole lines, as UTF-8."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from nextpatient.formats import limits
 from nextpatient.formats.inputs import Input
 
 _LINE_END = re.compile(rb"[\r\n]|\Z")
-_ANOTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]")
+_MOST_CHAOS = 0.3  # Other scripts look far more garbled than this when read as Windows-1252.
 
 
 class Block(NamedTuple):
@@ -29,6 +30,7 @@ def blocks(source: Input, encoding: str | None) -> Iterator[Block]:
     if encoding or source.marked:
         texts = source.texts(encoding, limits.LINE_BYTES // 4, newline="")
         chunks = ((text.encode(), progress) for text, progress in texts)
+        encoding = "utf_8"
     chunk, progress = next(chunks, (b"", 1.0))
     line, rest = 1, b""
     while chunk:
@@ -47,7 +49,10 @@ def blocks(source: Input, encoding: str | None) -> Iterator[Block]:
         if end:
             data, rest = b"".join([rest, memoryview(chunk)[:end]]), chunk[end:]
             lines = range(line, line + _count(data))
-            yield Block(_as_utf8(data, source.name, line), lines, progress, not following)
+            if not data.isascii():
+                encoding = encoding or _detected(data)
+                data = _as_utf8(data, encoding, source.name, line)
+            yield Block(data, lines, progress, not following)
             line = lines.stop
         else:
             rest += chunk
@@ -76,18 +81,22 @@ def _count(data: bytes) -> int:
     return int(np.count_nonzero(ends))
 
 
-def _as_utf8(data: bytes, name: str, line: int) -> bytes:
+def _detected(data: bytes) -> str:
+    """The encoding of the first line that is not ASCII. The rest of the file must keep to it."""
+    from charset_normalizer import from_bytes
+
+    line = next(each for each in data.splitlines() if not each.isascii())
+    fits = from_bytes(line, cp_isolation=["utf_8", "cp1252"], threshold=math.inf)
+    western = len(fits) == 1 and fits[0].encoding == "cp1252" and fits[0].chaos < _MOST_CHAOS
+    return "cp1252" if western else "utf_8"
+
+
+def _as_utf8(data: bytes, encoding: str, name: str, line: int) -> bytes:
     try:
-        if not data.isascii():
-            data.decode()
+        return data.decode(encoding).encode()
     except UnicodeDecodeError as error:
-        # Windows-1252 is what a spreadsheet saves in western Europe and the Americas. It would
-        # garble other scripts, and text that is partly UTF-8.
-        if _ANOTHER_SCRIPT.search(data) or not data.decode(errors="ignore").isascii():
-            line += len(data[: error.start + 1].splitlines()) - 1
-            raise InputError(
-                f"{name} line {line} is neither UTF-8 nor Windows-1252 text: save the file as "
-                "UTF-8, or name its encoding, as in --encoding cp1251"
-            ) from None
-        return data.decode("cp1252").encode()
-    return data
+        line += len(data[: error.start + 1].splitlines()) - 1
+        raise InputError(
+            f"{name} line {line} is neither UTF-8 nor Windows-1252 text like the lines above it: "
+            "save the file as UTF-8, or name its encoding, as in --encoding cp1251"
+        ) from None

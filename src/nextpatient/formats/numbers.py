@@ -11,13 +11,12 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.errors import InputError
-from nextpatient.formats import arrays
-from nextpatient.formats.table import Rows, Table
+from nextpatient.formats.table import Chunk, Table
+from nextpatient.formats.texts import as_text, empty_as_null, trimmed
 
 _DASHES = str.maketrans("−–‐‑‒’", "-----'")
 _CELL = re.compile(
@@ -91,16 +90,16 @@ def _is_wide(character: str) -> bool:
 
 def plain_numbers(texts: pa.Array) -> pa.Array | None:
     """The column as float64 if each cell is a plain number or empty, and otherwise None."""
-    texts = arrays.empty_as_null(texts)
+    texts = empty_as_null(texts)
     with suppress(pa.ArrowInvalid):
         texts.slice(0, _SAMPLE).cast(pa.float64())  # A cast is slow to fail on many cells.
         return texts.cast(pa.float64())
     return None
 
 
-def _typed(rows: Rows, texts: pa.Array) -> pa.Array:
+def _typed(rows: Chunk, texts: pa.Array) -> pa.Array:
     """The cells that were written as text, without those that were stored as numbers."""
-    return texts if rows.exact is None else arrays.only(texts, ~rows.exact)
+    return texts if rows.exact is None else pc.if_else(rows.exact, None, texts)
 
 
 class NumberReader:
@@ -116,36 +115,37 @@ class NumberReader:
         self._seen: dict[str, str] = {}  # The first example of each thing that a cell shows.
         self._weighed = False
 
-    def read(self, rows: Rows) -> pa.Array:
+    def read(self, rows: Chunk) -> pa.Array:
         """The results as float64 if all are plain numbers, and otherwise as text."""
         column = rows.batch.column(self._column)
         if pa.types.is_float64(column.type) or pa.types.is_integer(column.type):
             return column.cast(pa.float64(), safe=False)
         # A float32 or a decimal goes by its digits, so that 4.1 is the same 4.1 as in a text file.
-        texts = arrays.trimmed(arrays.as_text(column))
+        texts = trimmed(as_text(column))
         numeric = pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
-        if not (numeric or self._table.clinical):
+        if not (numeric or self._table.clinical or (rows.exact is not None and rows.exact.all())):
             typed = _typed(rows, texts)
             if self._mark is None:
                 self._learn(rows, typed, self._telling(typed.slice(0, _SAMPLE)))
-            if (numbers := self._clean(texts, arrays.content(typed).tobytes())) is not None:
+            if (numbers := self._clean(texts, typed)) is not None:
                 return numbers
             texts = self._rewritten(rows, typed, texts)
         numbers = plain_numbers(texts)
         return texts if numbers is None else numbers
 
-    def _clean(self, texts: pa.Array, data: bytes) -> pa.Array | None:
+    def _clean(self, texts: pa.Array, typed: pa.Array) -> pa.Array | None:
         """The numbers of a batch that holds nothing else, and has no mark but the known one."""
-        if self._mark == "comma" and b"." not in data:
-            return plain_numbers(pc.replace_substring(texts, ",", "."))
-        return plain_numbers(texts) if self._mark == "point" or b"." not in data else None
+        if self._mark != "point" and pc.match_substring(typed, ".").true_count:
+            return None
+        comma = self._mark == "comma"
+        return plain_numbers(pc.replace_substring(texts, ",", ".") if comma else texts)
 
-    def _rewritten(self, rows: Rows, typed: pa.Array, texts: pa.Array) -> pa.Array:
+    def _rewritten(self, rows: Chunk, typed: pa.Array, texts: pa.Array) -> pa.Array:
         if not (cells := self._telling(typed)):
             return texts
         self._learn(rows, typed, cells)
-        places = pc.index_in(typed, arrays.from_texts(cells))
-        return pc.coalesce(arrays.from_texts(list(map(self._plain, cells))).take(places), texts)
+        places = pc.index_in(typed, pa.array(cells))
+        return pc.coalesce(pa.array(map(self._plain, cells)).take(places), texts)
 
     def _telling(self, typed: pa.Array) -> list[str]:
         """The distinct cells that may need rewriting, or tell something new about the mark."""
@@ -160,7 +160,7 @@ class NumberReader:
         chosen, other = (comma, point) if self._mark == "comma" else (point, comma)
         return chosen or other or cell
 
-    def _learn(self, rows: Rows, typed: pa.Array, cells: list[str]) -> None:
+    def _learn(self, rows: Chunk, typed: pa.Array, cells: list[str]) -> None:
         """Settle the mark as far as these cells need, by reading ahead if they leave doubt."""
         if self._settled:
             return
@@ -197,10 +197,10 @@ class NumberReader:
         if lead < 0:
             raise self._refusal(f"too few numbers, such as {self._seen[mark]}, show which")
 
-    def _note(self, rows: Rows, typed: pa.Array, cells: list[str]) -> None:
+    def _note(self, rows: Chunk, typed: pa.Array, cells: list[str]) -> None:
         for cell in cells:
             if (shown := _shown_by(cell)) and shown not in self._seen:
-                line = rows.lines[np.argmax(arrays.to_mask(pc.equal(typed, arrays.literal(cell))))]
+                line = rows.lines[typed.index(cell).as_py()]
                 self._seen[shown] = f"{cell!r} in {self._table.counted_in} {line}"
 
     def _marks(self) -> list[str]:
@@ -209,9 +209,9 @@ class NumberReader:
     def _doubts(self) -> list[str]:
         return [example for shown, example in self._seen.items() if shown not in _STYLES]
 
-    def _column_again(self) -> Iterator[tuple[Rows, pa.Array]]:
+    def _column_again(self) -> Iterator[tuple[Chunk, pa.Array]]:
         for rows in self._table.rows():
-            texts = arrays.trimmed(arrays.as_text(rows.batch.column(self._column)))
+            texts = trimmed(as_text(rows.batch.column(self._column)))
             yield rows, _typed(rows, texts)
 
     def _survey(self, until: Callable[[], list[str]]) -> None:

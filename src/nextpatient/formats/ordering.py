@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from nextpatient.formats import arrays
-from nextpatient.formats.arrays import Integers
 from nextpatient.formats.spill import Spill
+from nextpatient.formats.table import Integers
 
 RUN_BYTES = 2**25
 _PIECES_PER_RUN = 64
@@ -16,9 +15,7 @@ _BATCH_ROWS = 2**16
 
 def sort_keys(times: pa.Array) -> Integers:
     """Times as integers, with a null after every time."""
-    keys: Integers = arrays.to_numpy(times, np.int64)
-    if times.null_count:
-        return np.where(arrays.to_mask(times.is_valid()), keys, np.iinfo(np.int64).max)
+    keys: Integers = times.view(pa.int64()).fill_null(np.iinfo(np.int64).max).to_numpy()
     return keys
 
 
@@ -58,7 +55,7 @@ def _sorted(batches: list[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch
     batches.clear()
     order = np.argsort(sort_keys(whole.column(0)), kind="stable")
     for start in range(0, len(order), rows):
-        yield whole.take(arrays.from_numpy(order[start : start + rows]))
+        yield whole.take(pa.array(order[start : start + rows]))
 
 
 def _spilled(batches: list[pa.RecordBatch], spill: Spill) -> Iterator[pa.RecordBatch]:

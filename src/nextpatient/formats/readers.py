@@ -4,13 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from nextpatient.errors import InputError
-from nextpatient.formats import arrays
 from nextpatient.formats.inputs import Input
-from nextpatient.formats.table import Rows, Table
+from nextpatient.formats.table import Chunk, Table
 from nextpatient.settings import Settings
 
 
@@ -52,7 +50,7 @@ def clinical_roles(settings: Settings) -> dict[str, Any]:
 
 def _clinical_rows(
     source: Input, kind: str, encoding: str | None, pages: list[Any]
-) -> Iterator[Rows]:
+) -> Iterator[Chunk]:
     from nextpatient.formats.clinical import read_fhir, read_hl7
 
     pages.clear()
@@ -63,5 +61,5 @@ def _clinical_rows(
             else read_fhir(file, source.name, pages)
         )
         for batch in batches:
-            lines = arrays.to_numpy(batch.column("line"), np.int64)
-            yield Rows(batch.drop_columns("line"), lines, source.progress(file))
+            lines = batch.column("line").to_numpy()
+            yield Chunk(batch.drop_columns("line"), lines, source.progress(file))

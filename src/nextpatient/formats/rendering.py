@@ -1,60 +1,55 @@
-"""Batches as lines of CSV, TSV or JSON, a column at a time."""
+"""Batches as lines of CSV, TSV or JSON. Floats have the fewest digits that are exact."""
 
 import json
+import math
 from collections.abc import Sequence
-from itertools import groupby
+from typing import Any
 
-import numpy as np
-import orjson
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
+import pyarrow.csv
 
-from nextpatient.formats import arrays
-from nextpatient.formats.arrays import literal
-from nextpatient.model.types import EXACT
-from nextpatient.updater.values import short_decimals
+from nextpatient.formats.texts import as_text, empty_as_null
 
-_MAY_START_FORMULA = np.isin(np.arange(256), list(b"=+-@ \t\r\n"))
-_FIRST_WITH_EXPONENT = 1e16
+JSON = msgspec.json.Encoder(decimal_format="number")
+
 _FORMULA = r"^\s*[=+@-]"
 _HARMLESS = r"^\s*([+-]?[\d.,]+([eE][+-]?\d+)?|[+-]+)\s*$"  # Numbers, and grades such as ++.
+_INFINITIES = {math.inf: "Infinity", -math.inf: "-Infinity"}
 
 
 def delimited_header(names: Sequence[str], delimiter: str) -> bytes:
-    fields = _fields(arrays.from_texts(names), delimiter).to_pylist()
-    return f"{delimiter.join(fields)}\n".encode()
+    return delimited_lines(pa.record_batch([[name] for name in names], names), delimiter)
 
 
-def delimited_lines(batch: pa.RecordBatch, delimiter: str) -> memoryview:
-    """Rows with quotes only where needed, and floats in the fewest digits that are exact."""
-    fields = []
-    for fractional, run in groupby(batch.columns, _is_fractional):
-        if fractional:
-            fields.append(_side_by_side(list(run), delimiter))
-        else:
-            fields += [_fields(column, delimiter) for column in run]
-    if batch.num_columns == 1:  # Many programs would skip an empty line.
-        fields[0] = arrays.empty_as_null(fields[0]).fill_null(literal('""'))
-    # Each line ends in one delimiter too many, which becomes its line feed.
-    lines = _joined(*fields, literal(""), between=delimiter)
-    text = arrays.content(lines)
-    text[arrays.offsets(lines)[1:] - 1] = ord("\n")
-    return text.data
-
-
-def json_lines(batch: pa.RecordBatch) -> memoryview:
-    """One object a row. JSON has no infinity, so that is the string "Infinity"."""
-    pieces = []
-    for index, (name, column) in enumerate(zip(batch.schema.names, batch.columns, strict=True)):
-        pieces += [literal(f"{',' if index else '{'}{_json_string(name)}:"), _json_values(column)]
-    return arrays.content(_joined(*pieces, literal("}\n"), null="null")).data
-
-
-def _joined(*pieces: pa.Array | pa.Scalar, between: str = "", null: str = "") -> pa.Array:
-    return pc.binary_join_element_wise(
-        *pieces, literal(between), null_handling="replace", null_replacement=null
+def delimited_lines(batch: pa.RecordBatch, delimiter: str) -> bytes:
+    """A line for each row. Arrow quotes either all the text of a batch or none of it."""
+    columns = [each if _is_number(each.type) else _inert(as_text(each)) for each in batch.columns]
+    # A semicolon or a tab needs quotes too, as some spreadsheets start a new cell there.
+    special = f'[{delimiter};\t"\r\n]'
+    texts = (each for each in columns if each.type == pa.string())
+    quoted = any(pc.match_substring_regex(each.unique(), special).true_count for each in texts)
+    if len(columns) == 1 and columns[0].null_count:  # Many programs would skip an empty line.
+        columns, quoted = [as_text(columns[0]).fill_null("")], True
+    options = pyarrow.csv.WriteOptions(
+        include_header=False, delimiter=delimiter, quoting_style="needed" if quoted else "none"
     )
+    lines = pa.BufferOutputStream()
+    pyarrow.csv.write_csv(pa.record_batch(columns, batch.schema.names), lines, options)
+    return bytes(lines.getvalue())
+
+
+def _inert(texts: pa.Array) -> pa.Array:
+    """The cells, with an apostrophe before each that a spreadsheet would run as a formula."""
+    distinct = texts.unique()
+    suspect = distinct.filter(pc.match_substring_regex(distinct, _FORMULA))
+    formulas = suspect.filter(pc.invert(pc.match_substring_regex(suspect, _HARMLESS)))
+    if len(formulas):
+        texts = pc.if_else(
+            pc.is_in(texts, formulas), pc.binary_replace_slice(texts, 0, 0, "'"), texts
+        )
+    return empty_as_null(texts)
 
 
 def _is_number(kind: pa.DataType) -> bool:
@@ -63,104 +58,26 @@ def _is_number(kind: pa.DataType) -> bool:
     )
 
 
-def _is_fractional(column: pa.Array) -> bool:
-    """Whether orjson writes each cell just as it is wanted: none is null, infinite or whole."""
-    if column.type != pa.float64() or column.null_count or not len(column):
-        return False
-    values = arrays.to_numpy(column, np.float64)
-    return bool((np.floor(values) < values).all())
+def json_lines(batch: pa.RecordBatch) -> bytes:
+    """An object for each row, each on its own line."""
+    return JSON.encode_lines(json_objects(batch))
 
 
-def _side_by_side(columns: list[pa.Array], delimiter: str) -> pa.Array:
-    """Fractional columns as one, which spares cutting out and joining each of their cells."""
-    rows = np.stack([arrays.to_numpy(column, np.float64) for column in columns], axis=1)
-    listed = orjson.dumps(rows, option=orjson.OPT_SERIALIZE_NUMPY)
-    bounds = _bounds(listed, "]", len(rows), margin=2, gap=len("],["))
-    return arrays.spans(
-        listed.replace(b",", delimiter.encode()) if delimiter != "," else listed, bounds
-    )
+def json_objects(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    """The rows in JSON's types. JSON has no infinity, so that becomes the string "Infinity"."""
+    names, columns = batch.schema.names, map(_json_values, batch.columns)
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _bounds(listed: bytes, mark: str, count: int, margin: int, gap: int) -> NDArray[np.int32]:
-    """The start and end of each item of a JSON array. A gap between two starts with `mark`."""
-    ends = np.flatnonzero(np.frombuffer(listed, np.uint8) == ord(mark))[: count - 1]
-    bounds = np.empty(2 * count, np.int32)
-    bounds[0], bounds[1:-1:2], bounds[2::2], bounds[-1] = (
-        margin,
-        ends,
-        ends + gap,
-        len(listed) - margin,
-    )
-    return bounds
-
-
-def _texts(column: pa.Array) -> pa.Array:
-    """`as_text`, but that orjson writes the finite floats, which it does much faster."""
-    if column.type != pa.float64() or not len(column):
-        return arrays.as_text(column)
-    values = arrays.filled(column, np.float64, 0.0)
-    listed = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
-    bounds = _bounds(listed, ",", len(values), margin=1, gap=1)
-    with np.errstate(invalid="ignore"):
-        if (whole := values == np.trunc(values)).any():
-            bounds[1::2] -= len(".0") * (whole & (np.abs(values) < _FIRST_WITH_EXPONENT))
-    texts = arrays.spans(listed, bounds)
-    usual = np.isfinite(values)
-    if column.null_count:
-        present = arrays.to_mask(column.is_valid())
-        texts, usual = arrays.only(texts, present), usual | ~present
-    if usual.all():
-        return texts
-    return pc.if_else(arrays.from_numpy(usual), texts, arrays.as_text(column))
-
-
-def _fields(column: pa.Array, delimiter: str) -> pa.Array:
-    if pa.types.is_dictionary(column.type):
-        return _fields(column.dictionary, delimiter).take(column.indices)
-    texts = _texts(column)
-    if _is_number(column.type):
-        return texts
-    suspect = _MAY_START_FORMULA.take(arrays.first_bytes(texts))
-    if suspect.any() and (short := short_decimals(texts)):
-        suspect &= short[1] != EXACT
-    if suspect.any():
-        suspects = arrays.only(texts, suspect)
-        formulas = pc.and_not(
-            pc.match_substring_regex(suspects, _FORMULA),
-            pc.match_substring_regex(suspects, _HARMLESS),
-        )
-        if (found := arrays.to_mask(formulas)).any():
-            texts = pc.if_else(arrays.from_numpy(found), _joined(literal("'"), texts), texts)
-    # A semicolon or a tab is quoted too, as some spreadsheets start a new cell there.
-    data = arrays.content(texts).tobytes()
-    if any(special in data for special in f'{delimiter};\t"\r\n'.encode()):
-        quoted = _joined(literal('"'), pc.replace_substring(texts, '"', '""'), literal('"'))
-        texts = pc.if_else(pc.match_substring_regex(texts, f'[{delimiter};\t"\r\n]'), quoted, texts)
-    return texts
-
-
-def _json_string(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
-
-def _json_values(column: pa.Array) -> pa.Array:
+def _json_values(column: pa.Array) -> list[Any]:
     kind = column.type
-    if pa.types.is_dictionary(kind):
-        return _json_values(column.dictionary).take(column.indices)
-    texts = _texts(column)
-    if pa.types.is_floating(kind) and b"n" in arrays.content(texts).tobytes():
-        named = {"inf": '"Infinity"', "-inf": '"-Infinity"', "nan": "null", "-nan": "null"}
-        for spelled, valid in named.items():
-            texts = pc.if_else(pc.equal(texts, literal(spelled)), literal(valid), texts)
-    if _is_number(kind) or pa.types.is_boolean(kind):
-        return texts
+    if pa.types.is_floating(kind):  # A float32 goes by its digits, so that 4.1 stays 4.1.
+        column = column if kind == pa.float64() else as_text(column).cast(pa.float64())
+        return [_INFINITIES.get(cell, cell) for cell in column.to_pylist()]
     if pa.types.is_nested(kind):
-        return arrays.rewritten(texts, _without_bare_words)
-    codes = arrays.content(texts)
-    if ((codes < ord(" ")) | (codes == ord('"')) | (codes == ord("\\"))).any():
-        return arrays.rewritten(texts, _json_string)
-    return pc.binary_join_element_wise(literal('"'), texts, literal('"'), literal(""))
-
-
-def _without_bare_words(nested: str) -> str:
-    return json.dumps(json.loads(nested, parse_constant=str), ensure_ascii=False)
+        texts = as_text(column).to_pylist()
+        return [json.loads(text or "null", parse_constant=str) for text in texts]
+    cells: list[Any] = (
+        column if _is_number(kind) or pa.types.is_boolean(kind) else as_text(column)
+    ).to_pylist()
+    return cells

@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,13 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextpatient.engine.threads import read_ahead
 from nextpatient.errors import InputError, SettingsError
-from nextpatient.formats import arrays, ordering
+from nextpatient.formats import ordering
 from nextpatient.formats.header import find_column, matches, role_columns, value_name
 from nextpatient.formats.inputs import Input, Readable
-from nextpatient.formats.numbers import NumberReader
 from nextpatient.formats.readers import clinical_roles, open_table
-from nextpatient.formats.table import Rows, Table, line_numbers
+from nextpatient.formats.roles import read_roles, role_readers
+from nextpatient.formats.table import Chunk, Table, line_numbers
+from nextpatient.formats.texts import as_text, empty_as_null
 from nextpatient.formats.times import TimeReader
 from nextpatient.settings import Settings
 
@@ -132,35 +132,28 @@ class Source:
     def parts(self) -> Iterator[Part]:
         """All the rows, in time order if `time` is set. There is always at least one part."""
         ordered = not self._sort or ordering.in_order(self._times())
-        return _ahead(self._as_they_come() if ordered else self._sorted())
+        return read_ahead(self._as_they_come() if ordered else self._sorted())
 
     def _times(self) -> Iterator[pa.Array]:
         kinds: dict[bool, str] = {}
         for table, columns in zip(self._tables, self._columns, strict=True):
             reader = TimeReader(table, columns[self.settings.time or ""], self.settings, kinds)
-            yield from map(reader.read, _ahead(rows for rows in table.rows()))
+            yield from map(reader.read, read_ahead(rows for rows in table.rows()))
             reader.finish()
 
-    def _read(self) -> Iterator[tuple[int, Rows, pa.RecordBatch]]:
+    def _read(self) -> Iterator[tuple[int, Chunk, pa.RecordBatch]]:
         """The number of a file, some of its rows under the shared schema, and their results."""
         settings = self.settings
         kinds: dict[bool, str] = {}
         for index, (table, columns) in enumerate(zip(self._tables, self._columns, strict=True)):
-            readers: dict[str, Callable[[Rows], pa.Array]] = {}
-            clock = None
-            for name, column in columns.items():
-                if name == settings.value:
-                    readers[name] = NumberReader(table, column, settings.decimal).read
-                elif name == settings.time:
-                    clock = TimeReader(table, column, settings, kinds)
-                    readers[name] = clock.read
-                else:
-                    readers[name] = partial(Rows.labels, column=column)
+            readers, clock = role_readers(table, columns, settings.value, settings.decimal), None
+            if settings.time:
+                clock = TimeReader(table, columns[settings.time], settings, kinds)
+                readers[settings.time] = clock.read
             for rows in table.batches():
-                found: dict[Any, pa.Array] = {name: read(rows) for name, read in readers.items()}
+                results = read_roles(rows, readers)
                 if clock and not table.clinical:
-                    found[settings.value] = _if_timed(found[settings.value], found[settings.time])
-                results = pa.RecordBatch.from_arrays(list(found.values()), list(found))
+                    results = _if_timed(results, settings)
                 yield index, rows._replace(batch=self._widened(index, rows.batch)), results
             if clock:
                 clock.finish()
@@ -177,7 +170,7 @@ class Source:
         for field in self.schema:
             own = self._own_names[index].get(field.name)
             column = pa.nulls(len(batch), field.type) if own is None else batch.column(own)
-            columns.append(column if column.type == field.type else arrays.as_text(column))
+            columns.append(column if column.type == field.type else as_text(column))
         return pa.RecordBatch.from_arrays(columns, schema=self.schema)
 
     def _as_they_come(self) -> Generator[Part, None, None]:
@@ -196,8 +189,8 @@ class Source:
                 plain = values.type == pa.float64()
                 columns = [
                     results.column(time),
-                    arrays.from_numpy(np.full(count, index, np.int32)),
-                    arrays.from_numpy(line_numbers(rows.lines)),
+                    pa.array(np.full(count, index, np.int32)),
+                    pa.array(line_numbers(rows.lines)),
                     values if plain else pa.nulls(count, pa.float64()),
                     pa.nulls(count, pa.string()) if plain else values,
                     *results.select(labels).columns,
@@ -208,7 +201,7 @@ class Source:
         for batch, done in ordering.by_first_column(packed()):
             times, files, lines, values, texts, *rest = batch.columns
             if texts.null_count < len(texts):
-                values = pc.coalesce(texts, arrays.as_text(values))
+                values = pc.coalesce(texts, as_text(values))
             named = {value: values, time: times} | dict(zip(labels, rest, strict=False))
             results = pa.RecordBatch.from_arrays([named[n] for n in self._roles], list(self._roles))
             original = pa.RecordBatch.from_arrays(rest[len(labels) :], schema=self.schema)
@@ -222,14 +215,14 @@ def _where(table: Table, lines: Any, row: int) -> str:
     return table.where(lines[row])
 
 
-def _if_timed(values: pa.Array, times: pa.Array) -> pa.Array:
+def _if_timed(results: pa.RecordBatch, settings: Settings) -> pa.RecordBatch:
     """A result with no place in time order becomes text that says so, and is then invalid."""
-    if not times.null_count:
-        return values
-    texts = arrays.empty_as_null(arrays.as_text(values))
-    remark = arrays.literal("with no readable time")
-    untimed = pc.binary_join_element_wise(texts, remark, arrays.literal(" "))
-    return pc.if_else(times.is_valid(), texts, untimed)
+    if not (times := results[settings.time]).null_count:
+        return results
+    texts = empty_as_null(as_text(results[settings.value]))
+    untimed = pc.binary_join_element_wise(texts, "with no readable time", " ")
+    place = results.schema.get_field_index(settings.value)
+    return results.set_column(place, settings.value, pc.if_else(times.is_valid(), texts, untimed))
 
 
 def _united(tables: Sequence[Table]) -> tuple[pa.Schema, list[dict[str, str]]]:
@@ -246,16 +239,3 @@ def _united(tables: Sequence[Table]) -> tuple[pa.Schema, list[dict[str, str]]]:
             types[name] = field.type if types.get(name, field.type) == field.type else pa.string()
         own_names.append(own)
     return pa.schema(list(types.items())), own_names
-
-
-def _ahead(items: Generator[Any, None, None]) -> Iterator[Any]:
-    """The same items, each made in another thread while those before it are being used."""
-    with closing(items):
-        if (item := next(items, None)) is None:
-            return
-        with ThreadPoolExecutor(1, "nextpatient-read") as thread:
-            coming = [thread.submit(next, items, None)]
-            while item is not None:
-                coming.append(thread.submit(next, items, None))
-                yield item
-                item = coming.pop(0).result()

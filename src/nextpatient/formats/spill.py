@@ -3,13 +3,12 @@
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
+from itertools import chain, islice
 
-import numpy as np
 import pyarrow as pa
 
-from nextpatient.formats import arrays
-from nextpatient.formats.table import Rows, line_numbers
+from nextpatient.formats.table import Chunk, line_numbers
 
 _IN_MEMORY = 2**20
 
@@ -39,29 +38,28 @@ class Spill:
             return pa.ipc.read_record_batch(pa.py_buffer(self._file.read(size)), schema)
 
 
-class KeptRows:
-    """Rows of text that are slow to parse, kept so that they are parsed only once."""
+class KeptChunks:
+    """Chunks of text that are slow to parse, kept so that they are parsed only once.
 
-    def __init__(self, parsed: Iterable[Rows]) -> None:
-        self._spill = Spill()
+    The first stays in memory, which is all that a small input needs.
+    """
+
+    def __init__(self, parsed: Iterator[Chunk]) -> None:
+        self._first, self._spill = list(islice(parsed, 1)), Spill()
         for batch, lines, _, exact in parsed:
-            assert exact is not None
-            batch = batch.add_column(0, "", arrays.from_numpy(line_numbers(lines)))
-            self._spill.append(batch.add_column(1, "", arrays.from_numpy(exact)))
+            batch = batch.add_column(0, "", pa.array(line_numbers(lines)))
+            self._spill.append(batch.add_column(1, "", pa.array(exact)))
 
-    def under(self, names: list[str]) -> Callable[[], Iterator[Rows]]:
-        """A way to read them under all these names, with nulls where a batch lacks one."""
+    def under(self, names: list[str]) -> Iterator[Chunk]:
+        """The chunks under all these names, with nulls where one lacks a column."""
+        spilled = map(_unpacked, map(self._spill.__getitem__, range(len(self._spill))))
+        for count, (batch, lines, _, exact) in enumerate(chain(self._first, spilled), 1):
+            if (own := batch.schema.names) != names:
+                absent = pa.nulls(len(batch), pa.string())
+                batch = pa.record_batch([batch[n] if n in own else absent for n in names], names)
+            yield Chunk(batch, lines, count / (len(self._spill) + 1), exact)
 
-        def rows() -> Iterator[Rows]:
-            for index in range(len(self._spill)):
-                kept = self._spill[index]
-                own = dict(zip(kept.schema.names[2:], kept.columns[2:], strict=True))
-                absent = pa.nulls(len(kept), pa.string())
-                yield Rows(
-                    pa.RecordBatch.from_arrays([own.get(name, absent) for name in names], names),
-                    arrays.to_numpy(kept.column(0), np.int64),
-                    (index + 1) / len(self._spill),
-                    arrays.to_mask(kept.column(1)),
-                )
 
-        return rows
+def _unpacked(kept: pa.RecordBatch) -> Chunk:
+    lines, exact = (column.to_numpy(zero_copy_only=False) for column in kept.columns[:2])
+    return Chunk(kept.select(range(2, kept.num_columns)), lines, None, exact)

@@ -8,17 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from nextpatient.engine.keys import texts_of
 from nextpatient.errors import InputError
-from nextpatient.formats import arrays
-from nextpatient.formats.arrays import Integers, Mask
+from nextpatient.formats.texts import as_text, empty_as_null, rewritten, trimmed
+
+Mask = NDArray[np.bool_]
+Integers = NDArray[np.int64]
 
 _SUMMARY = re.compile(r"(grand |sub ?)?totals?:?|(sum|mean|average|median|count):?", re.IGNORECASE)
 _SUMMARY_ROWS = 8  # Mean is often followed by SD, CV, N and the like.
 
 
-class Rows(NamedTuple):
+class Chunk(NamedTuple):
     """Consecutive rows of one input."""
 
     batch: pa.RecordBatch
@@ -31,10 +35,13 @@ class Rows(NamedTuple):
         cells = self.batch.column(column)
         if pa.types.is_floating(cells.type):  # A long id must be the same as in any other file.
             cells = texts_of(cells).view(pa.large_string())
-        texts = arrays.as_text(cells)
-        if arrays.content(texts).max(initial=0) > ord("~"):
-            texts = arrays.rewritten(texts, _label)
-        return arrays.empty_as_null(arrays.trimmed(texts))
+        texts = as_text(cells)
+        if pc.string_is_ascii(texts).false_count:
+            texts = rewritten(texts, _label)
+        return empty_as_null(trimmed(texts))
+
+
+Rows = Chunk  # The store still uses this name.
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class Table:
 
     name: str
     schema: pa.Schema
-    rows: Callable[[], Iterator[Rows]]
+    rows: Callable[[], Iterator[Chunk]]
     counted_in: str = "line"
     semicolons: bool = False  # The mark of a spreadsheet that may write 1234 as 1.234.
     clinical: bool = False
@@ -52,8 +59,8 @@ class Table:
     def where(self, line: int) -> str:
         return f"{self.name} {self.counted_in} {line}"
 
-    def batches(self) -> Iterator[Rows]:
-        """The rows in batches that are not empty, or else in one that is."""
+    def batches(self) -> Iterator[Chunk]:
+        """The rows in chunks that are not empty, or else in one that is."""
         empty = True
         for rows in self.rows():
             if rows.batch.num_rows:
@@ -61,7 +68,7 @@ class Table:
                 yield rows
         if empty:
             columns = [pa.nulls(0, kind) for kind in self.schema.types]
-            yield Rows(pa.RecordBatch.from_arrays(columns, schema=self.schema), range(0), 1.0)
+            yield Chunk(pa.RecordBatch.from_arrays(columns, schema=self.schema), range(0), 1.0)
 
 
 def _label(text: str) -> str:
@@ -72,7 +79,21 @@ def line_numbers(lines: Integers | range) -> Integers:
     return np.arange(lines.start, lines.stop) if isinstance(lines, range) else lines
 
 
-def refuse_totals(last: Rows, place: str) -> None:
+def joined(chunks: list[Chunk]) -> Chunk:
+    """The chunks of one table as one."""
+    if len(chunks) == 1:
+        return chunks[0]
+    batches, lines, _, exact = zip(*chunks, strict=True)
+    numbers = np.concatenate([*map(line_numbers, lines)])
+    return Chunk(
+        pa.concat_batches(batches),
+        numbers,
+        1.0,
+        None if exact[0] is None else np.concatenate(exact),
+    )
+
+
+def refuse_totals(last: Chunk, place: str) -> None:
     """Refuse a table of text that ends in rows of totals, which would pass for results."""
     for back in range(min(_SUMMARY_ROWS, last.batch.num_rows - 1), 0, -1):
         filled = (each for each in last.batch.columns if (each[-back].as_py() or "").strip())
@@ -88,7 +109,7 @@ def refuse_totals(last: Rows, place: str) -> None:
 
 
 def text_batch(columns: list[list[str]], names: list[str]) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays([arrays.from_texts(cells) for cells in columns], names)
+    return pa.RecordBatch.from_arrays([pa.array(cells, pa.string()) for cells in columns], names)
 
 
 def text_schema(names: list[str]) -> pa.Schema:

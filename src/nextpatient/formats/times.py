@@ -11,9 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.errors import InputError
-from nextpatient.formats import arrays
-from nextpatient.formats.arrays import Integers, Mask
-from nextpatient.formats.table import Rows, Table
+from nextpatient.formats.table import Chunk, Integers, Mask, Table
+from nextpatient.formats.texts import as_text, empty_as_null
 from nextpatient.settings import Settings
 
 INSTANT = pa.timestamp("us", "UTC")
@@ -119,23 +118,21 @@ def _typed(column: pa.Array) -> tuple[Integers, Mask] | None:
         kinds = [INSTANT if column.type.tz else _LOCAL]
     elif pa.types.is_date(column.type) or pa.types.is_string(column.type):
         kinds = [_LOCAL, INSTANT]
-        column = arrays.empty_as_null(column) if pa.types.is_string(column.type) else column
+        column = empty_as_null(column) if pa.types.is_string(column.type) else column
     else:
         return None
     for kind in kinds:
         with suppress(pa.ArrowInvalid):
             column.slice(0, _SAMPLE).cast(kind, safe=False)  # A cast is slow to fail.
-            times = arrays.to_numpy(column.cast(kind, safe=False), np.int64)
-            if column.null_count:
-                times = np.where(arrays.to_mask(column.is_valid()), times, _UNREADABLE)
+            times = column.cast(kind, safe=False).view(pa.int64()).fill_null(_UNREADABLE).to_numpy()
             return times, np.full(len(times), kind == INSTANT)
     return None
 
 
 def _split(texts: pa.Array) -> tuple[pa.Array, pa.Array]:
     """The date in each cell, dictionary-encoded as there are few, and the clock."""
-    texts = arrays.empty_as_null(pc.utf8_trim_whitespace(texts))
-    texts = texts.fill_null(arrays.literal(_NO_TIME))
+    texts = empty_as_null(pc.utf8_trim_whitespace(texts))
+    texts = texts.fill_null(_NO_TIME)
     if pc.match_substring_regex(texts, _ONE_SPACE_BETWEEN).false_count:
         coded = texts.dictionary_encode()
         texts = coded.dictionary
@@ -146,9 +143,7 @@ def _split(texts: pa.Array) -> tuple[pa.Array, pa.Array]:
         dates, clocks = pc.extract_regex(texts, _DATE_THEN_CLOCK).take(coded.indices).flatten()
     else:  # This gives the same in a fifth of the time.
         halves = pc.split_pattern(texts, " ", max_splits=1).flatten()
-        dates, clocks = (
-            halves.take(arrays.from_numpy(np.arange(i, len(halves), 2))) for i in (0, 1)
-        )
+        dates, clocks = halves[0::2], halves[1::2]
     return dates.dictionary_encode(), clocks
 
 
@@ -162,7 +157,7 @@ def _since_midnight(clocks: pa.Array) -> tuple[Integers, Mask]:
 
 def _each(coded: pa.Array, read: Callable[[str], object], *shape: int) -> Integers:
     distinct = np.array([read(text) for text in coded.dictionary.to_pylist()], np.int64)
-    each: Integers = distinct.reshape(-1, *shape)[arrays.to_numpy(coded.indices, np.int32)]
+    each: Integers = distinct.reshape(-1, *shape)[coded.indices.to_numpy()]
     return each
 
 
@@ -177,7 +172,7 @@ class TimeReader:
         self._rows = self._unknown = 0
         self._example = ""
 
-    def read(self, rows: Rows) -> pa.Array:
+    def read(self, rows: Chunk) -> pa.Array:
         """Instants in UTC. A time that is blank or unreadable is null."""
         column = rows.batch.column(self._column)
         if not len(column):
@@ -187,13 +182,13 @@ class TimeReader:
         if not self._table.clinical:
             self._count(rows, known)
             self._check_offsets(rows, zoned, known)
-        instants = arrays.from_numpy(times, None if known.all() else known)
+        instants = pa.array(times, mask=None if known.all() else ~known)
         if self._zone is None or zoned.all():
             return instants.view(INSTANT)
         local = pc.assume_timezone(
             instants.view(_LOCAL), self._zone, ambiguous="earliest", nonexistent="latest"
         )
-        return pc.if_else(arrays.from_numpy(zoned), instants.view(INSTANT), local.view(INSTANT))
+        return pc.if_else(pa.array(zoned), instants.view(INSTANT), local.view(INSTANT))
 
     def finish(self) -> None:
         """After the last rows, refuse a column that mostly holds something other than times."""
@@ -204,16 +199,16 @@ class TimeReader:
                 "any zone as in +01:00, or leave out --time to take the rows as they come"
             )
 
-    def _count(self, rows: Rows, known: Mask) -> None:
+    def _count(self, rows: Chunk, known: Mask) -> None:
         self._rows += len(known)
         self._unknown += len(known) - int(np.count_nonzero(known))
         if self._unknown and not self._example:
             row = int(np.argmin(known))
-            text = arrays.as_text(rows.batch.column(self._column).slice(row, 1))[0].as_py() or ""
+            text = as_text(rows.batch.column(self._column).slice(row, 1))[0].as_py() or ""
             self._example = f"{self._table.where(rows.lines[row])} ({text[:60]!r})"
 
-    def _spelled(self, rows: Rows) -> tuple[Integers, Mask]:
-        texts = arrays.as_text(rows.batch.column(self._column))
+    def _spelled(self, rows: Chunk) -> tuple[Integers, Mask]:
+        texts = as_text(rows.batch.column(self._column))
         if self._table.clinical:  # These may give only a year.
             texts = pc.replace_substring_regex(texts, r"^(\d{4})$", r"\1-01")
         dates, clocks = _split(texts)
@@ -237,8 +232,8 @@ class TimeReader:
     def _dates(self) -> Iterator[tuple[str, Callable[[], int]]]:
         """Each distinct date of each batch, with a way to find its line."""
         for rows in self._table.rows():
-            dates, _ = _split(arrays.as_text(rows.batch.column(self._column)))
-            codes = arrays.to_numpy(dates.indices, np.int32)
+            dates, _ = _split(as_text(rows.batch.column(self._column)))
+            codes = dates.indices.to_numpy()
             for code, text in enumerate(dates.dictionary.to_pylist()):
                 yield text, lambda: int(rows.lines[np.argmax(codes == code)])  # noqa: B023
 
@@ -262,7 +257,7 @@ class TimeReader:
             f"date, and no other date in the column shows which: give {flags}"
         )
 
-    def _check_order(self, rows: Rows, dates: pa.Array, days: Integers) -> None:
+    def _check_order(self, rows: Chunk, dates: pa.Array, days: Integers) -> None:
         """A date that fits only another order puts every date such as 01/02 in doubt."""
         for row in np.flatnonzero(days == _UNREADABLE).tolist():
             if date_readings(text := dates[row].as_py()):
@@ -272,7 +267,7 @@ class TimeReader:
                     "--date-order, and rows in any other order will be invalid"
                 )
 
-    def _check_offsets(self, rows: Rows, zoned: Mask, known: Mask) -> None:
+    def _check_offsets(self, rows: Chunk, zoned: Mask, known: Mask) -> None:
         for kind in {True, False} - self._kinds.keys():
             if (found := known & (zoned == kind)).any():
                 self._kinds[kind] = self._table.where(rows.lines[np.argmax(found)])

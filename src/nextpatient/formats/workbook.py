@@ -5,12 +5,11 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from datetime import datetime
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
-import orjson
 from python_calamine import (
     CalamineError,
     CalamineSheet,
@@ -24,8 +23,8 @@ from nextpatient.errors import InputError
 from nextpatient.formats import limits
 from nextpatient.formats.header import Header, Record, checked, find_header, value_position
 from nextpatient.formats.inputs import Input
-from nextpatient.formats.spill import KeptRows
-from nextpatient.formats.table import Rows, Table, refuse_totals, text_batch, text_schema
+from nextpatient.formats.spill import KeptChunks
+from nextpatient.formats.table import Chunk, Table, refuse_totals, text_batch, text_schema
 from nextpatient.settings import Settings
 
 _BATCH_CELLS = 2**16
@@ -55,8 +54,9 @@ def read_workbook(source: Input, settings: Settings) -> Table:
         ) from None
     name = f"{source.name} sheet {sheet.name!r}"
     header = checked(header, name, settings)
-    kept = KeptRows(_rows(sheet, header, name, settings))
-    return Table(name, text_schema(header.names), kept.under(header.names), counted_in="row")
+    kept = KeptChunks(_rows(sheet, header, name, settings))
+    chunks = partial(kept.under, header.names)
+    return Table(name, text_schema(header.names), chunks, counted_in="row")
 
 
 def _check_size(data: bytes, name: str) -> None:
@@ -135,8 +135,6 @@ def _filled_rows(sheet: CalamineSheet) -> Iterator[tuple[int, list[Any]]]:
 
 
 def _texts(cells: Any) -> list[str]:
-    if set(map(type, cells)) == {datetime}:  # The same text as str gives, many times faster.
-        return orjson.dumps(cells).decode()[2:-2].replace("T", " ").split('","')
     return [cell if type(cell) is str else _text(cell) for cell in cells]
 
 
@@ -148,7 +146,7 @@ def _text(cell: object) -> str:
     return cell.value if isinstance(cell, CellError) else str(cell)
 
 
-def _rows(sheet: CalamineSheet, header: Header, name: str, settings: Settings) -> Iterator[Rows]:
+def _rows(sheet: CalamineSheet, header: Header, name: str, settings: Settings) -> Iterator[Chunk]:
     value = value_position(header.names, settings)
     body = (row for row in _filled_rows(sheet) if row[0] > header.end)
     size, footer = _BATCH_CELLS // len(header.names), settings.footer_rows or 0
@@ -161,7 +159,7 @@ def _rows(sheet: CalamineSheet, header: Header, name: str, settings: Settings) -
             columns = [[cells[at] for _, cells in taken] for at in range(len(header.names))]
             exact = np.array([type(cell) is not str for cell in columns[value]])
             batch = text_batch([_texts(column) for column in columns], header.names)
-            rows = Rows(batch, np.array(numbers, np.int64), None, exact)
+            rows = Chunk(batch, np.array(numbers, np.int64), None, exact)
             if last and settings.footer_rows is None:
                 refuse_totals(rows, f"{name} row")
             yield rows

@@ -3,14 +3,15 @@
 import os
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 
+from nextpatient.engine.threads import submit
 from nextpatient.errors import InputError, SettingsError
 from nextpatient.formats import rendering
 from nextpatient.formats.inputs import Readable
@@ -21,8 +22,8 @@ OUTPUT_FORMATS = ("csv", "tsv", "jsonl", "parquet", "arrow")
 
 _OTHER_SUFFIXES = {"ndjson": "jsonl", "pq": "parquet", "feather": "arrow", "ipc": "arrow"}
 _DELIMITERS = {"csv": ",", "tsv": "\t"}
-_WAITING = 3
-_TEXT_ROWS = 2**12  # The text of more would be fresh memory each time, which is slow to touch.
+_WAITING = 2
+_TEXT_ROWS = 2**14
 _GROUP_ROWS, _GROUP_BYTES = 2**17, 2**25
 
 
@@ -35,18 +36,24 @@ def beside(original: pa.RecordBatch, emitted: pa.RecordBatch) -> pa.RecordBatch:
     >>> beside(original, pa.record_batch({"status": ["used"]})).to_pylist()
     [{'input_status': 'F', 'status': 'used'}]
     """
+    names = input_names(original.schema.names, emitted.schema.names)
+    columns = [*original.columns, *emitted.columns]
+    return pa.RecordBatch.from_arrays(columns, [*names, *emitted.schema.names])
+
+
+def input_names(original: Sequence[str], emitted: Sequence[str]) -> list[str]:
+    """The names of the input's columns, changed so that none is that of an emitted column."""
     # Case does not tell columns apart in SQL, where the output often goes.
-    reserved = {name.lower() for name in emitted.schema.names}
-    taken = reserved | {name.lower() for name in original.schema.names}
+    reserved = {name.lower() for name in emitted}
+    taken = reserved | {name.lower() for name in original}
     names = []
-    for name in original.schema.names:
+    for name in original:
         if name.lower() in reserved:
             while name.lower() in taken:
                 name = f"input_{name}"
             taken.add(name.lower())
         names.append(name)
-    columns = [*original.columns, *emitted.columns]
-    return pa.RecordBatch.from_arrays(columns, [*names, *emitted.schema.names])
+    return names
 
 
 @contextmanager
@@ -130,7 +137,6 @@ class Writer:
     def __init__(self, file: IO[bytes], kind: str) -> None:
         self._file, self._kind = file, kind
         self._columnar = kind in ("parquet", "arrow")
-        self._threads = ThreadPoolExecutor(1 if self._columnar else 2, "nextpatient-write")
         self._jobs: deque[Future[Any]] = deque()
         self._schema: pa.Schema | None = None
         self._encoder: Any = None
@@ -160,8 +166,8 @@ class Writer:
         self._file.flush()
 
     def stop(self) -> None:
-        """End the threads, and let go of the file."""
-        self._threads.shutdown(cancel_futures=True)
+        """Wait for the threads, and let go of the file."""
+        wait(self._jobs)
         if self._encoder is not None:
             with suppress(OSError, ValueError):
                 self._encoder.close()
@@ -183,15 +189,16 @@ class Writer:
             self._encoder = pa.ipc.new_file(self._file, self._stored)
 
     def _submit(self, job: Any, batch: pa.RecordBatch) -> None:
-        self._jobs.append(self._threads.submit(job, batch))
-        self._wait(_WAITING)
+        # Text is rendered side by side, but an encoder takes one batch after another.
+        self._wait(0 if self._columnar else _WAITING)
+        self._jobs.append(submit(job, batch))
 
     def _wait(self, left: int) -> None:
         while len(self._jobs) > left:
             if (text := self._jobs.popleft().result()) is not None:
                 self._file.write(text)
 
-    def _render(self, batch: pa.RecordBatch) -> memoryview:
+    def _render(self, batch: pa.RecordBatch) -> bytes:
         if self._kind == "jsonl":
             return rendering.json_lines(batch)
         return rendering.delimited_lines(batch, _DELIMITERS[self._kind])

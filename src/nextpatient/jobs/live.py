@@ -4,23 +4,24 @@ import logging
 import os
 import queue
 import threading
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
-from functools import partial
-from typing import IO, TYPE_CHECKING, Any
+from functools import lru_cache, partial
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.errors import InputError, InvalidRowError, SettingsError
-from nextpatient.formats import arrays, beside, limits
+from nextpatient.formats import limits
 from nextpatient.formats.header import matches, role_columns
 from nextpatient.formats.numbers import plain_numbers, readings
-from nextpatient.formats.objects import DECODER, cells_as_text, rows_of_objects, uniform_rows
-from nextpatient.formats.rendering import json_lines
-from nextpatient.formats.table import Rows
-from nextpatient.settings import STATUSES
+from nextpatient.formats.objects import DECODER, as_written, chunks_of_objects
+from nextpatient.formats.rendering import JSON, json_objects
+from nextpatient.formats.roles import read_roles, role_readers
+from nextpatient.formats.table import Chunk, Table, joined
+from nextpatient.formats.texts import rewritten
+from nextpatient.formats.writing import input_names
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 if TYPE_CHECKING:
@@ -28,11 +29,22 @@ if TYPE_CHECKING:
 
 _READ_BYTES = 2**16
 _MOST_READS = 32  # How far reading runs ahead of answering, and so the most that one commit takes.
-_FEW_LINES = 64  # Up to here, parsing line by line is the quicker way.
 _MOST_BRACKETS = 500
 _SHOWN = 200
 
 _log = logging.getLogger("nextpatient")
+
+
+class _Line(NamedTuple):
+    """A line that is not blank: the fields that its answer repeats, and those that have a role."""
+
+    number: int
+    shown: dict[str, Any]
+    roles: dict[str, Any]
+
+
+class _NotAResultError(Exception):
+    """A line is not a result, for the reason given."""
 
 
 class Live:
@@ -64,6 +76,7 @@ class Live:
         self._value, self._roles = settings.value or "", role_columns(settings)
         self._emit = partial(target.emit, columns=(*dict.fromkeys((*settings.emitted, "status")),))
         self._line, self._warned = 1, False
+        self._layout = lru_cache(64)(self._find_layout)
         self._arrived: queue.SimpleQueue[bytes | OSError] = queue.SimpleQueue()
         self._room = threading.Semaphore(_MOST_READS)
 
@@ -90,7 +103,7 @@ class Live:
         """End `run` once the whole lines in hand are answered. A signal handler may call this."""
         self._arrived.put(b"")
 
-    def answers(self, lines: bytes) -> Iterator[bytes | memoryview]:
+    def answers(self, lines: bytes) -> Iterator[bytes]:
         """Take lines that each have their line end, and yield the answers.
 
         Raises
@@ -98,49 +111,29 @@ class Live:
         InputError
             Under `strict`, at an invalid line and after the answers to those before it.
         """
+        each = dict(enumerate(lines.split(b"\n")[:-1], self._line))
+        self._line += len(each)
+        yield from self._answers([*filter(None, map(self._parsed, each, each.values()))], each)
+
+    def _answers(self, lines: list[_Line], sent: dict[int, bytes]) -> Iterator[bytes]:
+        if not lines:
+            return
         try:
-            yield from self._answers(lines, self._parsed(lines, self._line))
+            emitted, _ = self._emit(self._results(lines))
+        except InvalidRowError as error:
+            yield from self._answers(lines[: error.row], sent)
+            raise InputError(f"line {lines[error.row or 0].number}: {error.reason}") from None
         except (InputError, SettingsError) as error:  # Some line's key or unit cannot be taken.
             if self._settings.strict:
                 raise
-            each = [line + b"\n" for line in lines.split(b"\n")[:-1]]
-            if len(each) == 1:
-                refused = self._refused({self._line: str(error)}, each, self._line)
-                yield from self._answers(lines, [refused])
-            else:
-                yield from self.answers(b"".join(each[: len(each) // 2]))
-                yield from self.answers(b"".join(each[len(each) // 2 :]))
-
-    def _answers(
-        self, lines: bytes, groups: list[tuple[Rows, pa.RecordBatch]]
-    ) -> Iterator[bytes | memoryview]:
-        if not groups:
-            self._line += lines.count(b"\n")
+            half, number = len(lines) // 2, lines[0].number
+            refused = self._refused(number, sent[number], str(error))
+            for some in (lines[:half], lines[half:]) if half else ([refused],):
+                yield from self._answers(some, sent)
             return
-        numbers = np.concatenate([np.asarray(rows.lines) for rows, _ in groups])
-        order = np.argsort(numbers)
-        results = groups[0][1]
-        if len(groups) > 1:
-            results = pa.concat_batches([each for _, each in groups]).take(arrays.from_numpy(order))
-        try:
-            emitted, _ = self._emit(results)
-        except InvalidRowError as error:
-            line = int(numbers[order[error.row]])
-            before = lines.split(b"\n")[: line - self._line]
-            yield from self.answers(b"\n".join([*before, b""]))
-            raise InputError(f"line {line}: {error.reason}") from None
-        self._line += lines.count(b"\n")
-        counts = np.bincount(arrays.to_numpy(emitted["status"].indices, np.int8)).tolist()
-        self.statuses += dict(zip(STATUSES, counts, strict=False))
-        emitted = emitted.select(self._settings.emitted)
-        if len(groups) == 1:
-            yield json_lines(beside(groups[0][0].batch, emitted))
-            return
-        places, answers = np.argsort(order), list[bytes]()
-        for rows, _ in groups:
-            own = emitted.take(arrays.from_numpy(places[len(answers) :][: len(rows.lines)]))
-            answers += bytes(json_lines(beside(rows.batch, own))).splitlines(keepends=True)
-        yield b"".join([answers[at] for at in order.tolist()])
+        self.statuses.update(emitted["status"].to_pylist())
+        rows = json_objects(emitted.select(self._settings.emitted))
+        yield JSON.encode_lines([line.shown | row for line, row in zip(lines, rows, strict=True)])
 
     def _read(self, descriptor: int) -> None:
         try:
@@ -151,97 +144,70 @@ class Live:
         except OSError as error:
             self._arrived.put(error)
 
-    def _parsed(self, data: bytes, first: int) -> list[tuple[Rows, pa.RecordBatch]]:
-        """The lines that have the same fields, as they were and as the updater takes them."""
-        lines, settings = data.split(b"\n")[:-1], self._settings
-        if len(lines) > _FEW_LINES and max(map(len, lines)) <= limits.LINE_BYTES:
-            try:
-                text = data.decode(settings.encoding or "utf-8").replace("\r\n", "\n")
-                rows = uniform_rows(text, first, settings)
-            except ValueError:
-                rows = None
-            if rows and len(rows.lines) == len(lines) and not self._fault(rows.batch.schema.names):
-                return [(rows, self._results(rows))]
+    def _parsed(self, number: int, line: bytes) -> _Line | None:
+        try:
+            if (found := self._object_in(line)) is None:
+                return None
+            names, fields = self._layout(tuple(found))
+            shown = dict(zip(names, map(as_written, found.values()), strict=True))
+        except _NotAResultError as reason:
+            return self._refused(number, line, str(reason))
+        except (ValueError, RecursionError):
+            return self._refused(number, line, "it is not a JSON object")
+        return _Line(number, shown, {name: found.get(field) for name, field in fields.items()})
 
-        alike: defaultdict[tuple[str, ...], dict[int, Any]] = defaultdict(dict)
-        faults = {}
-        for number, line in enumerate(lines, first):
-            if isinstance(found := self._object_in(line), str):
-                faults[number] = found
-            elif found is not None:
-                alike[tuple(found)][number] = found
-        groups = []
-        for names, objects in alike.items():
-            if fault := self._fault(list(names)):
-                faults |= dict.fromkeys(objects, fault)
-            else:
-                each = rows_of_objects(list(objects.values()), list(objects), settings)
-                groups += [(rows, self._results(rows)) for rows in each]
-        return [*groups, self._refused(faults, lines, first)] if faults else groups
-
-    def _object_in(self, line: bytes) -> dict[str, Any] | str | None:
-        """A line's object, or why it has none, or None if the line is blank."""
+    def _object_in(self, line: bytes) -> dict[Any, Any] | None:
+        """A line's object, or None if the line is blank."""
         if len(line) > limits.LINE_BYTES:
-            return f"it is longer than the limit of {limits.LINE_BYTES:,} bytes"
+            raise _NotAResultError(f"it is longer than the limit of {limits.LINE_BYTES:,} bytes")
         encoding = self._settings.encoding or "utf-8"
         try:
             if not (text := line.decode(encoding).removeprefix("\ufeff").strip()):
                 return None
-            found = DECODER.decode(text)
-            if isinstance(found, dict) and not {dict, list}.isdisjoint(map(type, found.values())):
-                if text.count("[") + text.count("{") > _MOST_BRACKETS:
-                    return f"it has more than {_MOST_BRACKETS} nested arrays and objects"
-                cells_as_text([found])  # It must be possible to write them back.
         except UnicodeError:
-            return f"it is not {encoding} text"
-        except (ValueError, RecursionError):
-            found = None
-        return found if isinstance(found, dict) else "it is not a JSON object"
+            raise _NotAResultError(f"it is not {encoding} text") from None
+        if not isinstance(found := DECODER.decode(text), dict):
+            raise _NotAResultError("it is not a JSON object")
+        many = text.count("[") + text.count("{") > _MOST_BRACKETS
+        if many and not {dict, list}.isdisjoint(map(type, found.values())):
+            raise _NotAResultError(f"it has more than {_MOST_BRACKETS} nested arrays and objects")
+        return found
 
-    def _fault(self, names: list[str]) -> str | None:
-        """Why a line with these fields is not a result. A withdrawal needs no value."""
+    def _find_layout(self, names: tuple[str, ...]) -> tuple[list[str], dict[str, str | None]]:
+        """What an answer calls these fields, and which of them has each role."""
+        settings = self._settings
         if len(names) > limits.COLUMNS:
-            return f"it has more than {limits.COLUMNS:,} fields"
-        if any("\ud800" <= character <= "\udfff" for character in "".join(names)):
-            return "the name of a field is not text"
+            raise _NotAResultError(f"it has more than {limits.COLUMNS:,} fields")
+        if any(as_written(name) != name for name in names):
+            raise _NotAResultError("the name of a field is not text")
         found = {name: matches(name, names) for name in self._roles}
         for name in (name for name, fields in found.items() if len(fields) > 1):
-            return f"it has more than one field that could be {name!r}"
-        if not (found[self._value] or found.get(self._settings.result_status or "")):
-            return f"it has no field {self._value!r}"
-        if self._settings.id and not found[self._settings.id] and not self._warned:
+            raise _NotAResultError(f"it has more than one field that could be {name!r}")
+        if not (found[self._value] or found.get(settings.result_status or "")):
+            raise _NotAResultError(f"it has no field {self._value!r}")  # A withdrawal needs none.
+        if settings.id and not found[settings.id] and not self._warned:
             self._warned = True
-            _log.warning(
-                f"A line with no field {self._settings.id!r} counts again if it is resent."
-            )
-        return None
+            _log.warning(f"A line with no field {settings.id!r} counts again if it is resent.")
+        fields = {name: next(iter(each), None) for name, each in found.items()}
+        return input_names(names, settings.emitted), fields
 
-    def _refused(
-        self, faults: dict[int, str], lines: list[bytes], first: int
-    ) -> tuple[Rows, pa.RecordBatch]:
-        """Bad lines go through as unreadable values, so that a store has them on record too."""
-        numbers = np.array(sorted(faults), np.int64)
-        starts = {at: lines[at - first][:_SHOWN].decode(errors="replace") for at in sorted(faults)}
-        errors = arrays.from_texts([f"{faults[at]}: {text.strip()}" for at, text in starts.items()])
-        shown = pa.record_batch([arrays.from_numpy(numbers), errors], ["line", "error"])
-        nulls = pa.nulls(len(numbers), pa.string())
-        columns = [errors if name == self._value else nulls for name in self._roles]
-        return Rows(shown, numbers), pa.record_batch(columns, list(self._roles))
+    def _refused(self, number: int, line: bytes, reason: str) -> _Line:
+        """A bad line goes through as an unreadable value, so that a store has it on record too."""
+        error = f"{reason}: {line[:_SHOWN].decode(errors='replace').strip()}"
+        roles = dict.fromkeys(self._roles) | {self._value: error}
+        return _Line(number, {"line": number, "error": error}, roles)
 
-    def _results(self, rows: Rows) -> pa.RecordBatch:
-        columns = []
-        for name in self._roles:
-            if not (found := matches(name, rows.batch.schema.names)):
-                columns.append(pa.nulls(len(rows.lines), pa.string()))
-            elif name == self._value:
-                columns.append(self._numbers(rows, rows.batch.column(found[0])))
-            else:
-                columns.append(rows.labels(found[0]))
-        return pa.record_batch(columns, list(self._roles))
+    def _results(self, lines: list[_Line]) -> pa.RecordBatch:
+        numbers, _, objects = zip(*lines, strict=True)
+        whole = joined([*chunks_of_objects(objects, numbers, self._settings)])
+        table = Table("input", whole.batch.schema, lambda: iter([whole]))
+        columns = {name: name for name in self._roles}
+        readers = role_readers(table, columns, self._value, self._settings.decimal)
+        return read_roles(whole, readers | {self._value: self._numbers})
 
-    def _numbers(self, rows: Rows, texts: pa.Array) -> pa.Array:
+    def _numbers(self, rows: Chunk) -> pa.Array:
         """Each value stands alone: unlike a file's, the other lines cannot say what 1,234 means."""
-        mark = self._settings.decimal
+        mark, texts = self._settings.decimal, rows.batch[self._value]
         if mark != "comma" and plain_numbers(texts) is not None:
             return texts
 
@@ -251,8 +217,8 @@ class Live:
                 return cell
             return (comma or point if mark == "comma" else point or comma) or cell
 
-        typed = texts if rows.exact is None else arrays.only(texts, ~rows.exact)
-        return pc.coalesce(arrays.rewritten(typed, plain), texts)
+        typed = pc.if_else(rows.exact, None, texts)
+        return pc.coalesce(rewritten(typed, plain), texts)
 
 
 def _or_raise(chunk: bytes | OSError) -> bytes:

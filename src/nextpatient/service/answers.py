@@ -1,9 +1,7 @@
 """Rows as the body of an HTTP answer."""
 
 import io
-import json
 from collections.abc import Iterator
-from contextlib import suppress
 
 import pyarrow as pa
 
@@ -12,10 +10,8 @@ from nextpatient.formats import rendering
 JSON, LINES, CSV = "application/json", "application/x-ndjson", "text/csv"
 ARROW = "application/vnd.apache.arrow.stream"
 MEDIA_TYPES = (JSON, LINES, CSV, ARROW)
-FEW_ROWS = 32  # Up to here, Python writes JSON sooner than Arrow has set out.
 
 _PIECE_ROWS = 8192
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
 def accepted(header: str) -> str:
@@ -32,10 +28,7 @@ def json_array(batch: pa.RecordBatch) -> bytes:
     >>> json_array(pa.record_batch({"df": [3.5, float("inf")]}))
     b'[{"df":3.5},{"df":"Infinity"}]'
     """
-    if len(batch) <= FEW_ROWS:
-        with suppress(ValueError, TypeError, OverflowError):  # Infinities, times and the like.
-            return _encode(batch.to_pylist()).encode()
-    return b"[%b]" % bytes(rendering.json_lines(batch)[:-1]).replace(b"\n", b",")
+    return rendering.JSON.encode(rendering.json_objects(batch))
 
 
 def pieces(batch: pa.RecordBatch, media_type: str) -> Iterator[bytes]:
@@ -47,9 +40,9 @@ def pieces(batch: pa.RecordBatch, media_type: str) -> Iterator[bytes]:
         yield file.getvalue()
     elif media_type == CSV:
         yield rendering.delimited_header(batch.schema.names, ",")
-        yield from (bytes(rendering.delimited_lines(part, ",")) for part in parts)
+        yield from (rendering.delimited_lines(part, ",") for part in parts)
     elif media_type == LINES:
-        yield from (bytes(rendering.json_lines(part)) for part in parts)
+        yield from map(rendering.json_lines, parts)
     else:
         for place, part in enumerate(parts):
             yield (b"," if place else b"[") + json_array(part)[1:-1]

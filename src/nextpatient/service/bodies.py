@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import io
 import re
 from typing import NamedTuple
 
@@ -10,13 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.errors import InputError
-from nextpatient.formats import arrays, clinical
+from nextpatient.formats import clinical
 from nextpatient.formats.header import find_column, matches, role_columns, value_name
 from nextpatient.formats.inputs import Input
-from nextpatient.formats.numbers import NumberReader
-from nextpatient.formats.objects import DECODER
 from nextpatient.formats.readers import open_table
-from nextpatient.formats.table import Rows, Table
+from nextpatient.formats.roles import read_roles, role_readers
+from nextpatient.formats.table import Chunk, Table, joined
 from nextpatient.formats.times import TimeReader
 from nextpatient.service import sizes
 from nextpatient.service.limits import RefusedError
@@ -36,9 +34,7 @@ MEDIA_TYPES = {
 }
 
 _NAME = "the body"
-_FEW_BYTES = 2**13
-_PLAIN = re.compile(r"[!-~]+( [!-~]+)*").fullmatch
-_YEAR_FIRST = re.compile(r"^\d{4}")
+_YEAR_FIRST = r"^\d{4}"
 _CHARSET = re.compile(r'charset="?([\w-]+)', re.IGNORECASE)
 
 
@@ -80,39 +76,9 @@ class Bodies:
     def of_clinical(self, batch: pa.RecordBatch) -> Delivery:
         """The rows of HL7 or FHIR results."""
         sizes.check_rows(batch.num_rows, 1)
-        return Delivery(batch, batch.select(list(role_columns(self._clinical))), self._clinical)
-
-    def read_plain(self, body: bytes, content_type: str) -> Delivery | None:
-        """`read` for a few JSON objects that leave nothing to interpret. None for all else."""
-        if len(body) > _FEW_BYTES or content_type != "application/json" or not body.isascii():
-            return None
-        try:
-            found = DECODER.decode(body.decode())
-        except (ValueError, RecursionError):
-            return None
-        objects = found if isinstance(found, list) and found else [found]
-        names = tuple(objects[0]) if isinstance(objects[0], dict) else ()
-        alike = all(isinstance(each, dict) and tuple(each) == names for each in objects)
-        if not (names and alike and all(map(_PLAIN, names))) or "resourceType" in names:
-            return None
-        roles, sources = self._roles_of(names)
-        if any(name != source for name, source in sources.items()):
-            return None
-        columns = {}
-        for name in names:
-            cells = [each[name] for each in objects]
-            if all(type(cell) is bytes for cell in cells):  # These were numbers.
-                cells = [cell.decode() for cell in cells]
-            elif name == roles.value or not all(type(c) is str and _PLAIN(c) for c in cells):
-                return None
-            if name == roles.time and not all(map(_YEAR_FIRST.match, cells)):
-                return None
-            columns[name] = pa.array(cells, pa.string())
-        original = pa.RecordBatch.from_arrays(list(columns.values()), names)
-        value = roles.value or "value"
-        columns[value] = pa.array([float(each[value]) for each in objects], pa.float64())
-        results = pa.RecordBatch.from_arrays([columns[name] for name in sources], list(sources))
-        return Delivery(original, results, roles)
+        names, absent = list(role_columns(self._clinical)), pa.nulls(len(batch), pa.string())
+        columns = [batch[name] if name in batch.schema.names else absent for name in names]
+        return Delivery(batch, pa.record_batch(columns, names), self._clinical)
 
     def read(self, body: bytes, content_type: str) -> Delivery:
         """All the rows of a body in their order, or else a refusal."""
@@ -121,33 +87,23 @@ class Bodies:
             sizes.check_json(body)
         elif kind == "arrow":
             sizes.check_arrow(body)
-        file = io.BytesIO(body)
-        vars(file)["name"] = _NAME
         charset = _CHARSET.search(content_type)
         encoding = charset[1] if charset else self._settings.encoding
         settings = self._reading(input_format=kind, encoding=encoding)
-        table = open_table(Input(file), settings)
+        table = open_table(Input(body, _NAME), settings)
 
-        parts, count = [], 0
-        for rows in table.batches():
-            parts.append(rows)
-            sizes.check_rows(count := count + len(rows.batch), len(table.schema))
-        original = pa.concat_batches([rows.batch for rows in parts])
+        chunks, count = [], 0
+        for chunk in table.batches():
+            chunks.append(chunk)
+            sizes.check_rows(count := count + len(chunk.batch), len(table.schema))
+        whole = joined(chunks)
         if table.clinical:
-            return self.of_clinical(original)
+            return self.of_clinical(whole.batch)
         roles, sources = self._roles_of(tuple(table.schema.names))
-        columns = []
-        for name, source in sources.items():
-            if source is None:
-                columns.append(pa.nulls(count, pa.string()))
-            elif name == roles.value:
-                reader = NumberReader(table, source, settings.decimal)
-                columns.append(_joined([*map(reader.read, parts)]))
-            elif name == roles.time:
-                columns.append(_times(table, source, parts, settings))
-            else:
-                columns.append(_joined([rows.labels(source) for rows in parts]))
-        return Delivery(original, pa.RecordBatch.from_arrays(columns, list(sources)), roles)
+        readers = role_readers(table, sources, roles.value, settings.decimal)
+        if roles.time and (column := sources[roles.time]):
+            readers[roles.time] = functools.partial(_times, table, column, settings)
+        return Delivery(whole.batch, read_roles(whole, readers), roles)
 
     def _find_roles(self, names: tuple[str, ...]) -> tuple[Settings, dict[str, str | None]]:
         """The roles that some columns have, and the column for each name. None is all nulls."""
@@ -171,22 +127,15 @@ class Bodies:
 
     def _with(self, roles: dict[str, object]) -> Settings:
         # Not validated alone: the store lays these over its own settings, and checks the whole.
-        return Settings.model_construct(None, **roles, columns=self._columns)
+        case_mix = self._settings.adjust_for
+        return Settings.model_construct(None, **roles, adjust_for=case_mix, columns=self._columns)
 
 
-def _times(table: Table, column: str, parts: list[Rows], settings: Settings) -> pa.Array:
+def _times(table: Table, column: str, settings: Settings, whole: Chunk) -> pa.Array:
     """Dates whose order is in doubt are read here, where the whole body can settle it or fail."""
     if pa.types.is_temporal(table.schema.field(column).type):
-        return _joined([rows.batch.column(column) for rows in parts])
-    texts = _joined([rows.labels(column) for rows in parts])
-    if not pc.match_substring_regex(texts, _YEAR_FIRST.pattern).false_count:
+        return whole.batch.column(column)
+    if not pc.match_substring_regex(texts := whole.labels(column), _YEAR_FIRST).false_count:
         return texts
     # As in HL7, a result counts even if its time is blank or is no time at all.
-    reader = TimeReader(dataclasses.replace(table, clinical=True), column, settings, {})
-    return _joined([*map(reader.read, parts)])
-
-
-def _joined(pieces: list[pa.Array]) -> pa.Array:
-    if len({piece.type for piece in pieces}) > 1:
-        pieces = [*map(arrays.as_text, pieces)]
-    return pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
+    return TimeReader(dataclasses.replace(table, clinical=True), column, settings, {}).read(whole)

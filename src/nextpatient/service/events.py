@@ -1,17 +1,16 @@
 """Server-sent events. A listener that falls behind is told what it missed, and costs no more."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Callable
 from functools import cache, partial
 
 import pyarrow as pa
+from fastapi.sse import ServerSentEvent
 
 from nextpatient.formats import beside
 from nextpatient.service import limits
 from nextpatient.service.answers import json_array
 
-_HEARTBEAT_SECONDS = 10
 _PAUSE_SECONDS = 0.05  # So that a burst of commits wakes a listener once.
 _OVERHEAD_BYTES = 4096  # What Arrow's objects take, however few rows they hold.
 
@@ -19,18 +18,18 @@ _OVERHEAD_BYTES = 4096  # What Arrow's objects take, however few rows they hold.
 class _Listener:
     def __init__(self, rows: bool) -> None:
         self.room = limits.EVENT_BYTES if rows else 0
-        self.waiting: list[Callable[[], bytes]] = []
+        self.waiting: list[Callable[[], ServerSentEvent]] = []
         self.size = self.skipped = 0
         self.woken = asyncio.Event()
 
-    def take(self) -> bytes:
+    def take(self) -> list[ServerSentEvent]:
         events = [event() for event in self.waiting]
         if self.skipped:
-            name = b"missed" if self.room else b"changed"
-            events.append(b'event: %b\ndata: {"rows":%d}\n\n' % (name, self.skipped))
+            name = "missed" if self.room else "changed"
+            events.append(ServerSentEvent(event=name, data={"rows": self.skipped}))
         self.waiting, self.size, self.skipped = [], 0, 0
         self.woken.clear()
-        return b"".join(events) or b":\n\n"
+        return events
 
 
 class Events:
@@ -54,17 +53,16 @@ class Events:
                 listener.size += size
             listener.woken.set()
 
-    async def listen(self, rows: bool) -> AsyncIterator[bytes]:
+    async def listen(self, rows: bool) -> AsyncGenerator[ServerSentEvent, None]:
         """The events from now on. Without `rows`, they say only that something has changed."""
         self.listeners.add(listener := _Listener(rows))
         try:
-            yield b"event: ready\ndata: {}\n\n"
+            yield ServerSentEvent(event="ready", data={})
             while not self._closed:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_HEARTBEAT_SECONDS):
-                        await listener.woken.wait()
+                await listener.woken.wait()
                 await asyncio.sleep(_PAUSE_SECONDS)
-                yield listener.take()
+                for event in listener.take():
+                    yield event
         finally:
             self.listeners.discard(listener)
 
@@ -75,5 +73,5 @@ class Events:
             listener.woken.set()
 
 
-def _event(results: pa.RecordBatch, emitted: pa.RecordBatch) -> bytes:
-    return b"event: results\ndata: %b\n\n" % json_array(beside(results, emitted))
+def _event(results: pa.RecordBatch, emitted: pa.RecordBatch) -> ServerSentEvent:
+    return ServerSentEvent(event="results", raw_data=json_array(beside(results, emitted)).decode())

@@ -1,17 +1,18 @@
 """`POST /results`: a body in, and its emitted rows out once they are on disk."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 
+from nextpatient.engine.threads import submit
 from nextpatient.formats import beside
 from nextpatient.service import answers, bodies, limits, sizes
 from nextpatient.service.intake import Intake
 from nextpatient.service.limits import RefusedError
 
 _TOO_LARGE = f"{limits.BODY_BYTES:,} bytes"
+_FEW_BYTES, _FEW_ROWS = 2**11, 32  # So little is dealt with sooner than a thread could start.
 
 
 class Posting:
@@ -20,8 +21,7 @@ class Posting:
     def __init__(self, intake: Intake) -> None:
         self._intake, self._bytes_in_hand = intake, 0
         # A large body takes seconds to read, and a small one should not wait behind it.
-        self._small = ThreadPoolExecutor(2, "nextpatient-small")
-        self._large = ThreadPoolExecutor(1, "nextpatient-large")
+        self._small, self._large = asyncio.Semaphore(2), asyncio.Semaphore(1)
 
     async def answer(self, request: Request) -> Response:
         """The answer to a request, after the commit."""
@@ -41,7 +41,7 @@ class Posting:
         finally:
             self._bytes_in_hand -= len(body)
         media_type = answers.accepted(headers.get("accept", ""))
-        if len(rows) > answers.FEW_ROWS or len(body) > limits.SMALL_BODY_BYTES:
+        if len(rows) > _FEW_ROWS or len(body) > limits.SMALL_BODY_BYTES:
             return StreamingResponse(answers.pieces(rows, media_type), media_type=media_type)
         return Response(b"".join(answers.pieces(rows, media_type)), media_type=media_type)
 
@@ -61,9 +61,8 @@ class Posting:
             raise RefusedError(408, reason) from None
 
     async def _read(self, body: bytes, content_type: str) -> bodies.Delivery:
-        reader = self._intake.bodies
-        if delivery := reader.read_plain(body, content_type):
-            return delivery
-        small = len(body) <= limits.SMALL_BODY_BYTES and not body.startswith(sizes.GZIP)
-        threads = self._small if small else self._large
-        return await asyncio.wrap_future(threads.submit(reader.read, body, content_type))
+        read, plain = self._intake.bodies.read, not body.startswith(sizes.GZIP)
+        if plain and len(body) <= _FEW_BYTES and bodies.format_of(content_type) == "json":
+            return read(body, content_type)
+        async with self._small if plain and len(body) <= limits.SMALL_BODY_BYTES else self._large:
+            return await asyncio.wrap_future(submit(read, body, content_type))

@@ -1,14 +1,16 @@
 """The HTTP endpoints."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
 from importlib.metadata import version
 from importlib.resources import files
 from typing import Annotated, Any, Literal
 
 import pyarrow as pa
-from fastapi import FastAPI, Query, Request, Response
+from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import JSONResponse
+from fastapi.sse import EventSourceResponse, ServerSentEvent
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
@@ -29,7 +31,6 @@ Search = Annotated[str, Query(max_length=200, description="Text in the key, in e
 Offset = Annotated[int, Query(ge=0)]
 Limit = Annotated[int, Query(ge=0, le=limits.PAGE_ROWS)]
 
-_EVENTS = "text/event-stream"
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -79,13 +80,16 @@ def _add_results(app: FastAPI, intake: Intake) -> None:
         rows = pa.record_batch(columns, table.column_names)
         return _paged("results", {"total": len(rows)}, rows)
 
-    @app.get("/events", response_class=Response, responses={200: {"content": {_EVENTS: {}}}})
-    async def events(rows: bool = True) -> Response:
-        """Server-sent events: `ready`, then `results` or `missed`; `changed` if not `rows`."""
+    async def room_to_listen() -> None:
         if len(intake.events.listeners) >= limits.LISTENERS:
             raise RefusedError(503, f"there are {limits.LISTENERS} listeners already: close one")
-        unbuffered = {"x-accel-buffering": "no"}
-        return StreamingResponse(intake.events.listen(rows), 200, unbuffered, _EVENTS)
+
+    @app.get("/events", response_class=EventSourceResponse, dependencies=[Depends(room_to_listen)])
+    async def events(rows: bool = True) -> AsyncIterator[ServerSentEvent]:
+        """Server-sent events: `ready`, then `results` or `missed`; `changed` if not `rows`."""
+        async with aclosing(intake.events.listen(rows)) as coming:
+            async for event in coming:
+                yield event
 
 
 def _add_streams(app: FastAPI, intake: Intake) -> None:

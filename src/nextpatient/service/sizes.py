@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.errors import InputError
-from nextpatient.formats.arrays import as_text
 from nextpatient.formats.limits import COLUMNS
+from nextpatient.formats.texts import as_text
 from nextpatient.service import limits
 
 GZIP = b"\x1f\x8b"

@@ -1,0 +1,30 @@
+"""The columns that have a role, as the updater takes them. Files, bodies and lines share this."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import pyarrow as pa
+
+from nextpatient.formats.numbers import NumberReader
+from nextpatient.formats.table import Chunk, Table
+
+Readers = dict[str, Callable[[Chunk], pa.Array]]
+
+
+def role_readers(
+    table: Table, columns: Mapping[str, str | None], value: str | None, decimal: str | None
+) -> Readers:
+    """For each name in the settings, what reads the table's column for it. None reads as nulls."""
+    readers: Readers = {}
+    for name, column in columns.items():
+        if column is None:
+            readers[name] = lambda chunk: pa.nulls(len(chunk.batch), pa.string())
+        elif name == value:
+            readers[name] = NumberReader(table, column, decimal).read
+        else:
+            readers[name] = partial(Chunk.labels, column=column)
+    return readers
+
+
+def read_roles(chunk: Chunk, readers: Readers) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([read(chunk) for read in readers.values()], list(readers))
