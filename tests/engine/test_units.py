@@ -1,24 +1,38 @@
+import io
+
 import pytest
 
-from nextpatient import ConjugateNormalUpdater, InputError, SettingsError
+from nextpatient import ConjugateNormalUpdater, InputError, Replay, SettingsError, read
 from nextpatient.engine.units import canonical
 
 # Each line is one unit, and no two lines are.
 UNITS = [
     ["ng/mL", "ng/ml", "NG/ML", " ng / mL ", "nanograms per milliliter"],
     ["µg/L", "μg/l", "ug/L", "mcg/L", "UG/L"],
-    ["s", "sec", "SECONDS"],
-    ["mU/L", "mIU/L", "mu/l", "m[IU]/L", "Milliunits/L"],
-    ["MU/L", "MIU/L"],
+    ["s", "sec", "SECONDS", "second(s)"],
+    ["mU/L", "mIU/L", "mu/l", "m[IU]/L", "Milliunits/L", "MU/L", "MIU/L"],
+    ["MU", "MIU"],
+    ["mU"],
+    ["g/L", "g/l", "GM/L"],
+    ["G/L", "G/l", "Giga/L"],
+    ["g/dL", "G/DL"],
+    ["mm", "MM"],
+    ["nm"],
+    ["nM", "nmol/L"],
+    ["mg/L FEU", "mg/L{FEU}", "MG/L (FEU)"],
+    ["mg/L DDU"],
+    ["M/uL", "10*6/uL", "mill/cmm", "x10(6)/mcL"],
+    ["/uL", "cells/mm3", "{cells}/uL", "#/uL"],
+    ["10^6 cells/L"],
     ["uIU/mL", "uU/ML", "µU/mL"],
     ["mg/dL", "MG/DL"],
     ["mg/L"],
-    ["mmol/L", "MMOL/L"],
+    ["mmol/L", "MMOL/L", "mM"],
     ["mEq/L", "meq/l"],
-    ["K/uL", "10*3/uL", "x10^3/µL", "10³/mm³", "THOU/CUMM"],
-    ["10*9/L", "x10E9/L", "×10⁹/L"],
+    ["K/uL", "10*3/uL", "x10^3/µL", "10³/mm³", "THOU/CUMM", "K/cmm", "TH/uL"],
+    ["10*9/L", "x10E9/L", "×10⁹/L", "10^9 cells/L"],
     ["10*12/L", "10¹²/L"],
-    ["mm[Hg]", "mmHg", "mm Hg"],
+    ["mm[Hg]", "mmHg", "mm Hg", "mm(hg)"],
     ["%", "percent"],
     ["kg/m2", "kg/m²", "KG/M^2"],
     ["", " ", "N/A", "-"],
@@ -30,6 +44,33 @@ def test_spellings():
     assert [len(each) for each in names] == [1] * len(UNITS)
     assert len(set.union(*names)) == len(UNITS)
     assert all(canonical(name) == name for name in set.union(*names))
+
+
+@pytest.mark.parametrize(
+    ("written", "stored"),
+    [
+        ("mg/L FEU", "mg/Lfeu"),
+        ("MIU/L", "MU/L"),
+        ("µIU/ml", "uU/mL"),
+        ("second(s)", "s(s)"),
+        ("K/cmm", "10^3/cmm"),
+        ("TH/uL", "th/uL"),
+        ("M/uL", "m/uL"),
+        ("mg/g Creat", "mg/gcreat"),
+        ("10^9 cells/L", "10^9cells/L"),
+        ("mL/min/1.73 m²", "mL/min/1.73m2"),
+    ],
+)
+def test_a_name_that_format_1_stored_matches_what_the_laboratory_writes(written, stored):
+    assert canonical(written) == canonical(stored)
+
+
+def test_a_unit_is_shown_as_it_was_written():
+    export = io.BytesIO(b"value,unit\n0.4,mg/L FEU\n0.5,MG/L FEU\n0.7,mg/l feu\n")
+    list(replay := Replay(read(export, unit="unit")))
+    (summary,) = replay.summary.by_key()
+    assert summary.statuses == {"used": 3}
+    assert "mg/L FEU" in summary.meaning
 
 
 def statuses(values, units, **settings):

@@ -29,6 +29,11 @@ def utc(*parts):
         "2024-02-01T00:00:00+05:30",
         "2024-01-31 13:30:00 -0500",
         "2024-01-31 18:30:00 UTC",
+        "2024-02-01T08:30+14:00",
+        "2024-02-01T18:29+23:59",
+        "2024-01-31 19:23:28+00:53:28",
+        "2024-01-31T06:30−12",
+        "2024-02-01T00+05:30",
         "2024/1/31 18:30",
         "31/01/2024 18:30:00",
         "1/31/2024 6:30 PM",
@@ -107,3 +112,32 @@ def test_flags_settle_order_and_zone(times):
     assert times("24/01/31", date_order="ymd") == [utc(2024, 1, 31)]
     found = times("2024-07-01 07:00Z", "2024-07-01 08:00", timezone="Europe/Paris")
     assert found == [utc(2024, 7, 1, 6), utc(2024, 7, 1, 7)]
+
+
+@pytest.mark.parametrize(
+    ("written", "parts"),
+    [
+        ("2021", (2021, 1, 1)),
+        ("2021---15", (2021, 1, 1)),
+        ("2021-03", (2021, 3, 1)),
+        ("2021-03--T07:15", (2021, 3, 1)),
+        ("2021-03-10T09", (2021, 3, 10, 9)),
+        ("2021-03-10T09:-:17", (2021, 3, 10, 9)),
+        ("2021-03-10T-:15", (2021, 3, 10)),
+        ("2021-03-10T-:-:17", (2021, 3, 10)),
+    ],
+)
+def test_a_partial_time_is_the_start_of_its_period(times, written, parts):
+    assert times(written) == [utc(*parts)]
+    found = times("2022-01-05", written, "2019-03-04T08:15")
+    assert found == [utc(2019, 3, 4, 8, 15), utc(*parts), utc(2022, 1, 5)]
+
+
+def test_a_date_may_have_an_offset(times):
+    assert times("2024-01-31-05:00", "2024-02-01Z") == [utc(2024, 1, 31, 5), utc(2024, 2, 1)]
+
+
+def test_a_column_of_counts_has_no_years(load, small_blocks):
+    days = [2000, *range(1900, 2100), 2200, 7]
+    text = "time,value\n" + "".join(f"{day},{day}\n" for day in days)
+    assert load(text, time="time")["value"] == sorted(days)

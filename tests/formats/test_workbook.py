@@ -75,3 +75,41 @@ def test_a_damaged_or_empty_workbook_is_refused(load):
         load(saved(Data=[["value"]])[:-200])
     with pytest.raises(InputError, match="is empty"):
         load(saved(Data=[]))
+
+
+def formatted(number, code):
+    book = openpyxl.Workbook()
+    sheet = book.active
+    sheet["C2"], sheet["D2"], sheet["D3"], sheet["C5"], sheet["D5"] = (
+        "share",
+        "value",
+        5,
+        0.5,
+        number,
+    )
+    sheet["C5"].number_format, sheet["D5"].number_format = "0%", code
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("number", "code", "shown"),
+    [
+        (0.065, "0.0%", "6.5%"),
+        (0.07, "0%", "7%"),
+        (-0.5, "0.00%;[Red]-0.00%", "-50%"),
+        (0.01, '"<"0.00', "<0.01"),
+        (90, r"\>\=General", ">=90"),
+        (6.5, '0.0"%"', 6.5),
+        (1234.56, "#,##0.0", 1234.56),
+        (7, "[Red][>5]0;0", 7),
+    ],
+)
+def test_a_format_that_carries_meaning_is_part_of_the_result(load, number, code, shown):
+    assert load(formatted(number, code))["value"] == [5, shown]
+
+
+@pytest.mark.parametrize("code", ['[<0.01]"<0.01";0.00', '[>9]">"0;0', "0.0,"])
+def test_a_format_whose_meaning_is_in_doubt_is_refused(load, code):
+    with pytest.raises(InputError, match=r"cell D5 holds 0\.004, but its format .* as CSV"):
+        load(formatted(0.004, code))

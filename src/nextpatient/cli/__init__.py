@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import click
 
-from nextpatient.cli.terminal import discard_output, printable
+from nextpatient.cli.terminal import discard_output, prepare_output, printable
 from nextpatient.errors import NextpatientError
 
 _COMMANDS = ("replay", "stream", "serve", "rebuild", "audit", "check", "fit", "simulate")
@@ -62,6 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit code. A refusal is one message, with no traceback."""
     if arguments is None:
         _tune_process()
+        prepare_output()
     log, notices = logging.getLogger("nextpatient"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(notices)

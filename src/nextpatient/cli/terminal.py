@@ -1,5 +1,7 @@
 """What a person sees: tables, a progress bar, and data that cannot act on their terminal."""
 
+import errno
+import io
 import os
 import shutil
 import sys
@@ -17,6 +19,29 @@ _WIDEST_CELL = 40
 def printable(text: str) -> str:
     """Text with its control characters, but for line ends, written out."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+class WindowsPipe(io.FileIO):
+    """Windows reports a pipe whose reader has gone as an invalid argument, not as broken."""
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if error.errno == errno.EINVAL:
+                raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
+            raise
+
+
+def prepare_output() -> None:
+    """Write UTF-8 to files and pipes, where Windows would use a code page that has no ≤ or −."""
+    if sys.platform == "win32" and not sys.stdout.isatty():
+        pipe = WindowsPipe(sys.stdout.fileno(), "w", closefd=False)
+        sys.stdout = io.TextIOWrapper(io.BufferedWriter(pipe))
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def discard_output() -> None:

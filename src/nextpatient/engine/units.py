@@ -1,8 +1,8 @@
-"""One spelling for each unit. Different units stay different, even where they are equal."""
+"""Which spellings are one unit. Different units stay different, even where they are equal."""
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,13 +13,13 @@ MOST_UNITS = 100_000
 
 _BASES = {
     "g": ("g", "gm", "gram", "grams"),
-    "L": ("l", "liter", "litre", "liters", "litres"),
-    "U": ("u", "iu", "unit", "units"),
+    "l": ("l", "liter", "litre", "liters", "litres"),
+    "u": ("u", "iu", "unit", "units"),
     "mol": ("mol", "mole", "moles"),
-    "Eq": ("eq",),
-    "Osm": ("osm", "osmol"),
-    "Pa": ("pa",),
-    "kat": ("kat",),
+    "eq": ("eq",),
+    "osm": ("osm", "osmol"),
+    "pa": ("pa", "pascal", "pascals"),
+    "kat": ("kat", "katal"),
     "s": ("s", "sec", "secs", "second", "seconds"),
 }
 _PREFIXES = {
@@ -42,45 +42,51 @@ _WORDS = {
     **dict.fromkeys(("min", "mins", "minute", "minutes"), "min"),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), "h"),
     "percent": "%",
-    "mmhg": "mmHg",
     "per": "/",
-    "cumm": "uL",
+    "cc": "ml",
 }
 _CHARACTERS = str.maketrans(
-    {"µ": "u", "μ": "u", "Μ": "u", "×": "x", "[": None, "]": None}
+    {"µ": "u", "μ": "u", "Μ": "u", "×": "x", "[": None, "]": None, "{": " ", "}": " "}
     | {raised: f"^{digit}" for digit, raised in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")}
 )
 _NO_UNIT = ("-", "--", ".", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown")
-_POWER_OF_TEN = re.compile(r"^[x*]?10(?:\*\*|[*^e])([0-9^]+)")
+# Letter case is forgiven, since many systems write MG/DL, except where it tells units apart.
+_WHERE_CASE_MATTERS = (
+    (r"^([munp])M(?: ?/ ?[lL])?$", r"\1mol/l"),  # mM is millimolar, and mm is millimetres.
+    (r"^G ?/ ?[lL]$", "giga/l"),  # A cell count, or grams in capitals, so it matches only itself.
+    (r"^MI?U\b(?! ?/ ?[mMdD]?[lL]\b)", "megau"),  # No result is in megaunits per volume.
+)
+_RESPELLINGS: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
+    (r"\(s\)|cells?(?=/)|^#(?=/)", ""),
+    (r"^[x*]?10(?:\*\*|[*^e(])([0-9^]+)", lambda power: "10^" + power[1].replace("^", "")),
+    (r"[()]|(?<=[a-z])\^", ""),
+    (r"(mm3|cmm|cu\.?mm)$", "ul"),
+    (r"^(k|th|thou|thous|thousands?|x?1000)/", "10^3/"),
+    (r"^(m|mil|mill|mio|millions?)/ul", "10^6/ul"),
+)
 
 
 @functools.lru_cache(maxsize=4096)
 def canonical(unit: str) -> str:
-    """The usual spelling of a unit.
-
-    Letter case is forgiven, since many systems write ``MG/DL``, except where both milli and mega
-    are in use: before units of activity.
+    """What all the spellings of a unit have in common. It is for comparing, and is never shown.
 
     Examples
     --------
-    >>> canonical("MG/DL"), canonical("SECONDS"), canonical("µIU/ml"), canonical("x10E9/l")
-    ('mg/dL', 's', 'uU/mL', '10^9/L')
-    >>> canonical("mU/L"), canonical("MU/L")
-    ('mU/L', 'MU/L')
+    >>> canonical("MG/DL"), canonical("second(s)"), canonical("µIU/ml"), canonical("x10E9/l")
+    ('mg/dl', 's', 'uu/ml', '10^9/l')
+    >>> canonical("G/L") == canonical("g/L"), canonical("mM") == canonical("mm")
+    (False, False)
     """
     if unit.strip().lower() in _NO_UNIT:
         return ""
-    text = re.sub(r"[A-Za-z]+", _word, unit.translate(_CHARACTERS))
-    text = re.sub(r"^(k|thou)/", "10^3/", "".join(text.split()))
-    text = _POWER_OF_TEN.sub(lambda power: "10^" + power[1].replace("^", ""), text)
-    text = re.sub(r"(?<=[A-Za-z])\^", "", text.replace("mmhg", "mmHg"))
-    return re.sub("mm3$", "uL", text)
-
-
-def _word(match: re.Match[str]) -> str:
-    written = match[0]
-    word = _WORDS.get(written.lower(), written.lower())
-    return "MU" if word == "mU" and written[0] == "M" and len(written) <= 3 else word
+    text = unit.translate(_CHARACTERS).strip()
+    for spelling, usual in _WHERE_CASE_MATTERS:
+        text = re.sub(spelling, usual, text)
+    text = re.sub(r"[a-z]+", lambda word: _WORDS.get(word[0], word[0]), text.lower())
+    text = "".join(text.split())
+    for spelling, respell in _RESPELLINGS:
+        text = re.sub(spelling, respell, text)
+    return text
 
 
 class Units:
@@ -88,6 +94,7 @@ class Units:
 
     def __init__(self, streams: Sequence[StreamSettings]) -> None:
         self.names = [""]
+        """Each unit as it was first written."""
         self._codes = {"": 0}
         self.expected = np.array([self.code(each.expected_unit) for each in streams], np.uint32)
         self.conversions: dict[tuple[int, int], tuple[float, int]] = {}
@@ -113,7 +120,7 @@ class Units:
                     "check that unit names the right column"
                 )
             self._codes[name] = len(self.names)
-            self.names.append(name)
+            self.names.append((spelling or "").strip())
         return self._codes[name]
 
     def convert(self, value: float, spelling: str | None, model: int) -> tuple[float, int]:

@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import BinaryIO
 
 import pyarrow as pa
 
 from nextpatient.errors import InputError
 from nextpatient.formats.header import check_width, unique
 from nextpatient.formats.inputs import Input
-from nextpatient.formats.table import Chunk, Table
-
-_BATCH_ROWS = 2**16
+from nextpatient.formats.table import BATCH_ROWS, Chunk, Table
 
 Batches = Iterator[tuple[pa.RecordBatch, float]]
 
@@ -40,8 +39,8 @@ def _rows(source: Input, kind: str, schema: pa.Schema) -> Iterator[Chunk]:
             # Arrow trusts the offsets in a file, so a damaged one could crash the process.
             for column in stored.columns:
                 column.validate(full=not pa.types.is_primitive(column.type))
-            for start in range(0, stored.num_rows, _BATCH_ROWS):
-                piece = stored.slice(start, _BATCH_ROWS)
+            for start in range(0, stored.num_rows, BATCH_ROWS):
+                piece = stored.slice(start, BATCH_ROWS)
                 columns = list(map(_converted, piece.columns, schema.types))
                 batch = pa.RecordBatch.from_arrays(columns, schema=schema)
                 yield Chunk(batch, range(row, row + batch.num_rows), progress)
@@ -61,7 +60,9 @@ def _opened(source: Input, kind: str) -> Iterator[tuple[pa.Schema, Batches]]:
             if kind == "parquet":
                 from pyarrow.parquet import ParquetFile
 
-                reader = ParquetFile(file, pre_buffer=False, buffer_size=2**20)
+                reader = ParquetFile(
+                    file, pre_buffer=False, buffer_size=2**20, page_checksum_verification=True
+                )
                 yield reader.schema_arrow, _parquet_batches(reader)
                 return
             whole = file.read(6) == b"ARROW1"
@@ -73,7 +74,7 @@ def _opened(source: Input, kind: str) -> Iterator[tuple[pa.Schema, Batches]]:
                 yield reader.schema, ((reader.get_batch(i), (i + 1) / count) for i in range(count))
             else:
                 reader = pa.ipc.open_stream(file, options=options)
-                yield reader.schema, ((batch, source.progress(file)) for batch in reader)
+                yield reader.schema, _stream_batches(reader, source, file)
         except MemoryError:  # Arrow's is an ArrowException too, but the file may be sound.
             raise
         except (pa.ArrowException, OSError) as error:
@@ -83,9 +84,19 @@ def _opened(source: Input, kind: str) -> Iterator[tuple[pa.Schema, Batches]]:
             ) from None
 
 
+def _stream_batches(reader: pa.RecordBatchReader, source: Input, file: BinaryIO) -> Batches:
+    for batch in reader:
+        yield batch, source.progress(file)
+    if file.read(1):  # Arrow stops at the first mark of an end.
+        raise InputError(
+            f"{source.name} goes on after the end of its Arrow stream, as when several are "
+            "joined: give each one by itself"
+        )
+
+
 def _parquet_batches(reader: "pa.parquet.ParquetFile") -> Batches:
     done = 0
     for group in range(reader.num_row_groups):
-        for batch in reader.iter_batches(_BATCH_ROWS, row_groups=[group], use_threads=False):
+        for batch in reader.iter_batches(BATCH_ROWS, row_groups=[group], use_threads=False):
             done += batch.num_rows
             yield batch, done / reader.metadata.num_rows

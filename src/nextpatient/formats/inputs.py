@@ -29,6 +29,7 @@ _BINARY = {
     b"PAR1": "parquet",
     b"ARROW1": "arrow",
     b"\xff\xff\xff\xff": "arrow",
+    b"HEADER RECORD*******LIB": "xpt",
     b"PK\x03\x04": "xlsx",
     b"\xd0\xcf\x11\xe0": "xlsx",
 }
@@ -36,6 +37,7 @@ _BY_SUFFIX = {
     ".parquet": "parquet",
     ".arrow": "arrow",
     ".feather": "arrow",
+    ".xpt": "xpt",
     ".hl7": "hl7",
     ".json": "json",
     ".jsonl": "json",
@@ -85,6 +87,8 @@ class Input:
         if re.match(r"(MSH|FHS|BHS)\W\W{4}", text):
             return "hl7"
         if re.match(r'(\[\s*)?\{\s*["}]|\[\s*\]', text):
+            if re.search(r'"datasetJSONVersion"\s*:', text):
+                return "dataset-json"
             return "fhir" if re.search(r'"resourceType"\s*:', text) else "json"
         return _BY_SUFFIX.get(Path(self.name.lower().removesuffix(".gz")).suffix, "csv")
 

@@ -6,11 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.formats.spill import Spill
-from nextpatient.formats.table import Integers
+from nextpatient.formats.table import BATCH_ROWS, Integers
 
 RUN_BYTES = 2**25
 _PIECES_PER_RUN = 64
-_BATCH_ROWS = 2**16
 
 
 def sort_keys(times: pa.Array) -> Integers:
@@ -45,7 +44,7 @@ def by_first_column(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.Reco
         runs.append(_spilled(held, spill))
         held = []
     for stretch in _merged(runs) if runs else [held]:
-        for batch in _sorted(stretch, _BATCH_ROWS):
+        for batch in _sorted(stretch, BATCH_ROWS):
             done += batch.num_rows
             yield batch, done / total
 

@@ -26,6 +26,10 @@ def open_table(source: Input, settings: Settings) -> Table:
             from nextpatient.formats.workbook import read_workbook
 
             return read_workbook(source, settings)
+        case "xpt" | "dataset-json":
+            from nextpatient.formats.cdisc import read_dataset, read_transport
+
+            return (read_transport if kind == "xpt" else read_dataset)(source, settings)
         case "json" | "jsonl" if source.format != "fhir":
             from nextpatient.formats.objects import read_objects
 

@@ -1,6 +1,7 @@
 """The one input path: any files in, the same Arrow batches out."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -133,6 +134,19 @@ class Source:
         """All the rows, in time order if `time` is set. There is always at least one part."""
         ordered = not self._sort or ordering.in_order(self._times())
         return read_ahead(self._as_they_come() if ordered else self._sorted())
+
+    def unit_counts(self) -> Counter[tuple[str, ...]]:
+        """How many numbers there are for each key and unit. The unit is the last of each tuple."""
+        counts: Counter[tuple[str, ...]] = Counter()
+        value, names = self.settings.value or "", [*self.settings.key, self.settings.unit or ""]
+        for table, columns in zip(self._tables, self._columns, strict=True):
+            for rows in read_ahead(rows for rows in table.rows()):
+                labels = {str(at): rows.labels(columns[name]) for at, name in enumerate(names)}
+                numeric = pc.match_substring_regex(as_text(rows.batch[columns[value]]), r"\d")
+                groups = pa.table(labels).filter(numeric).drop_null().group_by(list(labels))
+                for row in groups.aggregate([([], "count_all")]).to_pylist():
+                    counts[tuple(row[name] for name in labels)] += row["count_all"]
+        return counts
 
     def _times(self) -> Iterator[pa.Array]:
         kinds: dict[bool, str] = {}

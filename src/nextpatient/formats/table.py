@@ -18,6 +18,8 @@ from nextpatient.formats.texts import as_text, empty_as_null, rewritten, trimmed
 Mask = NDArray[np.bool_]
 Integers = NDArray[np.int64]
 
+BATCH_ROWS = 2**16
+
 _SUMMARY = re.compile(r"(grand |sub ?)?totals?:?|(sum|mean|average|median|count):?", re.IGNORECASE)
 _SUMMARY_ROWS = 8  # Mean is often followed by SD, CV, N and the like.
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import date, datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -35,15 +35,20 @@ _RESPELLINGS = (
     (_WHOLE_DATE + r"(\d\d?)[.h]?(\d\d)($|\s)", r"\1\2:\3\4"),  # 18.30, 18h30 and 1830.
     (_WHOLE_DATE + r"(\d\d?)( ?[AaPp])", r"\1\2:00\3"),  # 6 PM
     (r"^(\D+ \d\d?) (\d\d:\d\d.*) (\d{4})$", r"\1 \3 \2"),  # Wed Jan 31 18:30:00 2024
-    (r"^(\d{4}-\d\d)$", r"\1-01"),
+    # A partial time is the earliest that its known start allows. CDISC writes - for a part.
+    (r"^(\d{4})--.*", r"\1-01"),
+    (r"^(\d{4}-\d\d)(--.*)?$", r"\1-01"),
+    (r"^(\d{4}-\d\d-\d\d)(?:T-(?::[\d.-][\d.]*?)*)?($|Z$|[+-]\d\d:\d\d$)", r"\1T00:00\2"),
+    (r"^(\d{4}-\d\d-\d\dT\d\d)(?::-(?::[\d.]+)?)?($|[Z+-])", r"\1:00\2"),
 )
-_TO_RESPELL = "|".join(pattern for pattern, _ in _RESPELLINGS)
 _ONE_SPACE_BETWEEN = r"^[\d./-]{6,} \d\d?:\d\d"
 _CLOCK = re.compile(
     r"(\d\d?):([0-5]\d)(?::([0-5]\d|60)(?:[.,:](\d+))?)?\s*(?:([AP])\.?M\.?)?\s*"
-    r"(Z|UTC|GMT)?\s*(?:([+-])([01]?\d)(?::?([0-5]\d))?)?",
+    r"(Z|UTC|GMT)?\s*(?:([+−-])([01]?\d|2[0-3])(?::?([0-5]\d)(?::([0-5]\d))?)?)?",
     re.IGNORECASE,
 )
+_YEAR = re.compile(r"(?:19|2[01])\d\d")
+_BARE_NUMBER = re.compile(r"-?\d+([.,]\d+)?", re.ASCII)
 _COMPACT = re.compile(r"(?:19|2[01])\d\d[01]\d[0-3]\d")
 _WEEKDAY_OR_ORDINAL = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b")
 _WITH_MONTH_NAME = ("%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y")
@@ -59,7 +64,7 @@ def date_readings(text: str) -> dict[str, int]:
     >>> list(date_readings("13/01/2024")), list(date_readings("01/02/2024"))
     (['dmy'], ['dmy', 'mdy'])
     """
-    if re.fullmatch(r"-?\d+([.,]\d+)?", text, re.ASCII):
+    if _BARE_NUMBER.fullmatch(text):
         instant = _counted(text)
         return {} if instant is None else dict.fromkeys(_ORDERS, instant)
     if ":" in text:
@@ -103,12 +108,13 @@ def _clock(text: str) -> tuple[int, bool]:
     """Microseconds from midnight less any offset, and whether there is an offset."""
     if not (parts := _CLOCK.fullmatch(text or "0:00")):
         return _UNREADABLE, False
-    hour, minute, second, fraction, half, utc, sign, hours_off, minutes_off = parts.groups("")
+    hour, minute, second, fraction, half, utc, sign, *away = parts.groups("")
     if int(hour) > (12 if half else 23) and (half or (hour, minute) != ("24", "00")):
         return _UNREADABLE, False
     hours = int(hour) % 12 + 12 * (half in "Pp") if half else int(hour)
-    offset = (60 * int(hours_off or 0) + int(minutes_off or 0)) * (-1 if sign == "-" else 1)
-    seconds = 60 * (60 * hours + int(minute) - offset) + int(second or 0)
+    offset = sum(int(part or 0) * size for part, size in zip(away, (3600, 60, 1), strict=True))
+    seconds = 60 * (60 * hours + int(minute)) + int(second or 0)
+    seconds += -offset if sign == "+" else offset
     return seconds * _SECOND + int(fraction[:6].ljust(6, "0")), bool(utc or sign)
 
 
@@ -136,9 +142,8 @@ def _split(texts: pa.Array) -> tuple[pa.Array, pa.Array]:
     if pc.match_substring_regex(texts, _ONE_SPACE_BETWEEN).false_count:
         coded = texts.dictionary_encode()
         texts = coded.dictionary
-        unusual = texts.filter(pc.match_substring_regex(texts, _TO_RESPELL))
         for pattern, usual in _RESPELLINGS:
-            if pc.match_substring_regex(unusual, pattern).true_count:
+            if pc.match_substring_regex(texts, pattern).true_count:
                 texts = pc.replace_substring_regex(texts, pattern, usual, max_replacements=1)
         dates, clocks = pc.extract_regex(texts, _DATE_THEN_CLOCK).take(coded.indices).flatten()
     else:  # This gives the same in a fifth of the time.
@@ -208,10 +213,7 @@ class TimeReader:
             self._example = f"{self._table.where(rows.lines[row])} ({text[:60]!r})"
 
     def _spelled(self, rows: Chunk) -> tuple[Integers, Mask]:
-        texts = as_text(rows.batch.column(self._column))
-        if self._table.clinical:  # These may give only a year.
-            texts = pc.replace_substring_regex(texts, r"^(\d{4})$", r"\1-01")
-        dates, clocks = _split(texts)
+        dates, clocks = _split(as_text(rows.batch.column(self._column)))
         days = _each(dates, self._date)
         if self._inferred and not self._table.clinical:
             self._check_order(rows, dates, days)
@@ -220,6 +222,8 @@ class TimeReader:
         return np.where(unreadable, _UNREADABLE, days + since_midnight), zoned
 
     def _date(self, text: str) -> int:
+        if _YEAR.fullmatch(text) and not self._counts:
+            text += "-01-01"
         options = date_readings(text)
         if (
             self._order is None
@@ -228,6 +232,13 @@ class TimeReader:
         ):
             self._order = self._survey()
         return options.get(self._order or "dmy", _UNREADABLE)
+
+    @cached_property
+    def _counts(self) -> bool:
+        """Whether the column counts, say, days or visits, so that 2021 in it is not a year."""
+        others = (text for text, _ in self._dates() if not _YEAR.fullmatch(text))
+        numbers = filter(_BARE_NUMBER.fullmatch, others)
+        return any(float(text.replace(",", ".")) < _SERIAL_EPOCH for text in numbers)
 
     def _dates(self) -> Iterator[tuple[str, Callable[[], int]]]:
         """Each distinct date of each batch, with a way to find its line."""

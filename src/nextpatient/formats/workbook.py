@@ -21,6 +21,7 @@ from python_calamine import (
 
 from nextpatient.errors import InputError
 from nextpatient.formats import limits
+from nextpatient.formats.cell_formats import shown_cells
 from nextpatient.formats.header import Header, Record, checked, find_header, value_position
 from nextpatient.formats.inputs import Input
 from nextpatient.formats.spill import KeptChunks
@@ -38,6 +39,10 @@ def read_workbook(source: Input, settings: Settings) -> Table:
     try:
         _check_size(data, source.name)
         sheet, header = _chosen(CalamineWorkbook.from_filelike(io.BytesIO(data)), source, settings)
+        name = f"{source.name} sheet {sheet.name!r}"
+        header = checked(header, name, settings)
+        column = (sheet.start or (0, 0))[1] + value_position(header.names, settings) + 1
+        shown = shown_cells(data, sheet.name, column, name)
     except InputError:
         raise
     except (
@@ -45,6 +50,7 @@ def read_workbook(source: Input, settings: Settings) -> Table:
         zipfile.BadZipFile,
         zlib.error,
         EOFError,
+        LookupError,
         RuntimeError,
         ValueError,
     ) as error:
@@ -52,9 +58,7 @@ def read_workbook(source: Input, settings: Settings) -> Table:
             f"{source.name} cannot be opened as a workbook ({error}): save it again as .xlsx "
             "without a password, or unzip it if it is an archive"
         ) from None
-    name = f"{source.name} sheet {sheet.name!r}"
-    header = checked(header, name, settings)
-    kept = KeptChunks(_rows(sheet, header, name, settings))
+    kept = KeptChunks(_rows(sheet, header, shown, name, settings))
     chunks = partial(kept.under, header.names)
     return Table(name, text_schema(header.names), chunks, counted_in="row")
 
@@ -146,7 +150,9 @@ def _text(cell: object) -> str:
     return cell.value if isinstance(cell, CellError) else str(cell)
 
 
-def _rows(sheet: CalamineSheet, header: Header, name: str, settings: Settings) -> Iterator[Chunk]:
+def _rows(
+    sheet: CalamineSheet, header: Header, shown: dict[int, str], name: str, settings: Settings
+) -> Iterator[Chunk]:
     value = value_position(header.names, settings)
     body = (row for row in _filled_rows(sheet) if row[0] > header.end)
     size, footer = _BATCH_CELLS // len(header.names), settings.footer_rows or 0
@@ -158,6 +164,7 @@ def _rows(sheet: CalamineSheet, header: Header, name: str, settings: Settings) -
             numbers = [number for number, _ in taken]
             columns = [[cells[at] for _, cells in taken] for at in range(len(header.names))]
             exact = np.array([type(cell) is not str for cell in columns[value]])
+            columns[value] = [*map(shown.get, numbers, columns[value])]
             batch = text_batch([_texts(column) for column in columns], header.names)
             rows = Chunk(batch, np.array(numbers, np.int64), None, exact)
             if last and settings.footer_rows is None:

@@ -15,7 +15,7 @@ from nextpatient.analysis.results import Results, refuse_if_mostly_invalid, unmo
 from nextpatient.analysis.simulation import Sizes, plan_of, simulate_results
 from nextpatient.errors import InputError, SettingsError
 from nextpatient.formats import Source
-from nextpatient.jobs.history import Replay
+from nextpatient.jobs.history import Replay, with_usual_units
 from nextpatient.settings import Settings, StreamSettings
 from nextpatient.updater.tables import batches_of
 from nextpatient.updater.updater import ConjugateNormalUpdater
@@ -205,6 +205,8 @@ def gather(data: Any, settings: Settings, kind: type[Kept], show: Progress | Non
 
     `show` is told the rows and the fraction of a source that are done.
     """
+    if isinstance(data, Source):
+        settings = with_usual_units(settings, data)
     results = kind(ConjugateNormalUpdater(settings))
     if isinstance(data, Source):
         replay = Replay(data, results.updater, followers=[results])

@@ -1,6 +1,7 @@
 """Run files of history through an updater: what the `replay` command does."""
 
 import logging
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -11,12 +12,49 @@ import pyarrow.compute as pc
 from nextpatient.analysis.results import Results, refuse_if_mostly_invalid
 from nextpatient.analysis.summary import Summary
 from nextpatient.engine.layout import Slots
+from nextpatient.engine.units import canonical
 from nextpatient.errors import InputError, InvalidRowError
 from nextpatient.formats import Part, Source, beside
+from nextpatient.jobs.refusals import Refusals
+from nextpatient.settings import Settings
 from nextpatient.updater.tables import unit_column
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 _log = logging.getLogger("nextpatient")
+
+
+def with_usual_units(settings: Settings, source: Source) -> Settings:
+    """The settings, with `expected_unit` for each key whose results are in several units.
+
+    The unit that most of them have is chosen, where the first result would otherwise decide.
+    """
+    if not settings.unit or all(each.expected_unit for each in settings.streams.values()):
+        return settings
+    votes: defaultdict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
+    spellings: dict[str, str] = {}
+    for (*key, unit), count in source.unit_counts().most_common():
+        if name := canonical(unit):
+            votes[tuple(key)][spellings.setdefault(name, unit)] += count
+
+    # An override serves every stream with the same first key, so those must all agree.
+    winners: defaultdict[str, set[str]] = defaultdict(set)
+    contested = set()
+    for stream, counts in votes.items():
+        first, ((unit, most), *others) = stream[0] if stream else "", counts.most_common(2)
+        winners[first].add(unit)
+        if others and most > others[0][1] and not settings.stream(first).expected_unit:
+            contested.add(first)
+    pins = {
+        k: {"expected_unit": min(winners[k])} for k in sorted(contested) if len(winners[k]) == 1
+    }
+    if not settings.key or not pins:
+        return settings.replace(**pins.get("", {}))
+    # A key that looks like an overridden one would be refused, unless it has an override too.
+    pinned = {first.casefold() for first in pins.keys() - settings.overrides.keys()}
+    alike = {
+        first: settings.overrides.get(first, {}) for first in winners if first.casefold() in pinned
+    }
+    return settings.replace(overrides=alike | pins)
 
 
 class Replay:
@@ -65,7 +103,7 @@ class Replay:
         if unit := unit_column(source.settings, source.schema.names):
             _log.warning(f"Units are not checked. If {unit!r} holds them, give --unit {unit!r}.")
         self.source = source
-        self.updater = updater or ConjugateNormalUpdater(source.settings)
+        self.updater = updater or ConjugateNormalUpdater(with_usual_units(source.settings, source))
         self.settings = self.updater.settings
         self.emit: Callable[[Any, tuple[str, ...]], tuple[pa.RecordBatch, Slots]] = (
             self.updater.emit
@@ -74,6 +112,7 @@ class Replay:
         self.progress: float | None = None
         self._followers = followers
         self._not_numeric = 0
+        self._refusals = Refusals(["wrong_unit"])
         self.finished = False
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
@@ -93,6 +132,8 @@ class Replay:
         except InvalidRowError as error:
             raise InputError(f"{part.where(error.row or 0)}: {error.reason}") from None
         self.summary.add(emitted, slots, partial(self._describe, part))
+        if self.source.settings.unit:
+            self._refusals.add(part.results, emitted["status"], self.source.settings)
         for follower in self._followers:
             follower.add(part.results, emitted, slots)
         if pa.types.is_string(values.type):

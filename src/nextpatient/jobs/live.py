@@ -22,6 +22,7 @@ from nextpatient.formats.roles import read_roles, role_readers
 from nextpatient.formats.table import Chunk, Table, joined
 from nextpatient.formats.texts import rewritten
 from nextpatient.formats.writing import input_names
+from nextpatient.jobs.refusals import Refusals
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ class Live:
         settings = self._settings = target.settings.replace(value=target.settings.value or "value")
         self._value, self._roles = settings.value or "", role_columns(settings)
         self._emit = partial(target.emit, columns=(*dict.fromkeys((*settings.emitted, "status")),))
-        self._line, self._warned = 1, False
+        self._line, self._warned, self._refusals = 1, False, Refusals()
         self._layout = lru_cache(64)(self._find_layout)
         self._arrived: queue.SimpleQueue[bytes | OSError] = queue.SimpleQueue()
         self._room = threading.Semaphore(_MOST_READS)
@@ -119,7 +120,7 @@ class Live:
         if not lines:
             return
         try:
-            emitted, _ = self._emit(self._results(lines))
+            emitted, _ = self._emit(results := self._results(lines))
         except InvalidRowError as error:
             yield from self._answers(lines[: error.row], sent)
             raise InputError(f"line {lines[error.row or 0].number}: {error.reason}") from None
@@ -131,6 +132,7 @@ class Live:
             for some in (lines[:half], lines[half:]) if half else ([refused],):
                 yield from self._answers(some, sent)
             return
+        self._refusals.add(results, emitted["status"], self._settings)
         self.statuses.update(emitted["status"].to_pylist())
         rows = json_objects(emitted.select(self._settings.emitted))
         yield JSON.encode_lines([line.shown | row for line, row in zip(lines, rows, strict=True)])

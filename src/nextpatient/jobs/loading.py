@@ -14,7 +14,7 @@ from nextpatient.engine.layout import Slots
 from nextpatient.errors import StateError
 from nextpatient.formats import Source
 from nextpatient.formats.inputs import Input, Readable
-from nextpatient.jobs.history import Replay
+from nextpatient.jobs.history import Replay, with_usual_units
 from nextpatient.settings import Settings
 from nextpatient.store import Store, files
 from nextpatient.store.book import StoredBook
@@ -53,7 +53,7 @@ def replay_into(
     source, opening, source_of = None, given, partial(Source, time_given="time" in given)
     if start_from is None and not _has_started(Path(path)):
         source = source_of(inputs, Settings.parse(**given))  # The files may imply their columns.
-        opening = given_by(source.settings, {})
+        opening = given_by(with_usual_units(source.settings, source), {})
     with Store(path, start_from=start_from, **opening) as store, store.writing() as book:
         source = source or source_of(inputs, for_files(store.stored, given, inputs, path))
         new, repeated = files.sort_out(book.database, inputs, source.settings)

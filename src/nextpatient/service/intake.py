@@ -10,6 +10,7 @@ import traceback
 import pyarrow as pa
 
 from nextpatient.errors import StateError
+from nextpatient.jobs.refusals import Refusals
 from nextpatient.service.bodies import Bodies, Delivery
 from nextpatient.service.events import Events
 from nextpatient.service.metrics import Metrics
@@ -34,7 +35,7 @@ class Intake:
         self.metrics, self.events = Metrics(), Events()
         self.metrics.ledger_rows.set_function(store.__len__)
         self.metrics.listeners.set_function(self.events.listeners.__len__)
-        self.failing = False
+        self.failing, self._refusals = False, Refusals()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._write, name="nextpatient-commit")
         self._thread.start()
@@ -80,6 +81,7 @@ class Intake:
                 continue
             self.failing = self.failing and not len(outcome)
             self.metrics.count(outcome)
+            self._refusals.add(delivery.results, outcome["status"], delivery.roles)
             if self.store.settings.columns:
                 outcome = outcome.select(self.store.settings.columns)
             self.events.publish(delivery.results, outcome)

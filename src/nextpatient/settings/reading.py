@@ -4,7 +4,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-InputFormat = Literal["csv", "tsv", "xlsx", "json", "jsonl", "parquet", "arrow", "hl7", "fhir"]
+InputFormat = Literal[
+    "csv", "tsv", "xlsx", "json", "jsonl", "parquet", "arrow", "xpt", "dataset-json", "hl7", "fhir"
+]
 
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "semicolon": ";", "comma": ","}
 
