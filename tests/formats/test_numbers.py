@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from nextpatient.errors import InputError
 from nextpatient.formats import read
-from nextpatient.formats.numbers import readings
+from nextpatient.updater.notation import readings
 from nextpatient.updater.values import parse_value
 
 

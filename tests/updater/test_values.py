@@ -56,8 +56,8 @@ def test_a_long_column_reads_as_its_cells_do(kind):
     "text",
     [
         "UNABLE TO REPORT",
-        "1,5",
-        "1 000",
+        "1,234",
+        "1 2",
         "1-2",
         "1:128",
         "<>23",

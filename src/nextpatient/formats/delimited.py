@@ -22,9 +22,9 @@ from nextpatient.formats import limits
 from nextpatient.formats.header import Header, Record, checked, find_header, value_position
 from nextpatient.formats.inputs import Input
 from nextpatient.formats.lines import Block, blocks
-from nextpatient.formats.numbers import readings
 from nextpatient.formats.table import Chunk, Table, refuse_totals, text_batch, text_schema
 from nextpatient.settings import Settings
+from nextpatient.updater.notation import readings
 
 _ONE_COLUMN = "\x1f"  # A delimiter that text does not hold, so that 1,5 stays one field.
 _DELIMITERS = (",", ";", "\t", "|")

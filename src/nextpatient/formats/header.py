@@ -101,7 +101,7 @@ def checked(header: Header | None, name: str, settings: Settings) -> Header:
 
 
 def _is_result(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell) or math.isfinite(parse_value(cell.replace(",", "."))[0]))
+    return bool(_NUMBER.fullmatch(cell) or math.isfinite(parse_value(cell, "point")[0]))
 
 
 def check_width(columns: int, name: str) -> None:

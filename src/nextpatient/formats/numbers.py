@@ -1,15 +1,10 @@
-"""Numbers as people write them, rewritten with a decimal point and no separators.
+"""Settles the decimal mark of a file's column of results.
 
-Most say for themselves which mark is the decimal one: 4,5 and 1,234.5 can each be read in one way
-only. For 1,234 and 1.234 the rest of the column decides, wherever in the file it stands.
+For a number such as 1,234 or 1.234 the rest of the column decides, wherever in the file it stands.
 """
 
-import re
-import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import lru_cache
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,61 +12,12 @@ import pyarrow.compute as pc
 from nextpatient.errors import InputError
 from nextpatient.formats.table import Chunk, Table
 from nextpatient.formats.texts import as_text, empty_as_null, trimmed
+from nextpatient.updater.notation import readings, unmistakable, with_point
 
-_DASHES = str.maketrans("−–‐‑‒’", "-----'")
-_CELL = re.compile(
-    r"(?P<before>(?:[a-z]+ +than[a-z ]*|[lg]t?e?|below|above|under|over)?[^\w.,]*)"
-    r"(?P<digits>[.,]?\d+(?:[., ']\d+)*)(?:[.,]$)?(?P<exponent>e[+-]?\d+)?(?P<after>|[^\d.,].*)",
-    re.IGNORECASE | re.ASCII,
-)
-# Groups of three, or as in India of two before the last three.
-_GROUPED = r"\d*|[1-9]\d{{0,2}}(?:(?:{0}\d{{3}})+|(?:{0}\d\d)+{0}\d{{3}})"
-_STYLES = {
-    "point": re.compile(rf"({_GROUPED.format('''[, ']''')})(?:\.(\d+))?"),
-    "comma": re.compile(rf"({_GROUPED.format('''[. ']''')})(?:,(\d+))?"),
-}
 _SIGNS = {"point": r"\.", "comma": ","}
 _UNUSUAL = r"[^ -~]|[,']|\d \d|\..*\."
 _EITHER_POINT = r"^-?[1-9]\d{0,2}\.\d{3}$"
-_LONGEST = 100
 _SAMPLE = 64
-
-
-class Readings(NamedTuple):
-    """A cell in plain form under each decimal mark, or None if it is no number under that mark."""
-
-    point: str | None
-    comma: str | None
-
-
-@lru_cache(maxsize=2**14)
-def readings(cell: str) -> Readings:
-    """What a cell says under each decimal mark.
-
-    Examples
-    --------
-    >>> readings("<0,5")
-    Readings(point=None, comma='<0.5')
-    >>> readings("−1,234")
-    Readings(point='-1234', comma='-1.234')
-    """
-    if not cell.isascii():
-        # Not all of NFKC, which would turn 10³ into 103.
-        narrow = (unicodedata.normalize("NFKC", c) if _is_wide(c) else c for c in cell)
-        cell = "".join(narrow).translate(_DASHES)
-    if len(cell) > _LONGEST or not (parts := _CELL.fullmatch(cell.strip())):
-        return Readings(None, None)
-    before, digits, exponent, after = parts.groups("")
-    plain: list[str | None] = []
-    for style in _STYLES.values():
-        number = style.fullmatch(digits)
-        whole = re.sub(r"\D", "", number[1]) if number else ""
-        if number is None or (exponent and whole != number[1]):
-            plain.append(None)
-        else:
-            fraction = f".{number[2]}" if number[2] else ""
-            plain.append(f"{before}{whole}{fraction}{exponent}{after}")
-    return Readings(*plain)
 
 
 def _shown_by(cell: str) -> str | None:
@@ -84,11 +30,7 @@ def _shown_by(cell: str) -> str | None:
     return "point" if point else "comma"
 
 
-def _is_wide(character: str) -> bool:
-    return character.isspace() or "！" <= character <= "～"
-
-
-def plain_numbers(texts: pa.Array) -> pa.Array | None:
+def _plain_numbers(texts: pa.Array) -> pa.Array | None:
     """The column as float64 if each cell is a plain number or empty, and otherwise None."""
     texts = empty_as_null(texts)
     with suppress(pa.ArrowInvalid):
@@ -130,22 +72,25 @@ class NumberReader:
             if (numbers := self._clean(texts, typed)) is not None:
                 return numbers
             texts = self._rewritten(rows, typed, texts)
-        numbers = plain_numbers(texts)
-        return texts if numbers is None else numbers
+        if (numbers := _plain_numbers(texts)) is not None:
+            return numbers
+        return unmistakable(texts) if self._mark == "comma" else texts
 
     def _clean(self, texts: pa.Array, typed: pa.Array) -> pa.Array | None:
         """The numbers of a batch that holds nothing else, and has no mark but the known one."""
         if self._mark != "point" and pc.match_substring(typed, ".").true_count:
             return None
         comma = self._mark == "comma"
-        return plain_numbers(pc.replace_substring(texts, ",", ".") if comma else texts)
+        return _plain_numbers(pc.replace_substring(texts, ",", ".") if comma else texts)
 
     def _rewritten(self, rows: Chunk, typed: pa.Array, texts: pa.Array) -> pa.Array:
         if not (cells := self._telling(typed)):
             return texts
         self._learn(rows, typed, cells)
         places = pc.index_in(typed, pa.array(cells))
-        return pc.coalesce(pa.array(map(self._plain, cells)).take(places), texts)
+        return pc.coalesce(
+            pa.array([with_point(cell, self._mark) for cell in cells]).take(places), texts
+        )
 
     def _telling(self, typed: pa.Array) -> list[str]:
         """The distinct cells that may need rewriting, or tell something new about the mark."""
@@ -154,11 +99,6 @@ class NumberReader:
             typed.filter(pc.match_substring_regex(typed, pattern)).unique().to_pylist()
         )
         return cells
-
-    def _plain(self, cell: str) -> str:
-        point, comma = readings(cell)
-        chosen, other = (comma, point) if self._mark == "comma" else (point, comma)
-        return chosen or other or cell
 
     def _learn(self, rows: Chunk, typed: pa.Array, cells: list[str]) -> None:
         """Settle the mark as far as these cells need, by reading ahead if they leave doubt."""
@@ -204,10 +144,10 @@ class NumberReader:
                 self._seen[shown] = f"{cell!r} in {self._table.counted_in} {line}"
 
     def _marks(self) -> list[str]:
-        return [shown for shown in self._seen if shown in _STYLES]
+        return [shown for shown in self._seen if shown in _SIGNS]
 
     def _doubts(self) -> list[str]:
-        return [example for shown, example in self._seen.items() if shown not in _STYLES]
+        return [example for shown, example in self._seen.items() if shown not in _SIGNS]
 
     def _column_again(self) -> Iterator[tuple[Chunk, pa.Array]]:
         for rows in self._table.rows():

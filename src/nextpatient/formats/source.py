@@ -22,6 +22,7 @@ from nextpatient.formats.table import Chunk, Table, line_numbers
 from nextpatient.formats.texts import as_text, empty_as_null
 from nextpatient.formats.times import TimeReader
 from nextpatient.settings import Settings
+from nextpatient.updater.notation import unmistakable
 
 
 @dataclass(frozen=True)
@@ -215,7 +216,7 @@ class Source:
         for batch, done in ordering.by_first_column(packed()):
             times, files, lines, values, texts, *rest = batch.columns
             if texts.null_count < len(texts):
-                values = pc.coalesce(texts, as_text(values))
+                values = pc.coalesce(texts, unmistakable(as_text(values)))
             named = {value: values, time: times} | dict(zip(labels, rest, strict=False))
             results = pa.RecordBatch.from_arrays([named[n] for n in self._roles], list(self._roles))
             original = pa.RecordBatch.from_arrays(rest[len(labels) :], schema=self.schema)
@@ -233,7 +234,7 @@ def _if_timed(results: pa.RecordBatch, settings: Settings) -> pa.RecordBatch:
     """A result with no place in time order becomes text that says so, and is then invalid."""
     if not (times := results[settings.time]).null_count:
         return results
-    texts = empty_as_null(as_text(results[settings.value]))
+    texts = empty_as_null(unmistakable(as_text(results[settings.value])))
     untimed = pc.binary_join_element_wise(texts, "with no readable time", " ")
     place = results.schema.get_field_index(settings.value)
     return results.set_column(place, settings.value, pc.if_else(times.is_valid(), texts, untimed))

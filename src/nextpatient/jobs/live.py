@@ -10,17 +10,14 @@ from functools import lru_cache, partial
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from nextpatient.errors import InputError, InvalidRowError, SettingsError
 from nextpatient.formats import limits
 from nextpatient.formats.header import matches, role_columns
-from nextpatient.formats.numbers import plain_numbers, readings
 from nextpatient.formats.objects import DECODER, as_written, chunks_of_objects
 from nextpatient.formats.rendering import JSON, json_objects
 from nextpatient.formats.roles import read_roles, role_readers
 from nextpatient.formats.table import Chunk, Table, joined
-from nextpatient.formats.texts import rewritten
 from nextpatient.formats.writing import input_names
 from nextpatient.jobs.refusals import Refusals
 from nextpatient.updater.updater import ConjugateNormalUpdater
@@ -205,22 +202,9 @@ class Live:
         table = Table("input", whole.batch.schema, lambda: iter([whole]))
         columns = {name: name for name in self._roles}
         readers = role_readers(table, columns, self._value, self._settings.decimal)
-        return read_roles(whole, readers | {self._value: self._numbers})
-
-    def _numbers(self, rows: Chunk) -> pa.Array:
-        """Each value stands alone: unlike a file's, the other lines cannot say what 1,234 means."""
-        mark, texts = self._settings.decimal, rows.batch[self._value]
-        if mark != "comma" and plain_numbers(texts) is not None:
-            return texts
-
-        def plain(cell: str) -> str:
-            point, comma = readings(cell)
-            if mark is None and point and comma and point != comma and "." not in point:
-                return cell
-            return (comma or point if mark == "comma" else point or comma) or cell
-
-        typed = pc.if_else(rows.exact, None, texts)
-        return pc.coalesce(rewritten(typed, plain), texts)
+        if self._settings.decimal is None:  # Unlike a file's, other lines do not show the mark.
+            readers[self._value] = partial(Chunk.labels, column=self._value)
+        return read_roles(whole, readers)
 
 
 def _or_raise(chunk: bytes | OSError) -> bytes:

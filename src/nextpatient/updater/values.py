@@ -4,13 +4,17 @@ import math
 import numbers
 import re
 from decimal import Decimal
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextpatient.engine.units import canonical
 from nextpatient.errors import InputError
 from nextpatient.model.types import ABOVE, BELOW, EXACT, UNREADABLE, Codes, Floats
+from nextpatient.settings import Settings
+from nextpatient.updater.notation import with_point
 
 NO_KINDS: Codes = np.zeros(0, np.int8)
 
@@ -25,9 +29,14 @@ _REPORT = re.compile(
 )
 _SEVERAL = (list, tuple, pa.Array, pa.ChunkedArray)
 _BLANKS = frozenset(("", "-", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"))
+_AFTER_A_DIGIT = re.compile(r"(?<=\d)")
+_FLAG = re.compile(r" (?:[*!↑↓]+|hh?|ll?|\((?:hh?|ll?)\))$", re.IGNORECASE)
+_LONGEST = 100
+# In OMOP's vocabulary of operators, 0 is the concept for none.
+_OMOP = {"4171756": "<", "4171754": "<=", "4172703": "=", "4171755": ">=", "4172704": ">", "0": ""}
 
 
-def parse_value(value: object) -> tuple[float, int]:
+def parse_value(value: object, decimal: str | None = None) -> tuple[float, int]:
     """A result's number and kind. The number of a missing or unreadable result is NaN.
 
     Examples
@@ -45,44 +54,122 @@ def parse_value(value: object) -> tuple[float, int]:
                 return math.nan, UNREADABLE
         if isinstance(value, _SEVERAL) or getattr(value, "shape", None):
             raise InputError("update takes one result: give several to update_batch")
-    text = " ".join(str(value).replace("−", "-").lower().split())
-    if report := _REPORT.fullmatch(text):
+    text = _folded(str(value))
+    report = None if decimal == "comma" else _REPORT.fullmatch(text)
+    if report := report or _REPORT.fullmatch(with_point(text, decimal)):
         kind = BELOW if report["below"] else ABOVE if report["above"] else EXACT
         return float(report["number"]), kind
     return math.nan, EXACT if text in _BLANKS else UNREADABLE
 
 
-def parse_values(column: pa.Array) -> tuple[Floats, Codes]:
+def _folded(text: str) -> str:
+    return " ".join(text.replace("−", "-").lower().split())
+
+
+def read_value(value: object, unit: str | None, settings: Settings) -> tuple[float, int]:
+    """`parse_value`, allowing for `missing_values` and for a result that ends in its own unit.
+
+    Examples
+    --------
+    >>> settings = Settings.parse(missing_values=[-999])
+    >>> read_value("4,1 MMOL/L", "mmol/L", settings), read_value("-999.0", None, settings)
+    ((4.1, 0), (nan, 0))
+    """
+    number, kind = parse_value(value, settings.decimal)
+    if not settings.missing_values and kind != UNREADABLE:
+        return number, kind
+    missing_numbers, missing_texts = _missing(settings.missing_values)
+    if kind == UNREADABLE and isinstance(value, str):
+        if _folded(value) in missing_texts:
+            return math.nan, EXACT
+        # Where no unit is known, a percentage is the number that it shows.
+        own = unit or (None if settings.unit or settings.anywhere("expected_unit") else "%")
+        number, kind = _before_unit(value, own or "", settings.decimal)
+    return (math.nan, EXACT) if kind == EXACT and number in missing_numbers else (number, kind)
+
+
+@lru_cache(maxsize=64)
+def _missing(codes: tuple[str, ...]) -> tuple[list[float], set[str]]:
+    """The codes for a missing result, as numbers where they are that, and as text."""
+    exact = [number for number, kind in map(parse_value, codes) if kind == EXACT]
+    return exact, set(map(_folded, codes))
+
+
+@lru_cache(maxsize=2**14)
+def _before_unit(text: str, unit: str, decimal: str | None) -> tuple[float, int]:
+    if (name := canonical(unit)) and len(text) <= _LONGEST:
+        # A unit may start with digits, as 10^9/L does, so the number may end at any of them.
+        for end in (digit.start() for digit in _AFTER_A_DIGIT.finditer(text)):
+            if name in (canonical(text[end:]), canonical(_FLAG.sub("", text[end:]))):
+                return parse_value(text[:end], decimal)
+    return math.nan, UNREADABLE
+
+
+def read_values(
+    column: pa.Array, units: pa.Array | None, comparators: pa.Array | None, settings: Settings
+) -> tuple[Floats, Codes]:
+    """`read_value` for a column, with any column of comparators applied. Both others are text."""
+    values, kinds = parse_values(column, settings.decimal)
+    if len(rows := np.flatnonzero(kinds == UNREADABLE)):
+        own = [None] * len(rows) if units is None else units.take(rows).to_pylist()
+        cells = list(zip(column.cast(pa.large_string()).take(rows).to_pylist(), own, strict=True))
+        read = {cell: read_value(*cell, settings) for cell in set(cells)}
+        values[rows], kinds[rows] = zip(*map(read.__getitem__, cells), strict=True)
+    if settings.missing_values:
+        missing = np.isin(values, _missing(settings.missing_values)[0])
+        values = np.where(missing & (kinds == EXACT) if len(kinds) else missing, np.nan, values)
+    if comparators is None:
+        return values, kinds
+    coded = comparators.dictionary_encode(null_encoding="encode")
+    stated = np.array([*map(_kind_of_comparator, coded.dictionary.to_pylist())], np.int8)
+    stated = np.where(np.isnan(values), np.int8(EXACT), stated[coded.indices.to_numpy()])
+    kinds = kinds if len(kinds) else np.zeros(len(values), np.int8)
+    kinds = np.where(kinds == EXACT, stated, kinds)
+    kinds[(stated != EXACT) & (stated != kinds)] = UNREADABLE  # The value has the opposite sign.
+    return np.where(kinds == UNREADABLE, np.nan, values), kinds
+
+
+def _kind_of_comparator(comparator: str | None) -> int:
+    text = _folded(comparator or "").removesuffix(".0")
+    text = "" if text in _BLANKS else _OMOP.get(text, text)
+    number, kind = parse_value(f"{text} 1")
+    return kind if number == 1 else UNREADABLE
+
+
+def parse_values(column: pa.Array, decimal: str | None = None) -> tuple[Floats, Codes]:
     """`parse_value` for a column. The kinds are empty where all of them are `EXACT`."""
     kind = column.type
     if pa.types.is_dictionary(kind):
-        return _by_entry(column, *parse_values(column.dictionary))
+        return _by_entry(column, *parse_values(column.dictionary, decimal))
     if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_null(kind):
         floats = column if kind == pa.float64() else column.cast(pa.float64(), safe=False)
         return floats.to_numpy(zero_copy_only=False), NO_KINDS
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-        return _parse_text(column)
+        return _parse_text(column, decimal)
+    if pa.types.is_string_view(kind):
+        return _parse_text(column.cast(pa.large_string()), decimal)
     # Arrow's direct cast of a decimal is not always the nearest float, but that of its text is.
-    if pa.types.is_decimal(kind) or pa.types.is_string_view(kind):
-        return _parse_text(column.cast(pa.large_string()))
+    if pa.types.is_decimal(kind):
+        return _parse_text(column.cast(pa.large_string()), "point")
     raise InputError(f"results must be numbers or text, but their column holds {kind}")
 
 
-def _parse_text(column: pa.Array) -> tuple[Floats, Codes]:
+def _parse_text(column: pa.Array, decimal: str | None) -> tuple[Floats, Codes]:
     """Arrow reads the plain numbers, and Python each distinct one of the other texts."""
     if len(column) < _HANDFUL:
-        return _parse_each(column)
-    plain = pc.match_substring_regex(column, f"^{_NUMBER}$").fill_null(False)
+        return _parse_each(column, decimal)
+    plain = pc.match_substring_regex(column, r"^[0-9]+$" if decimal == "comma" else f"^{_NUMBER}$")
+    plain = plain.fill_null(False)
     values, kinds = np.empty(len(column)), np.zeros(len(column), np.int8)
     chosen = plain.to_numpy(zero_copy_only=False)
     values[chosen] = column.filter(plain).cast(pa.float64()).to_numpy()
     rest = column.filter(pc.invert(plain)).dictionary_encode()
-    values[~chosen], kinds[~chosen] = _by_entry(rest, *_parse_each(rest.dictionary))
+    values[~chosen], kinds[~chosen] = _by_entry(rest, *_parse_each(rest.dictionary, decimal))
     return values, kinds if kinds.any() else NO_KINDS
 
 
-def _parse_each(column: pa.Array) -> tuple[Floats, Codes]:
-    parsed = [*map(parse_value, column.to_pylist())]
+def _parse_each(column: pa.Array, decimal: str | None) -> tuple[Floats, Codes]:
+    parsed = [parse_value(cell, decimal) for cell in column.to_pylist()]
     kinds = [kind for _, kind in parsed]
     values = np.array([value for value, _ in parsed], np.float64)
     return values, np.array(kinds, np.int8) if any(kinds) else NO_KINDS
