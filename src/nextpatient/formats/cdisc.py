@@ -57,7 +57,7 @@ def read_dataset(source: Input, settings: Settings) -> Table:
         names = unique([column["name"] for column in dataset["columns"]])
         lines = (line for line in text[end:].split("\n") if line.strip())
         rows: list[Any] = [*dataset.get("rows", ()), *map(DECODER.decode, lines)]
-        stated = int(dataset["records"])
+        stated = float(dataset["records"])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         reason = f"it has no {error}" if isinstance(error, KeyError) else error
         raise InputError(
@@ -66,7 +66,7 @@ def read_dataset(source: Input, settings: Settings) -> Table:
     check_width(len(names), source.name)
     if len(rows) != stated:
         raise InputError(
-            f"{source.name} says that it has {stated:,} records, but has {len(rows):,}: "
+            f"{source.name} says that it has {stated:,.0f} records, but has {len(rows):,}: "
             "copy or export it again"
         )
     for number, row in enumerate(rows, 1):
@@ -76,5 +76,5 @@ def read_dataset(source: Input, settings: Settings) -> Table:
                 "column: export it again"
             )
     objects = [dict(zip(names, row, strict=True)) for row in rows]
-    chunks = list(chunks_of_objects(objects, range(1, stated + 1), settings))
+    chunks = list(chunks_of_objects(objects, range(1, len(rows) + 1), settings))
     return Table(source.name, text_schema(names), chunks.__iter__, counted_in="row")
