@@ -192,7 +192,7 @@ def _growth() -> str:
 
 
 def sections() -> Iterator[str]:
-    compiler.interpret_for(0)
+    compiler.mode = "compiled"
     yield _interfaces()
     yield _start_up()
     yield _growth()

@@ -19,7 +19,7 @@ import pyarrow.json
 import pyarrow.parquet
 
 from benchmarks.timing import figure, race, table, verdict
-from nextpatient.engine.compiler import interpret_for
+from nextpatient.engine import compiler
 from nextpatient.formats import read, write
 from nextpatient.model.types import BELOW
 from nextpatient.updater.values import parse_values
@@ -246,7 +246,7 @@ def writing(folder: Path, frame: pl.DataFrame) -> Iterator[list[object]]:
 
 
 def each_format(folder: Path, frame: pl.DataFrame) -> str:
-    interpret_for(0)
+    compiler.mode = "compiled"
     return (
         "### Each format\n\nNanoseconds a row for 500,000 rows (a workbook: 30,000), beside the "
         "fastest library's bare call, which takes the whole file into memory and every core. "

@@ -30,7 +30,7 @@ import pyarrow.csv
 from benchmarks.timing import race, table, verdict
 from nextpatient import ConjugateNormalUpdater, Store
 from nextpatient.cli import main
-from nextpatient.engine.compiler import interpret_for
+from nextpatient.engine import compiler
 from nextpatient.formats.rendering import json_lines
 
 ROWS = 1_000_000
@@ -110,7 +110,7 @@ def crashes(kills: int, folder: Path) -> dict[str, int]:
 
     The sender resends from a little before the first line that had no answer.
     """
-    interpret_for(0)
+    compiler.mode = "compiled"
     lines, draw, path = lines_with_revisions(600 * kills), random.Random(1), folder / "crashed.db"
     with Store(folder / "unbroken.db", **ROLES, monitor=True) as unbroken:
         unbroken.update_batch([*map(json.loads, lines)])
@@ -233,7 +233,7 @@ def throughput(folder: Path) -> str:
 def actions(path: Path, size: int, stack: ExitStack) -> dict[str, Callable[[int], object]]:
     """What to time, by row, in a new store of so many results with a hundred for each key."""
     keys = size // 100
-    with Store(fresh(path), **ROLES) as store, store.writing():
+    with Store(fresh(path), **ROLES) as store:
         for start in range(0, size, ROWS):
             store.update_batch(results(start, min(start + ROWS, size), keys))
     first, new = results(size, size + TIMED, keys), results(size + TIMED, size + 2 * TIMED, keys)
@@ -320,7 +320,7 @@ def without_a_store() -> str:
 
 
 def sections() -> Iterator[str]:
-    interpret_for(0)
+    compiler.mode = "compiled"
     yield survival()
     yield without_a_store()
     with tempfile.TemporaryDirectory() as folder:

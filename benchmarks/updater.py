@@ -115,7 +115,7 @@ def _one_at_a_time(learned: bool) -> list[object]:
 
 
 def sections() -> Iterator[str]:
-    compiler.interpret_for(0)
+    compiler.mode = "compiled"
     plain, keyed = results(ROWS), results(ROWS, 10_000)
     lean = [
         batch_row("Known variance", plain, 2, 15),

@@ -1,4 +1,3 @@
-import math
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,7 +21,7 @@ def root():
 @pytest.fixture(params=["interpreted", "compiled"])
 def engine(request, monkeypatch):
     """Runs a test once on each way of running the kernels."""
-    monkeypatch.setattr(compiler, "_rows_left", math.inf if request.param == "interpreted" else 0)
+    monkeypatch.setattr(compiler, "mode", request.param)
 
 
 @pytest.fixture

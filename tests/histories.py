@@ -62,7 +62,7 @@ def pieces(table, seed, most=200):
 def state_of(updater):
     """All that every stream has learned, its monitor and alarms included, to the last bit."""
     rows = updater.streams.export(updater.streams.in_order()).to_pylist()
-    return repr([row for row in rows if row["count"] or row["alarms"]])
+    return repr([row for row in rows if any(row["moments"]) or row.get("alarms")])
 
 
 def faultless(true, **model):

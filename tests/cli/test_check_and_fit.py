@@ -4,6 +4,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -85,7 +86,7 @@ def test_a_closed_pipe_does_not_turn_a_failure_into_a_pass(skewed):
     assert (done.returncode, "do not fit" in done.stderr) == (1, True)
 
 
-@pytest.mark.parametrize(("name", "spared"), [("check", {"pandas"}), ("fit", {"pandas", "scipy"})])
+@pytest.mark.parametrize(("name", "spared"), [("check", {"numba"}), ("fit", {"numba", "scipy"})])
 def test_a_small_run_does_without_slow_imports(name, spared, root):
     script = "import sys; from nextpatient.cli import main; main(); print(*sys.modules)"
     arguments = [sys.executable, "-c", script, name, root / "streams/cd4.csv"]
@@ -96,7 +97,4 @@ def test_a_small_run_does_without_slow_imports(name, spared, root):
 
 def test_fit_does_not_pin_the_unit_of_a_stray_first_row(root, command):
     fit = ["fit", root / "streams/laboratory.csv", "--key", "analyte", "--unit", "unit"]
-    refused = command(*fit)
-    assert (refused.code, refused.out) == (2, "")
-    assert "Glucose is in mg/dL, but 333 are in another unit, against 14" in refused.err
-    assert command(*fit, "--overrides", "Glucose.expected_unit=mmol/L").code == 0
+    assert tomllib.loads(command(*fit).out)["overrides"]["Glucose"]["expected_unit"] == "mmol/L"

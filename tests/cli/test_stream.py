@@ -31,7 +31,8 @@ def test_each_answer_is_durable_and_the_end_is_clean(tmp_path, end):
             process.stdin.write(b'{"analyte": "K", "value": 1}\n')
         assert process.wait(30) == 0
         summary = b"2 lines (2 used). 1 came after a later result.\n"
-        assert process.stderr.read() == (summary if end == "signal" else b"")
+        said = [line for line in process.stderr if not line.startswith(b"Compiling")]
+        assert said == ([summary] if end == "signal" else [])
     assert not (tmp_path / "lab.db-wal").exists()
 
 

@@ -2,8 +2,11 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 
 import pytest
+
+from nextpatient.engine import compiler
 
 PROGRAM = """
 import logging, numpy as np
@@ -20,9 +23,9 @@ def run(root, tmp_path):
     kernels = tmp_path / "nextpatient" / "engine"
     shutil.copytree(root / "src/nextpatient", kernels.parent, ignore=lambda *_: ["__pycache__"])
     (kernels / "probe.py").write_text(
-        "from nextpatient.engine.compiler import Entry\n"
+        "from nextpatient.engine.compiler import Kernel\n"
         "from nextpatient.engine.inner import inner\n"
-        "@Entry\ndef entry(x): return inner(x[0])\n"
+        "@Kernel\ndef entry(x): return inner(x[0])\n"
     )
 
     def run(factor, cache):
@@ -51,3 +54,51 @@ def test_compiles_once_even_in_a_read_only_install_and_never_serves_stale_code(r
 def test_runs_with_nowhere_to_cache(run):
     (run.kernels / "__pycache__").touch()
     assert run(2, run.kernels / "__pycache__") == (2, True)
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_an_empty_cache_file_is_written_anew(suffix, run, tmp_path):
+    (run.kernels / "__pycache__").touch()
+    run(2, tmp_path / "cache")
+    [cached] = (tmp_path / "cache").rglob(f"*.{suffix}")
+    cached.write_bytes(b"")
+    assert run(2, tmp_path / "cache") == (2, True)
+    assert run(2, tmp_path / "cache") == (2, False)
+
+
+def test_small_calls_are_interpreted_while_the_compiler_works(monkeypatch):
+    from nextpatient.engine import machine
+
+    started, finish = threading.Event(), threading.Event()
+
+    def build(*_):
+        started.set()
+        finish.wait()
+        return lambda: "compiled"
+
+    monkeypatch.setattr(machine, "build", build)
+    monkeypatch.setattr(compiler, "mode", "auto")
+    monkeypatch.setattr(compiler, "_seconds_left", 0.0)
+    kernel = compiler.Kernel(lambda: "interpreted")
+    assert kernel.sized(1)() == "interpreted"
+    started.wait()
+    assert kernel.sized(1)() == "interpreted"
+    finish.set()
+    assert kernel.sized(compiler.LARGE_BATCH)() == kernel.sized(1)() == "compiled"
+
+
+def test_a_process_that_ends_while_compiling_exits_cleanly(tmp_path):
+    program = """
+import logging, threading
+from nextpatient import ConjugateNormalUpdater
+begun, handler = threading.Event(), logging.Handler()
+handler.emit = lambda record: begun.set()
+logging.basicConfig(level=logging.INFO, handlers=[handler])
+updater = ConjugateNormalUpdater()
+while not begun.is_set():
+    updater.update(1.0)
+"""
+    variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", program], env=variables, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert not [*tmp_path.rglob("*.nbc")]

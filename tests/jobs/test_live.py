@@ -85,10 +85,10 @@ def test_a_long_line_a_byte_order_mark_and_no_last_line_end(tmp_path):
     assert "longer than the limit" in rows[1]["error"]
 
 
-def test_a_key_that_is_refused_does_not_end_the_stream():
+def test_a_key_that_is_refused_does_not_end_the_stream(caplog):
     live = Live(ConjugateNormalUpdater(key="k", overrides={"Na": {"threshold": 145}}))
     lines = b"".join(b'{"k": "%s", "value": 140}\n' % key for key in (b"Na", b"K", b"NA", b"Na"))
     answers = [json.loads(line) for line in b"".join(live.answers(lines)).splitlines()]
     assert [answer["n"] for answer in answers] == [1, 1, None, 2]
-    assert (answers[2]["line"], answers[2]["status"]) == (3, "invalid")
-    assert "would miss the overrides" in answers[2]["error"]
+    assert (answers[2]["k"], answers[2]["status"]) == ("NA", "invalid")
+    assert "would miss its overrides" in caplog.text

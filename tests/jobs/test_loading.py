@@ -90,12 +90,26 @@ def test_a_refused_replay_leaves_nothing(replay, folder, flags):
 def test_a_replay_that_is_cut_off(replay, folder, end):
     (folder / "big.csv").write_text("value\n" + "".join(f"{i}\n" for i in range(60_000)))
     words = [sys.executable, "-m", "nextpatient", "replay", "big.csv", "--store", "lab.db"]
+    words += ["--threshold", "5"]
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         process.stdout.read(100_000)
         process.kill() if end == "kill" else process.stdout.close()
-    assert standing(None)[0] == (0 if end == "kill" else 60_000)
-    assert replay("big.csv", "--out", "out.arrow").code == 0
+    if end == "kill":
+        with pytest.raises(StateError, match="is empty"):
+            standing(None)
+        assert replay("big.csv", "--threshold", "7", "--out", "out.arrow").code == 0
     assert standing(None)[0] == 60_000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has files with no name")
+def test_a_killed_replay_leaves_no_draft_of_its_output(folder):
+    program = (
+        "import os, nextpatient.cli, nextpatient.jobs.history as history\n"
+        "history.Replay._refuse_if_mostly_unreadable = lambda _: os._exit(9)\n"
+        "nextpatient.cli.main('replay a.csv --value result --store lab.db --out out.csv'.split())"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 9
+    assert {file.name.partition(".")[0] for file in folder.iterdir()} == {"a", "b", "lab"}
 
 
 def test_a_replay_that_is_not_read_is_not_committed():

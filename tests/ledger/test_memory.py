@@ -1,8 +1,12 @@
+from functools import partial
+
 import pyarrow as pa
 import pytest
 
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError
+from nextpatient.engine import compiler
 from tests.histories import MODELS, ROLES, VERSIONED, faultless, history, pieces, state_of
+from tests.interrupts import interrupted, points_of
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -101,3 +105,27 @@ def test_a_row_with_no_id_survives_a_later_correction():
     for value, name in [(100.0, "A"), (2.0, None), (3.0, None)]:
         updater.update(value, id=name)
     assert updater.update(1.0, id="A", result_status="C").sample_mean == 2
+
+
+def test_the_rows_that_stand_are_as_reported_and_in_their_places():
+    updater = ConjugateNormalUpdater(id="id", result_status="state")
+    updater.update_batch({"id": [*"ABCAB"], "value": [1, 2, 3, 9, None], "state": [*"FFFCW"]})
+    assert updater.ledger.standing().values.tolist() == [9, 3]
+
+
+def test_an_interrupt_anywhere_in_the_ledger_leaves_it_as_it_was(monkeypatch):
+    monkeypatch.setattr(compiler, "mode", "interpreted")
+    updater = ConjugateNormalUpdater(key="key", id="id", result_status="state")
+    updater.update_batch(
+        {"key": ["K"] * 2, "id": ["A", "urn:1#a"], "value": [1, 2], "state": [*"FF"]}
+    )
+    before = updater.to_bytes()
+    batch = {"key": [*"KNK"], "id": ["A", "B", "urn:1"], "value": [3, 4, 5], "state": [*"CFW"]}
+    unbroken = ConjugateNormalUpdater.from_bytes(before)
+    for point in points_of(lambda: unbroken.update_batch(batch)):
+        if point.file.startswith("ledger"):
+            updater = ConjugateNormalUpdater.from_bytes(before)
+            assert interrupted(partial(updater.update_batch, batch), point)
+            assert updater.to_bytes() == before, point
+            updater.update_batch(batch)
+            assert updater.to_bytes() == unbroken.to_bytes(), point

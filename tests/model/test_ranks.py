@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nextpatient.engine.compiler import Entry
+from nextpatient.engine.compiler import Kernel
 from nextpatient.model.monitor.tables import GRID, LEVEL, LEVELS_PER_SD, TOP_LEVEL
 from nextpatient.model.ranks import CELLS, RANKS, key_of, quantile, rank
 from nextpatient.model.types import ABOVE, BELOW, EXACT
@@ -18,7 +18,7 @@ def rank_runs(sketches, values, levels):
 def ranked():
     # Not through the disk cache, which would not notice an edit to this file.
     numba = pytest.importorskip("numba")
-    Entry(key_of)._compiled(1.0, EXACT)  # Registers the kernels with Numba.
+    Kernel(key_of)._compiled(1.0, EXACT)  # Registers the kernels with Numba.
     compiled = numba.njit(rank_runs)
 
     def ranked(values, sketches=None):

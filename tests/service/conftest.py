@@ -14,9 +14,9 @@ import pytest
 LAUNCH = """
 import sys
 from nextpatient.cli import main
-from nextpatient.engine.compiler import interpret_for
+from nextpatient.engine import compiler
 from nextpatient.service import limits
-interpret_for(float('inf'))  # With a cold cache, compiling takes longer than these tests.
+compiler.mode = 'interpreted'  # With a cold cache, compiling takes longer than these tests.
 vars(limits).update({limits!r})
 sys.exit(main())
 """

@@ -1,3 +1,4 @@
+import os
 import random
 import sqlite3
 import stat
@@ -8,8 +9,9 @@ import pyarrow as pa
 import pytest
 
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError, StateError, Store, read
-from nextpatient.ledger import revising
-from nextpatient.store import book, taking
+from nextpatient.ledger import flow
+from nextpatient.store import cells
+from nextpatient.store.ledger import StoredLedger
 from tests.histories import MODELS, ROLES, VERSIONED, faultless, history, pieces, state_of
 
 
@@ -24,7 +26,7 @@ def audit(store):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_store_that_restarts_emits_what_an_updater_does(path, model, monkeypatch):
-    monkeypatch.setattr(taking, "_CHUNK_ROWS", 70)
+    monkeypatch.setattr(StoredLedger, "chunk_rows", 70)
     sent, true = history(5, 1800, "AB", revised=0.05)
     expected, rows = ConjugateNormalUpdater(**VERSIONED, **model).update_batch(sent), []
     Store(path, **VERSIONED, **model).close()
@@ -39,8 +41,7 @@ def test_a_store_that_restarts_emits_what_an_updater_does(path, model, monkeypat
 
 @pytest.mark.parametrize("model", MODELS[1:])
 def test_rebuild_gives_a_run_under_the_new_settings(path, model, monkeypatch):
-    monkeypatch.setattr(taking, "_CHUNK_ROWS", 300)
-    monkeypatch.setattr("nextpatient.store.rebuilding._CHUNK_ROWS", 700)
+    monkeypatch.setattr(StoredLedger, "chunk_rows", 300)
     sent, true = history(6, 1800, "AB", revised=0.05)
     with Store(path, **VERSIONED, variance=4) as store:
         before = store.update_batch(sent[:1500])["posterior_mean"].to_pylist()
@@ -123,9 +124,12 @@ def test_readers_see_only_commits_while_a_writer_runs(path):
         store.update_batch([1, 2])
         trail = reader.audit()
         first = next(trail)
-        with store.writing():
+
+        def before_the_commit(_):
             store.update_batch([3])
-            assert (reader.forecast().n, len(reader)) == (2, 2)
+            assert (reader.forecast().n, len(reader), len(store)) == (2, 2, 2)
+
+        store.writer.write(before_the_commit)
         assert (reader.forecast().n, len(first), list(trail)) == (3, 2, [])
         with pytest.raises(StateError, match="read_only"):
             reader.update_batch([4])
@@ -141,6 +145,7 @@ def test_recent_rows_late_results_and_the_audit_trail(path):
     roles = {"time": "time", "patient": "mrn", "unit": "unit", "result_status": "state"}
     with Store(path, key=["site", "status"], id="id", **roles) as store:
         store.update_batch([row | {"site": "N", "status": "K"} for row in rows])
+        store.rebuild()
         assert store.late().to_pylist() == [{"site": "N", "status": "K", "late": 1}]
         trail = audit(store).to_pydict()
         assert store.recent(("N", "K"), 3).equals(audit(store)[1:])
@@ -210,7 +215,7 @@ def test_foreign_newer_and_damaged_files_are_refused_and_left_alone(path):
         connection.execute("CREATE TABLE patients (name)")
     contents = {
         "not a nextpatient store": [b"value\n1\n" * 100, other.read_bytes()],
-        "upgrade nextpatient": [whole[:63] + b"\x02" + whole[64:]],
+        "upgrade nextpatient": [whole[:63] + b"\x7f" + whole[64:]],
         "damaged": [whole[:50_000]],
     }
     for message, each in contents.items():
@@ -227,12 +232,11 @@ def test_a_full_disk_loses_nothing_and_the_store_goes_on(path):
     sent, true = history(10, 1500)
     with Store(path, **VERSIONED) as store:
         store.update_batch(sent[:100])
-        with store.writing() as held:
-            held.database.all("PRAGMA max_page_count = 40")
+        store.writer.database.all("PRAGMA max_page_count = 40")
         outcomes = store.update_batches([(sent[100:101], None), (sent[101:], None)])
         assert ["disk is full" in str(outcome) for outcome in outcomes] == [True, True]
         assert len(store) == 100
-        held.database.all("PRAGMA max_page_count = 100000")
+        store.writer.database.all("PRAGMA max_page_count = 100000")
         store.update_batch(sent[100:])
         assert state_of(store.updater()) == faultless(true)
 
@@ -242,15 +246,50 @@ def test_a_restart_loads_only_the_streams_that_it_needs(path):
         store.update_batch({"key": range(3000), "value": range(3000)})
     with Store(path) as store:
         assert store.update_batch({"key": [7], "value": [9]})["sample_mean"].to_pylist() == [8]
-        with store.writing() as held:
-            assert held.streams.index.count == 2
+        assert store.writer.ledger.streams.index.count == 2
+        with pytest.raises(InputError):
+            store.update_batch({"key": [7, 8], "value": ["100", "x"]}, strict=True)
+        assert store.writer.ledger.streams.index.count == 2  # The failure unloads only its own.
+        emitted = store.update_batch({"key": [7, 8], "value": [11, 10]})
+        assert emitted["sample_mean"].to_pylist() == [9, 9]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_is_refused_and_its_parent_goes_on(path):
+    with Store(path) as store:
+        store.update_batch([1])
+        if (child := os.fork()) == 0:
+            refusals = 0
+            try:
+                for use in (lambda: store.update_batch([9]), store.reset, store.rebuild):
+                    try:
+                        use()
+                    except StateError as error:
+                        refusals += "forked" in str(error)
+                store.close()
+            finally:
+                os._exit(refusals)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
+        assert store.update_batch([3])["sample_mean"].to_pylist() == [2]
+        assert len(store) == 2
+
+
+def test_records_of_several_layouts_are_read_by_name(path):
+    with Store(path, id="id", result_status="state") as store:
+        store.update_batch({"id": ["A", "B"], "value": [1, 2], "state": ["F", "F"]})
+        store.rebuild(threshold=2)
+        store.update_batch({"id": ["C", "A"], "value": [3, 7], "state": ["F", "C"]})
+        store.rebuild(unset=["threshold"])
+        assert store.forecast().sample_mean == 4
+        assert audit(store)["p_exceed"].is_valid().to_pylist() == [False, False, True, True]
+        assert audit(store).column_names[-len(cells.AUDITED) :] == [*cells.AUDITED]
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_any_jumble_of_versions_agrees_with_the_updater_and_may_be_resent(path, seed, monkeypatch):
-    monkeypatch.setattr(taking, "_CHUNK_ROWS", 17)
-    for module in (book, revising):
-        monkeypatch.setattr(module, "SNAPSHOT_EVERY", 2)
+    monkeypatch.setattr(StoredLedger, "chunk_rows", 17)
+    monkeypatch.setattr(flow, "SNAPSHOT_EVERY", 2)
     draw = random.Random(seed)
     choices = {
         "id": [*map(str, range(3 * seed)), "urn:1", "urn:1#a", "urn:1#a#b", "a\0b", "a\0c"],

@@ -11,7 +11,7 @@ from scipy import stats
 
 from benchmarks.monitor_baselines import hospital
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError, read
-from nextpatient.engine import compiler, monitors, streams
+from nextpatient.engine import compiler, storage, streams
 
 
 def noise(count, seed=0):
@@ -219,8 +219,8 @@ def test_overrides_set_the_monitor_by_key():
 def test_the_list_of_alarms_is_bounded():
     updater, emitted = watched(noise(80_000), false_alarm_every=50)
     rows = np.flatnonzero(emitted["alarm"].is_valid()) + 1
-    assert len(rows) > monitors.MOST_ALARMS
-    assert updater.alarms()["n"].to_pylist() == rows[-monitors.MOST_ALARMS :].tolist()
+    assert len(rows) > storage.Log.MOST
+    assert updater.alarms()["n"].to_pylist() == rows[-storage.Log.MOST :].tolist()
 
 
 def test_no_alarms_is_an_empty_table_and_no_monitor_a_refusal():
@@ -282,7 +282,7 @@ def test_a_batch_for_two_threads_gives_what_one_would(monkeypatch, extra):
     data = hospital(5000, 30, np.random.default_rng(3))
     data["k"] = data["patient"] % 3
     one, expected = watched(data, key="k", false_alarm_every=100, **extra)
-    monkeypatch.setattr(streams, "_ROWS_FOR_TWO_THREADS", 1000)
+    monkeypatch.setattr(streams, "_CHUNK_ROWS", 128)
     monkeypatch.setattr(pa, "cpu_count", lambda: 2)
     two, emitted = watched(data, key="k", false_alarm_every=100, **extra)
     assert emitted == expected
@@ -315,9 +315,9 @@ def rough_rows(seed, count):
 def test_state_and_alarms_depend_on_nothing_but_each_streams_results(seed, cuts, extra):
     rows, given = rough_rows(seed, 600), {"key": "k", "threshold": 7, **extra}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compiler, "_rows_left", math.inf)
+        patch.setattr(compiler, "mode", "interpreted")
         whole, emitted = watched(rows, **given)
-        patch.setattr(compiler, "_rows_left", 0)
+        patch.setattr(compiler, "mode", "compiled")
 
         singly = ConjugateNormalUpdater(monitor=True, **given)
         records = [
@@ -345,7 +345,7 @@ def test_state_is_the_same_on_every_platform(engine):
         rough_rows(0, 1500), key="k", patient="p", threshold=7, false_alarm_every=200
     )
     exported = updater.streams.export(updater.streams.in_order())
-    state = b"".join([*exported["watch"].to_pylist(), *exported["alarms"].to_pylist()])
+    state = b"".join([*exported["monitor"].to_pylist(), *exported["alarms"].to_pylist()])
     assert hashlib.sha256(state).hexdigest()[:16] == "5e4f0873e910a737"
 
 

@@ -89,7 +89,7 @@ def test_refuses_one_site_twice_and_sites_in_different_units():
     second.update(88.4, unit="µmol/L")
     with pytest.raises(SettingsError, match="twice"):
         first.merge(first)
-    with pytest.raises(InputError, match="mg/dL and in umol/L"):
+    with pytest.raises(InputError, match="mg/dL and in µmol/L"):
         first.merge(second)
 
 

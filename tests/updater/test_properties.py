@@ -1,6 +1,7 @@
 """What holds for any results, settings, batching and save point."""
 
 import math
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -99,10 +100,10 @@ def test_any_interleaving_of_keys(model, other, rows):
 @given(models, models, rows)
 def test_interpreted_and_compiled_give_the_same_bits(model, other, rows):
     outcomes = []
-    for rows_left in (math.inf, 0):
-        compiler.interpret_for(rows_left)
-        updater = keyed(model, other)
-        outcomes.append((updater.update_batch(rows).to_pylist(), updater.to_bytes()))
+    for mode in ("interpreted", "compiled"):
+        with mock.patch.object(compiler, "mode", mode):
+            updater = keyed(model, other)
+            outcomes.append((updater.update_batch(rows).to_pylist(), updater.to_bytes()))
     assert outcomes[0] == outcomes[1]
 
 

@@ -28,9 +28,9 @@ def after(values, **settings):
 def test_both_answers_match_patients_simulated_one_forecast_at_a_time(settings):
     forecast, random = after(MIDGES, **settings), np.random.default_rng(0)
     power, known = forecast.settings.power, "variance" in settings
-    kappa = (forecast.predictive_scale / forecast.posterior_scale) ** 2 - 1
+    kappa = (forecast.predictive_scale / forecast.posterior.args[-1]) ** 2 - 1
     centre, df, patients = forecast.posterior_mean, forecast.df, []
-    variance = forecast.posterior_scale**2 * kappa
+    variance = forecast.posterior.args[-1] ** 2 * kappa
     for _ in range(12):  # Bayes' rule after each patient: no μ or σ is ever drawn.
         scores = random.standard_normal(40_000) if known else random.standard_t(df, 40_000)
         gap = np.sqrt(variance * (1 + 1 / kappa)) * scores

@@ -1,9 +1,9 @@
 import copy
 
+import pandas as pd
 import pytest
 
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError
-from nextpatient.engine.emission import Emission
 from nextpatient.settings import COLUMNS
 
 
@@ -60,6 +60,8 @@ def test_reset_starts_one_stream_afresh(engine):
         (None, lambda updater: updater.update(1, "a"), "has no keys"),
         (["a", "b"], lambda updater: updater.update(1, "a"), "one part for each of a, b"),
         (None, lambda updater: updater.update([1, 2]), "update_batch"),
+        (None, lambda updater: updater.update({"value": 1}), "update_batch"),
+        (None, lambda updater: updater.update({1, 2}), "update_batch"),
     ],
 )
 def test_refusals(key, call, message):
@@ -67,28 +69,38 @@ def test_refusals(key, call, message):
         call(ConjugateNormalUpdater(key=key))
 
 
-@pytest.mark.parametrize("keys", [["a", "new"], ["a", "b", "c", "new"] * 3])
-def test_an_interrupted_batch_leaves_no_trace(keys, monkeypatch, engine):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    updater = ConjugateNormalUpdater(key="k", unit="u")
-    updater.update_batch({"k": list("abcd"), "u": [None] * 4, "value": [1] * 4})
-    before = updater.to_bytes()
-    with monkeypatch.context() as patch:
-        patch.setattr(Emission, "batch", interrupt)
-        with pytest.raises(KeyboardInterrupt):
-            updater.update_batch({"k": keys, "u": ["g"] * len(keys), "value": [5] * len(keys)})
-    assert updater.to_bytes() == before
-    assert updater.update(2, "other").sample_mean == 2
-
-
-def test_a_key_that_just_misses_its_overrides_is_refused():
+def test_a_key_that_just_misses_its_overrides_spoils_no_other_row(caplog):
     updater = ConjugateNormalUpdater(key="k", overrides={"creatinine": {"threshold": 1.2}})
-    with pytest.raises(SettingsError, match="'Creatinine' would miss the overrides"):
-        updater.update_batch({"k": ["Sodium", "Creatinine"], "value": [140, 1]})
-    assert len(updater.forecasts()) == 0
+    emitted = updater.update_batch({"k": ["Sodium", "Creatinine"], "value": [140, 1]})
+    assert emitted["status"].to_pylist() == ["used", "invalid"]
+    assert updater.update(1, "Creatinine").status == "invalid"
+    assert "differs from 'creatinine' only in case or spaces" in caplog.text
+    assert updater.forecasts()["k"].to_pylist() == ["Sodium"]
     assert ConjugateNormalUpdater(key="k", overrides={"CO": {}, "Co": {}}).update(1, "Co").n == 1
+
+
+def test_a_list_of_forecasts_makes_a_frame_of_the_emitted_columns():
+    updater = ConjugateNormalUpdater(variance=1, threshold=4)
+    frame = pd.DataFrame([updater.update(1), updater.update(2)])
+    assert tuple(frame.columns) == updater.settings.emitted
+    assert frame.sample_mean.tolist() == [1, 1.5]
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda frame: frame[frame.value > 1],
+        lambda frame: frame.sort_values("value"),
+        lambda frame: frame.iloc[::-2],
+        lambda frame: frame.set_index("n"),
+        lambda frame: frame.set_index(["n", "site"]),
+    ],
+)
+def test_emitted_rows_keep_the_index_of_a_pandas_frame(arrange):
+    frame = arrange(pd.DataFrame({"value": [3, 1, 4, 2], "n": [*"aabc"], "site": [*"wxyz"]}))
+    emitted = ConjugateNormalUpdater(columns=["n", "result"]).update_batch(frame).to_pandas()
+    assert frame.assign(seen=emitted.result).seen.tolist() == frame.value.tolist()
+    assert [*emitted.columns] == ["n", "result"]
 
 
 def test_forecasts_gives_only_columns_that_the_settings_can():

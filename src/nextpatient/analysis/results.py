@@ -2,26 +2,21 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextpatient.engine.arrays import filled, from_numpy, to_numpy
-from nextpatient.engine.keys import SEPARATOR
-from nextpatient.engine.layout import WRONG_UNIT, Slots
-from nextpatient.engine.monitors import patients_of
-from nextpatient.engine.rows import Rows
+from nextpatient.engine.arrays import filled
+from nextpatient.engine.keys import SEPARATOR, hashes_of
+from nextpatient.engine.rows import WRONG_UNIT, Integers, Rows, Slots
 from nextpatient.errors import InputError
-from nextpatient.model.patients import Patients
+from nextpatient.ledger.memory import Ledger
 from nextpatient.model.types import BELOW
 from nextpatient.settings import STATUSES, Settings
 from nextpatient.updater.tables import as_table, whole
 from nextpatient.updater.updater import ConjugateNormalUpdater
-
-if TYPE_CHECKING:
-    from nextpatient.ledger.memory import Ledger
 
 REFUSED = ("invalid", "wrong_unit", "conflict")
 REVISED = ("corrected", "withdrawn")
@@ -60,13 +55,13 @@ class Results:
 
     def add(self, batch: pa.RecordBatch | pa.Table, emitted: pa.RecordBatch, slots: Slots) -> None:
         """Keep the results of a batch, given what `updater.emit` returned for it."""
-        status = to_numpy(emitted["status"].indices, np.int8)
+        status = filled(emitted["status"], 0)
         self._statuses += np.bincount(status, minlength=len(STATUSES))
         wrong = np.flatnonzero(status == WRONG_UNIT)
         self.wrong_units.update(slots[wrong].tolist() if len(slots) else [0] * len(wrong))
         if not self.updater.ledger:  # A ledger has every row already, and knows which stand.
             patient = self.settings.patient
-            patients = patients_of(whole(batch, patient)) if patient else np.zeros(0, np.int64)
+            patients = hashes_of(whole(batch, patient)) if patient else np.zeros(0, np.int64)
             self._parts.append(_learned(emitted, slots, patients))
 
     @property
@@ -96,12 +91,11 @@ class Results:
 
     def key(self, slot: int) -> tuple[str, ...]:
         """The key of a slot, which is empty if there are no keys."""
-        name = self.updater.streams.index.names()[slot].as_py()
-        return tuple(part.decode() for part in name.split(SEPARATOR)) if name else ()
+        return self.updater.streams.key_of(slot)
 
     def labels(self, slots: Slots) -> pa.Array:
         """Some keys as text, with " / " between their parts."""
-        names = self.updater.streams.index.names().take(from_numpy(slots))
+        names = self.updater.streams.index.names().take(pa.array(slots))
         return pc.replace_substring(names, SEPARATOR, b" / ").cast(pa.string())
 
     def fresh_updater(self) -> ConjugateNormalUpdater:
@@ -112,18 +106,11 @@ class Results:
         fresh.streams.open_names(self.updater.streams.index.names()[1:])
         return fresh
 
-    def _standing(self, ledger: "Ledger") -> Rows:
+    def _standing(self, ledger: Ledger) -> Rows:
         """The ledger holds rows as reported, so those that stand are screened afresh."""
-        from nextpatient.engine.rows import for_the_step
-
-        entries = ledger.versions.entries[: ledger.versions.count]
-        standing = np.flatnonzero((entries["place"] > 0) & (entries["until"] == 0))
-        standing = standing[np.argsort(entries["place"][standing], kind="stable")]
-        fields = ("value", "kind", "slot", "unit", "patient")
-        rows = for_the_step(
-            Rows._make(entries[name][standing] for name in fields), self.updater.streams
-        )
-        emitted = self.fresh_updater().streams.advance(rows, self.columns)
+        rows, fresh = ledger.standing(), self.fresh_updater().streams
+        codes = np.array([*map(fresh.units.code, self.updater.streams.units.names)], np.uint32)
+        emitted = fresh.advance(rows._replace(units=codes[rows.units]), Results.columns)
         return _learned(emitted, rows.slots, rows.patients[: None if self.settings.patient else 0])
 
 
@@ -167,10 +154,10 @@ def refuse_if_mostly_invalid(
         )
 
 
-def _learned(emitted: pa.RecordBatch, slots: Slots, patients: Patients) -> Rows:
-    values = filled(emitted["result"], np.float64, np.nan)
+def _learned(emitted: pa.RecordBatch, slots: Slots, patients: Integers) -> Rows:
+    values = filled(emitted["result"], np.nan)
     kinds = np.zeros(len(values), np.int8)
     if emitted["censoring"].null_count < len(values):
-        kinds += filled(emitted["censoring"].indices, np.int8, -BELOW) + BELOW
+        kinds += filled(emitted["censoring"].indices, -BELOW) + BELOW
     slots = slots if len(slots) else np.zeros(len(values), np.uint32)
     return Rows(values, kinds, slots, patients=patients).take(np.flatnonzero(~np.isnan(values)))

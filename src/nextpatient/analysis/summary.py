@@ -11,9 +11,9 @@ import pyarrow as pa
 from nextpatient.analysis.results import REFUSED, REVISED, by_status
 from nextpatient.analysis.sentences import alarm_sentence, meaning
 from nextpatient.analysis.tally import TALLY, tally
-from nextpatient.engine.arrays import filled, to_mask, to_numpy
-from nextpatient.engine.keys import SEPARATOR, grown
-from nextpatient.engine.layout import INVALID, Slots
+from nextpatient.engine.arrays import filled
+from nextpatient.engine.keys import grown
+from nextpatient.engine.rows import INVALID, Slots
 from nextpatient.model.types import Floats, Records
 from nextpatient.settings import STATUSES
 from nextpatient.updater.forecast import Forecast
@@ -58,7 +58,7 @@ class Summary:
         self._tallies = np.zeros(1, TALLY)
         self._examples: dict[tuple[int, int], list[str]] = {}
         self._alarm_places: dict[int, deque[str]] = {}
-        streams = updater.streams.models.streams
+        streams = updater.settings.streams.values()
         self._levels = np.array([stream.level for stream in streams])
         self._thresholds = np.array([stream.threshold for stream in streams], np.float64)
 
@@ -76,11 +76,12 @@ class Summary:
         streams = self.updater.streams
         if streams.index.count > len(self._tallies):
             self._tallies = grown(self._tallies, streams.index.count)
-        status = to_numpy(emitted["status"].indices, np.int8)
+        status = filled(emitted["status"], 0)
         names = ("result", "pit", "previous_p_exceed", "log_score", "censoring")
         numbers = (_numbers(emitted, name) for name in names)
+        models = streams.models_of(slots if len(slots) else [0])
         tally.sized(len(status))(
-            self._tallies, streams.records, self._levels, self._thresholds, slots, status, *numbers
+            self._tallies, models, self._levels, self._thresholds, slots, status, *numbers
         )
         if len(status) and status.max() >= INVALID and len(self._examples) < _MOST_EXAMPLES:
             rows = np.flatnonzero(np.isin(status, _REFUSED))
@@ -92,8 +93,8 @@ class Summary:
                 examples = self._examples.setdefault(divmod(int(groups[at]), 100), [])
                 if len(examples) < _EXAMPLES_EACH:
                     examples.append(describe(int(rows[at])))
-        if streams.monitors:
-            for row in np.flatnonzero(to_mask(emitted["alarm"].is_valid())).tolist():
+        if "alarm" in emitted.schema.names:
+            for row in np.flatnonzero(filled(emitted["alarm"], -1) >= 0).tolist():
                 slot = int(slots[row]) if len(slots) else 0
                 self._alarm_places.setdefault(slot, deque(maxlen=_ALARMS_EACH)).append(
                     describe(row)
@@ -113,7 +114,7 @@ class Summary:
     def unused_overrides(self) -> list[str]:
         """The keys of overrides that no row has had, which may be misspelt."""
         streams = self.updater.streams
-        used = set(np.flatnonzero(np.bincount(streams.records["model"][self._slots()])).tolist())
+        used = set(np.flatnonzero(np.bincount(streams.models_of(self._slots()))).tolist())
         return [key for key, model in streams.models.index.items() if key and model not in used]
 
     def examples(self, status: str) -> list[str]:
@@ -128,7 +129,7 @@ class Summary:
         """
         slots = self._slots()
         tallies = self._tallies[slots]
-        models = self.updater.streams.records["model"][slots]
+        models = self.updater.streams.models_of(slots)
         allowed = tallies["forecasts"] * (1 - self._levels[models])
         doubts = (
             _disagree(tallies, "exceeded", tallies["expected"]),
@@ -155,9 +156,9 @@ class Summary:
         }
         if streams.settings.key and not name:
             return KeySummary(None, statuses, examples, None, "These rows have no key.", [])
-        key = tuple(part.decode() for part in name.split(SEPARATOR)) if name else ()
+        key = streams.key_of(slot)
         forecast = self.updater.forecast(key or None)
-        unit = forecast.settings.expected_unit or streams.units.names[streams.records["unit"][slot]]
+        unit = streams.unit_of(slot)
         warnings = []
         if exceedances:
             warnings.append(
@@ -174,7 +175,7 @@ class Summary:
 
     def _alarms(self, slot: int, forecast: Forecast, unit: str) -> tuple[int, list[str], bool]:
         streams = self.updater.streams
-        if not streams.monitors:
+        if "alarm" not in streams.settings.available:
             return 0, [], False
         table = streams.alarms(np.array([slot], np.uint32))
         latest = table[-_ALARMS_EACH:].to_pylist()
@@ -193,8 +194,7 @@ def _numbers(emitted: pa.RecordBatch, name: str) -> Floats:
     if name in emitted.schema.names:
         column = emitted[name]
         column = column.indices.cast(pa.float64()) if name == "censoring" else column
-        numbers = filled(column, np.float64, np.nan)
-    numbers.flags.writeable = False  # One type for Numba, whether or not Arrow had to copy.
+        numbers = filled(column, np.nan)
     return numbers
 
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from nextpatient.engine.compiler import Entry
-from nextpatient.engine.layout import CENSORED, USED, Slots
+from nextpatient.engine.compiler import Kernel
+from nextpatient.engine.rows import CENSORED, USED, Slots
 from nextpatient.model.elementary import exp
 from nextpatient.model.marks import formula
 from nextpatient.model.types import Codes, Floats, Record, Records
@@ -28,10 +28,10 @@ TALLY = np.dtype(
 )
 
 
-@Entry
+@Kernel
 def tally(
     tallies: Records,
-    streams: Records,
+    models: Slots,
     levels: Floats,
     thresholds: Floats,
     slots: Slots,
@@ -44,8 +44,7 @@ def tally(
 ) -> None:
     """Add emitted rows. `levels` and `thresholds` go by model, and unused arrays may be empty."""
     for i in range(len(status)):
-        slot = slots[i] if len(slots) else 0
-        counts, model = tallies[slot], streams[slot]["model"]
+        counts, model = tallies[slots[i] if len(slots) else 0], models[i if len(slots) else 0]
         counts["statuses"][status[i]] += 1
         tail, threshold = 0.5 * (1.0 - levels[model]), thresholds[model]
         if status[i] == USED and not math.isnan(pit[i]):

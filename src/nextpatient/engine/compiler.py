@@ -1,95 +1,123 @@
-"""Runs kernels: as plain Python while the work is small, and compiled once it pays.
+"""Runs kernels: as plain Python while the work is small, and compiled once that pays.
 
-Loading Numba takes longer than interpreting a small trial, so nothing imports it until the
-process has seen `INTERPRETED_ROWS` rows. Kernels keep to IEEE arithmetic and square roots,
-without ``fastmath``, so both ways give the same bits.
+Loading Numba takes longer than interpreting a small trial, so nothing imports it until there is a
+large batch, or a second has gone on small ones. Only a large batch waits for the compiler, which
+works in a thread of its own. Kernels keep to IEEE arithmetic, so both ways give the same bits.
 """
 
+import atexit
+import os
 import threading
-import weakref
-from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar
+import time
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any, Generic, Literal, ParamSpec, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
-
-from nextpatient.model.marks import INLINED
 
 P = ParamSpec("P")
 R = TypeVar("R")
-F = TypeVar("F", bound=Callable[..., Any])
 
-INTERPRETED_ROWS = 6_000
-_ROWS_PER_CALL = 10  # What a call costs before its first row.
+mode: Literal["auto", "interpreted", "compiled"] = "auto"
+"""Tests and benchmarks set this to run every kernel in one way."""
 
-_lock = threading.RLock()
-_registered: set[Callable[..., Any]] = set()
-_rows_left: float = INTERPRETED_ROWS
+LARGE_BATCH = 2_000
+"""Interpreting so many rows takes about as long as loading the compiler does."""
 
-
-def prefetch(array: NDArray[Any], index: Any) -> None:
-    """Ask for an element to be brought into the cache. It does nothing unless compiled."""
+_seconds_left = 1.0
+_compiling = threading.Lock()
+_exiting = threading.Event()
 
 
-def interpret_for(rows: float) -> None:
-    """Set how many more rows are interpreted: 0 compiles from now on, infinity never."""
-    global _rows_left
-    _rows_left = rows
+class Kernel(Generic[P, R]):
+    """A function of arrays and numbers that Python calls as ``kernel.sized(rows)(*arguments)``.
 
+    It is compiled once for each combination of argument types. An argument that is None stands
+    for a feature that is off, and the compiler leaves out the code behind ``is not None``.
+    """
 
-def compiling() -> bool:
-    """Whether this process has moved on to compiled code."""
-    return _rows_left <= 0
-
-
-class Entry(Generic[P, R]):
-    """A kernel that Python calls, as ``entry.sized(rows)(*arguments)``."""
-
-    def __init__(self, function: Callable[P, R]) -> None:
-        self._function = function
-        self._variants: dict[tuple[bool, ...], Any] = {}
+    def __init__(self, function: Callable[P, R], *, releases_gil: bool = True) -> None:
+        self._function, self._releases_gil = function, releases_gil
+        self._variants: dict[Hashable, tuple[int, Future[Callable[P, R]]]] = {}
 
     def sized(self, rows: int) -> Callable[P, R]:
         """The quicker way to run the kernel over so many rows."""
-        global _rows_left
-        _rows_left -= rows + _ROWS_PER_CALL
-        return self._compiled if compiling() else self._interpreted
 
-    def quickening(self, owner: object, attribute: str) -> Callable[..., R]:
-        """A one-row kernel for `owner` to keep as `attribute`, always called with the same types.
+        def run(*arguments: P.args, **named: P.kwargs) -> R:
+            return (self.machine_code(arguments, rows) or self.interpreted)(*arguments, **named)
 
-        Once the process compiles, it puts the bare machine code in its own place: Numba's dispatch
-        on types would cost more than the kernel. That code holds the GIL, so a call is atomic.
-        """
-        holder = weakref.ref(owner)
+        return run
 
-        def call(*arguments: Any) -> R:
-            run: Callable[..., R] = self.sized(1)
-            if compiling():
-                [overload] = self._dispatcher(arguments, nogil=False).overloads.values()
-                run = overload.entry_point
-                setattr(holder(), attribute, run)
-            return run(*arguments)
-
-        return call
-
-    def _interpreted(self, *arguments: P.args, **named: P.kwargs) -> R:
+    def interpreted(self, *arguments: P.args, **named: P.kwargs) -> R:
+        """Run the kernel as plain Python."""
+        global _seconds_left
+        start = time.perf_counter()
         with np.errstate(all="ignore"):
-            return self._function(*arguments, **named)
-
-    def _compiled(self, *arguments: P.args, **named: P.kwargs) -> R:
-        result: R = self._dispatcher(arguments)(*arguments, **named)
+            result = self._function(*arguments, **named)
+        _seconds_left -= time.perf_counter() - start
         return result
 
-    def _dispatcher(self, arguments: tuple[Any, ...], nogil: bool = True) -> Any:
-        # Numba drops the branches of an argument that is None: a feature that is off.
-        variant = (nogil, *[argument is None for argument in arguments])
-        if variant not in self._variants:
-            from nextpatient.engine import machine
+    def machine_code(self, arguments: tuple[Any, ...], rows: int) -> Callable[P, R] | None:
+        """The compiled kernel, if it is ready or worth waiting for. It takes only these types."""
+        if mode == "interpreted":
+            return None
+        wait, types = mode == "compiled" or rows >= LARGE_BATCH, _type_of(arguments)
+        process, future = self._variants.get(types, (0, None))
+        if future is not None and future.done() and not future.exception():
+            return future.result()
+        if process != os.getpid():  # A forked child has none of its parent's threads.
+            if not wait and _seconds_left > 0:
+                return None
+            future = Future()
+            name = "nextpatient-compiler"
+            threading.Thread(None, self._compile, name, (types, future), daemon=True).start()
+            self._variants[types] = os.getpid(), future
+        return future.result() if wait and future else None
 
-            with _lock:
-                for function in INLINED.keys() - _registered:
-                    machine.register(function, INLINED[function])
-                    _registered.add(function)
-                self._variants[variant] = machine.build(self._function, variant, arguments)
-        return self._variants[variant]
+    def _compile(self, types: Any, future: "Future[Callable[P, R]]") -> None:
+        with _compiling:
+            try:
+                if not _exiting.is_set():
+                    from nextpatient.engine import machine
+
+                    options = {"nogil": self._releases_gil}
+                    future.set_result(machine.build(self._function, types, options, _exiting))
+            except BaseException as error:
+                future.set_exception(error)
+
+
+@contextmanager
+def compiling_now() -> Iterator[None]:
+    """Compile every kernel that is called within, so that later calls find it ready."""
+    global mode, _seconds_left
+    before, _seconds_left = mode, 0.0
+    try:
+        mode = "compiled" if mode == "auto" else mode
+        yield
+    finally:
+        mode = before
+
+
+def _type_of(argument: Any) -> Any:
+    if isinstance(argument, np.ndarray):
+        return np.ndarray, (argument.dtype, argument.ndim, argument.flags.c_contiguous)
+    if isinstance(argument, tuple):
+        return type(argument), tuple(map(_type_of, argument))
+    return type(argument), ()
+
+
+@atexit.register
+def _stop_compiling() -> None:
+    """LLVM would crash if the process ended while it was at work."""
+    _exiting.set()
+    with _compiling:
+        pass
+
+
+if hasattr(os, "register_at_fork"):  # A child must not inherit Numba's locks while they are held.
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling.release,
+    )

@@ -1,25 +1,40 @@
-"""The Arrow side of emitted columns: their schema, their buffers, and the batch made of them."""
+"""The last part of the step: from the trace to emitted columns, for a batch or for one row."""
 
+import array
 import functools
+import math
+import threading
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from nextpatient.engine.arrays import from_numpy, from_texts
-from nextpatient.engine.layout import BLOCK_COLUMNS, STRIDE
-from nextpatient.engine.models import Models
-from nextpatient.engine.output import CODE, COUNT, NUMBER, Output
-from nextpatient.model.types import Floats, Records
+from nextpatient.engine.columns import RECIPES
+from nextpatient.engine.compiler import Kernel
+from nextpatient.engine.models import MODEL, Features
+from nextpatient.engine.program import Program
+from nextpatient.engine.rows import BLOCK_ROWS
+from nextpatient.engine.step import has_room, step
+from nextpatient.model.conjugate import moments_of
+from nextpatient.model.marks import formula, prefetch
+from nextpatient.model.types import Codes, Floats, Records
 from nextpatient.settings import COLUMNS
 
+CELLS = (*COLUMNS, "mean", "squares")
+"""The numbers that one row leaves for its `Forecast`."""
+
+_NUMBER, _COUNT, _CODE = range(3)
 _LABEL = pa.dictionary(pa.int8(), pa.string())
 _KINDS = {
-    "number": (NUMBER, pa.float64()),
-    "count": (COUNT, pa.int64()),
-    "switch": (CODE, pa.bool_()),
-    "label": (CODE, _LABEL),
+    "number": (_NUMBER, pa.float64()),
+    "count": (_COUNT, pa.int64()),
+    "switch": (_CODE, pa.bool_()),
+    "label": (_CODE, _LABEL),
 }
+_LINE = 8  # The floats in a line of the processor's cache.
+_STRIDE = BLOCK_ROWS + _LINE  # Arrays that lay a power of two apart would evict one another.
 
 
 def schema_of(columns: Sequence[str]) -> pa.Schema:
@@ -30,71 +45,170 @@ def schema_of(columns: Sequence[str]) -> pa.Schema:
 @functools.cache
 def labels_of(name: str) -> pa.Array:
     """The dictionary of a label column."""
-    return from_texts(COLUMNS[name].labels)
+    return pa.array(COLUMNS[name].labels)
 
 
-class Emission:
-    """One choice of emitted columns."""
+class Output(NamedTuple):
+    """Arrow's buffers for a batch. Each array has a row for each column, of which one is used."""
 
-    def __init__(self, models: Models, columns: Sequence[str]) -> None:
-        self.schema = schema_of(columns)
-        self.block = models.block(columns)
-        self._cells = _cells_of(self.block)
-        self._sizes = [0, 0, 0]
-        self._columns = []
-        plan = []
-        for field in self.schema:
-            kind = _KINDS[COLUMNS[field.name].kind][0]
-            plan.append((BLOCK_COLUMNS.index(field.name), kind, self._sizes[kind]))
-            self._columns.append((field.name, field.type, kind, self._sizes[kind]))
-            self._sizes[kind] += 1
-        self._plan = np.array(plan, np.int64).reshape(-1, 3)
+    kinds: Codes
+    numbers: Floats
+    counts: NDArray[np.int64]
+    codes: Codes
+    validity: NDArray[np.uint8]
+
+
+class Emitter:
+    """Emits one choice of columns. It holds no state, so any number of threads may share it."""
+
+    def __init__(self, features: Features, columns: tuple[str, ...]) -> None:
+        self._schema = schema_of(columns)
+        self._kinds = np.array([_KINDS[COLUMNS[name].kind][0] for name in columns], np.int8)
+        program = _program(features, columns)
+        self._block_type, self._local = program.block(columns, _STRIDE), threading.local()
+        self._kernel = Kernel(program.bind(_emit))
 
     def allocate(self, rows: int) -> Output:
         """Empty buffers. Arrow's pool keeps its pages, where NumPy's would fault them in anew."""
-        numbers, counts, codes = self._sizes
-        width = -(-rows // 8) * 8
-        wide = np.frombuffer(pa.allocate_buffer((numbers + counts) * width * 8), np.float64)
-        wide = wide.reshape(numbers + counts, width)
-        return Output(
-            self._cells,
-            self._plan,
-            wide[:numbers],
-            wide[numbers:].view(np.int64),
-            np.empty((codes, width), np.int8),
-            np.zeros(len(self._plan), np.int64),
-            np.full((len(self._plan), width // 8), 0xFF, np.uint8),
-        )
+        columns, width = len(self._kinds), -(-rows // 8) * 8
+        numbers = np.ndarray((columns, width), np.float64, pa.allocate_buffer(columns * width * 8))
+        codes = np.ndarray((columns, width), np.int8, pa.allocate_buffer(columns * width))
+        validity = np.full((columns, width // 8), 0xFF, np.uint8)
+        return Output(self._kinds, numbers, numbers.view(np.int64), codes, validity)
 
-    def second(self, output: Output) -> tuple[Records, Output]:
-        """A block and an output with which a second thread can fill the same buffers."""
-        block = self.block.copy()
-        return block, output._replace(cells=_cells_of(block), nulls=np.zeros_like(output.nulls))
+    def emit(
+        self, models: Records, trace: Records, output: Output, first: int, rows: int, total: int
+    ) -> None:
+        """Fill so many rows of an output of `total` rows, from `first`, which starts a block."""
+        if not hasattr(self._local, "scratch"):
+            block = np.zeros(1, self._block_type)
+            self._local.scratch = block, np.ndarray((len(self._kinds), _STRIDE), np.float64, block)
+        self._kernel.sized(total)(models, trace, *self._local.scratch, output, first, rows)
 
     def batch(self, output: Output, rows: int) -> pa.RecordBatch:
         """The filled buffers as a batch, without a copy."""
-        contents = (output.numbers, output.counts, output.codes)
-        numbers, width = from_numpy(output.numbers.ravel()), output.numbers.shape[1]
-        arrays = []
-        for index, nulls in enumerate(output.nulls.tolist()):
-            name, arrow_type, kind, place = self._columns[index]
-            if kind == NUMBER and not nulls:  # A slice is the cheapest array to make.
-                arrays.append(numbers.slice(place * width, rows))
-                continue
-            validity = pa.py_buffer(output.validity[index]) if nulls else None
-            buffers = [validity, pa.py_buffer(contents[kind][place])]
-            if COLUMNS[name].labels:
+        validity, numbers = pa.py_buffer(output.validity), pa.py_buffer(output.numbers)
+        codes, width, arrays = pa.py_buffer(output.codes), output.numbers.shape[1], []
+        for place, (name, kind) in enumerate(
+            zip(self._schema.names, self._schema.types, strict=True)
+        ):
+            if kind == _LABEL:
                 array = pa.DictionaryArray.from_buffers(
-                    _LABEL, rows, buffers, labels_of(name), nulls
+                    kind, rows, [validity, codes], labels_of(name), -1, place * width
                 )
-            elif kind == CODE:
-                array = pa.Array.from_buffers(pa.int8(), rows, buffers, nulls).cast(arrow_type)
+            elif kind == pa.bool_():
+                array = pa.Array.from_buffers(pa.int8(), rows, [validity, codes], -1, place * width)
+                array = array.cast(kind)
             else:
-                array = pa.Array.from_buffers(arrow_type, rows, buffers, nulls)
+                array = pa.Array.from_buffers(kind, rows, [validity, numbers], -1, place * width)
             arrays.append(array)
-        return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+        return pa.RecordBatch.from_arrays(arrays, schema=self._schema)
 
 
-def _cells_of(block: Records) -> Floats:
-    columns = block.view(np.uint8)[: len(BLOCK_COLUMNS) * STRIDE * 8]
-    return columns.view(np.float64).reshape(-1, STRIDE)
+emitter_for = functools.lru_cache(256)(Emitter)
+
+
+class SingleRow:
+    """Takes the step for one row at a time, and leaves all its columns in `cells`.
+
+    Call ``kernel(state, *scratch, *row)``, which returns False if a component needs more room.
+    """
+
+    def __init__(self, features: Features) -> None:
+        self.kernel, block_type = _single_row_kernel(features)
+        self.cells = array.array("d", [math.nan]) * (block_type.itemsize // 8)
+        self.scratch = np.frombuffer(self.cells, block_type), np.zeros(1, features.trace(1))
+
+
+@functools.lru_cache(64)
+def _single_row_kernel(features: Features) -> tuple[Kernel[..., bool], np.dtype[np.void]]:
+    program = _program(features, [*features.columns, *CELLS[len(COLUMNS) :]])
+    # Holding the GIL costs less than letting go of it for so short a time.
+    return Kernel(program.bind(_step_and_emit), releases_gil=False), program.block(CELLS, 1)
+
+
+def _program(features: Features, columns: Sequence[str]) -> Program:
+    switches = {"learned": features.learned, "transformed": features.transformed}
+    return Program(columns, RECIPES, features.traced, MODEL.names or (), switches)
+
+
+# `Program.bind` gives each of the next two kernels its own pair of these.
+load: Any = None
+run: Any = None
+
+
+def _step_and_emit(
+    state: Any,
+    blocks: Records,
+    traces: Records,
+    value: float,
+    kind: int,
+    slot: int,
+    unit: int,
+    patient: int,
+) -> bool:
+    if not has_room(state):
+        return False
+    step(state, moments_of(state.moments[slot]), (value, kind, slot, unit, patient), traces[0], 0)
+    load(blocks[0], 0, state.models[state.headers[slot]["model"]])
+    run(traces[0], blocks[0], 1)
+    return True
+
+
+def _emit(
+    models: Records,
+    traces: Records,
+    blocks: Records,
+    cells: Floats,
+    output: Output,
+    first: int,
+    count: int,
+) -> None:
+    """`cells` is the start of the block, seen as a row for each emitted column."""
+    block = blocks[0]
+    for start in range(0, count, BLOCK_ROWS):
+        trace, rows = traces[start // BLOCK_ROWS], min(BLOCK_ROWS, count - start)
+        _prefetch_output(output, first + start, rows)
+        if start == 0 or len(models) > 1:
+            for i in range(rows):
+                load(block, i, models[int(trace["model"][i])])
+        run(trace, block, rows)
+        _write_out(cells, output, first + start, rows)
+
+
+@formula
+def _prefetch_output(output: Output, start: int, rows: int) -> None:
+    for column in range(len(output.kinds)):
+        if output.kinds[column] != _CODE:
+            for i in range(start, start + rows, _LINE):
+                prefetch(output.numbers[column], i)
+
+
+@formula
+def _write_out(cells: Floats, output: Output, start: int, rows: int) -> None:
+    for column in range(len(output.kinds)):
+        source, nulls = cells[column], 0
+        if output.kinds[column] == _NUMBER:
+            numbers = output.numbers[column, start:]
+            for i in range(rows):
+                numbers[i] = source[i]
+                nulls += math.isnan(source[i])
+        elif output.kinds[column] == _COUNT:
+            nulls = _write_whole(source, output.counts[column, start:], rows)
+        else:
+            nulls = _write_whole(source, output.codes[column, start:], rows)
+        if nulls:
+            for byte in range((rows + 7) // 8):
+                bits = 0
+                for bit in range(8):
+                    bits |= (0 if math.isnan(source[8 * byte + bit]) else 1) << bit
+                output.validity[column, start // 8 + byte] = bits
+
+
+@formula
+def _write_whole(source: Floats, target: NDArray[np.integer], rows: int) -> int:
+    nulls = 0
+    for i in range(rows):
+        target[i] = 0 if math.isnan(source[i]) else int(source[i])
+        nulls += math.isnan(source[i])
+    return nulls

@@ -7,9 +7,9 @@ Text is read through *words*: a view whose element i is the 8 bytes that start a
 import numpy as np
 from numpy.typing import NDArray
 
-from nextpatient.engine.compiler import Entry, prefetch
-from nextpatient.engine.layout import BLOCK_ROWS, Slots
-from nextpatient.model.marks import formula
+from nextpatient.engine.compiler import Kernel
+from nextpatient.engine.rows import BLOCK_ROWS, Slots
+from nextpatient.model.marks import formula, prefetch
 
 Words = NDArray[np.uint64]
 Offsets = NDArray[np.int64]
@@ -63,7 +63,7 @@ def _same(words: Words, offsets: Offsets, row: int, names: Words, ends: Offsets,
     return bool(differ == 0)
 
 
-@Entry
+@Kernel
 def intern(
     words: Words,
     offsets: Offsets,
@@ -115,7 +115,15 @@ def intern(
     return len(numbers), count
 
 
-@Entry
+@Kernel
+def hash_names(words: Words, offsets: Offsets, hashes: Offsets) -> None:
+    """A hash of each name that is the same in any process. That of an empty name is 0."""
+    for row in range(len(hashes)):
+        digest = _digest_at(words, offsets, row, np.uint64(0)) >> np.uint64(1)
+        hashes[row] = np.int64(digest) if offsets[row + 1] > offsets[row] else 0
+
+
+@Kernel
 def rehash(table: Slots, seed: np.uint64, names: Words, name_offsets: Offsets, count: int) -> None:
     """Enter every name into an empty table, oldest first."""
     last = np.uint64(len(table) - 1)

@@ -1,8 +1,7 @@
-"""Keys: text in one or more columns, numbered as *slots*. Slot 0 stands for no key."""
+"""Keys: text in one or more columns, joined into *names*, which an index numbers from 1."""
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
@@ -10,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from nextpatient.engine.arrays import entries_of, filled, from_numpy, literal_bytes
-from nextpatient.engine.interning import PADDING, Offsets, Words, intern, rehash
-from nextpatient.engine.layout import Slots
+from nextpatient.engine import threads
+from nextpatient.engine.arrays import entries_of, filled
+from nextpatient.engine.interning import PADDING, Offsets, Words, hash_names, intern, rehash
+from nextpatient.engine.rows import Integers, Slots
 from nextpatient.errors import InputError
 
 SEPARATOR = b"\xff"  # Joins the columns of a key into its name. UTF-8 never holds this byte.
@@ -38,14 +38,14 @@ def texts_of(column: pa.Array) -> pa.Array:
 
 def _texts_of_floats(column: pa.Array) -> pa.Array:
     """One null turns pandas' integers into floats, which must still name the same streams."""
-    numbers = filled(column.cast(pa.float64()), np.float64, np.nan)
+    numbers = filled(column.cast(pa.float64()), np.nan)
     if (np.abs(numbers) > 2.0 ** (53 if column.type == pa.float64() else 24)).any():
         raise InputError(
             "these keys or ids are too long for floats to tell apart: read them as text"
         )
     whole = numbers == np.floor(numbers)
-    integers = from_numpy(np.where(whole, numbers, 0).astype(np.int64), whole)
-    fractions = from_numpy(numbers, ~whole & ~np.isnan(numbers)).cast(column.type)
+    integers = pa.array(np.where(whole, numbers, 0).astype(np.int64), mask=~whole)
+    fractions = pa.array(numbers, mask=whole | np.isnan(numbers)).cast(column.type)
     return pc.coalesce(
         texts_of(integers), fractions.cast(pa.large_string()).view(pa.large_binary())
     )
@@ -59,8 +59,8 @@ def join(columns: Sequence[pa.Array]) -> pa.Array:
     for index, part in enumerate(parts):
         present = pc.binary_length(part).cast(pa.bool_())
         if present.false_count:
-            parts[index] = pc.if_else(present, part, pa.nulls(len(part), part.type))
-    return pc.binary_join_element_wise(*parts, literal_bytes(SEPARATOR))
+            parts[index] = pc.if_else(present, part, None)
+    return pc.binary_join_element_wise(*parts, pa.scalar(SEPARATOR, pa.large_binary()))
 
 
 def split(names: pa.Array, columns: int) -> list[pa.Array]:
@@ -71,44 +71,63 @@ def split(names: pa.Array, columns: int) -> list[pa.Array]:
     return [pc.list_element(parts, index).cast(pa.string()) for index in range(columns)]
 
 
-def words_of(content: NDArray[np.uint8]) -> Words:
-    """The view that `nextpatient.engine.interning` reads. `content` ends in its padding."""
+def parts_of(name: bytes) -> tuple[str, ...]:
+    """`split` for one name. The empty name has no parts."""
+    return tuple(part.decode() for part in name.split(SEPARATOR)) if name else ()
+
+
+def hashes_of(column: pa.Array) -> Integers:
+    """A hash of each row's text, such as a patient's number, and 0 where there is none."""
+    if pa.types.is_integer(column.type):
+        column = pc.dictionary_encode(column)  # Far quicker than writing every number as text.
+    if pa.types.is_dictionary(column.type) and len(column.dictionary) <= len(column):
+        return np.append(hashes_of_names(texts_of(column.dictionary)), 0).take(entries_of(column))
+    return hashes_of_names(texts_of(column))
+
+
+def hashes_of_names(names: pa.Array | bytes) -> Integers:
+    """`hashes_of` for large binary names, or for one name."""
+    words, offsets = _padded(names)
+    hashes = np.empty(len(offsets) - 1, np.int64)
+    hash_names.sized(len(hashes))(words, offsets, hashes)
+    return hashes
+
+
+def _words(content: NDArray[np.uint8]) -> Words:
     return np.ndarray((len(content) - 7,), np.uint64, content, strides=(1,))
 
 
-def padded_text(names: pa.Array) -> tuple[Words, Offsets]:
-    """Large binary names as the kernels read them, with nulls as empty names."""
-    if names.null_count:
-        names = pc.coalesce(names, literal_bytes(b""))
-    _, offset_buffer, content = names.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int64, len(names) + 1, names.offset * 8)
+def _padded(names: pa.Array | bytes) -> tuple[Words, Offsets]:
+    """Names as `nextpatient.engine.interning` reads them, with nulls as empty names."""
+    if isinstance(names, bytes):
+        return _words(np.frombuffer(names + bytes(PADDING), np.uint8)), np.array([0, len(names)])
+    _, offset_buffer, content = (names.fill_null(b"") if names.null_count else names).buffers()
+    first = 0 if names.null_count else names.offset
+    offsets = np.frombuffer(offset_buffer or bytes(8), np.int64, len(names) + 1, first * 8)
     start, size = offsets[0], offsets[-1] - offsets[0]
     padded = np.empty(size + PADDING, np.uint8)
     if size:
         padded[:size] = np.frombuffer(content, np.uint8, size, start)
-    return words_of(padded), offsets - start
-
-
-def padded_name(name: bytes) -> tuple[Words, Offsets]:
-    """`padded_text` for one name, without the cost of an Arrow array."""
-    content = np.frombuffer(bytearray(name + bytes(PADDING)), np.uint8)
-    return words_of(content), np.array([0, len(name)], np.int64)
+    return _words(padded), offsets - start
 
 
 class KeyIndex:
-    """The names of streams, and the slot of each."""
+    """Names, and the number of each. Number 0 is the empty name.
 
-    def __init__(self, limit: int) -> None:
+    Whoever adds names within a transaction must `truncate` on rollback, which also mends an index
+    that was interrupted at any point.
+    """
+
+    def __init__(self, limit: int, what: str = "keys") -> None:
         self.count = 1
-        self._limit = limit
+        self._limit, self._what = limit, what
         self._seed = np.uint64(int.from_bytes(os.urandom(8)))  # No input can aim for collisions.
         self._table: Slots = np.zeros(64, np.uint32)
         self._offsets: Offsets = np.zeros(18, np.int64)
         self._content = np.zeros(256, np.uint8)
-        self._words = words_of(self._content)
 
     def slots(self, columns: Sequence[pa.Array]) -> Slots:
-        """The slot of each row's key. New keys are added."""
+        """The number of each row's key. New keys are added."""
         first = columns[0]
         if len(columns) == 1 and pa.types.is_integer(first.type):
             first = first.dictionary_encode()  # Far quicker than writing every number as text.
@@ -121,100 +140,90 @@ class KeyIndex:
         in_use[entries] = True
         in_use[-1] = False
         slots = np.zeros(len(in_use), np.uint32)
-        slots[in_use] = self.add(texts_of(first.dictionary).filter(from_numpy(in_use[:-1])))
+        slots[in_use] = self.add(texts_of(first.dictionary).filter(in_use[:-1]))
         return slots.take(entries)
 
     def add(self, names: pa.Array, *, mostly_new: bool = False) -> Slots:
-        """The slot of each name, in a large binary array. New names are added."""
+        """The number of each name, in a large binary array. New names are added."""
         if mostly_new:  # Room for them all at once is quicker than growing by steps.
             self._reserve(self.count + len(names) + 1, names.nbytes)
-        slots, sharing = np.empty(len(names), np.uint32), not mostly_new and pa.cpu_count() > 1
+        slots = np.empty(len(names), np.uint32)
         for start in range(0, len(names), _CHUNK_ROWS):
             stop, known = start + _CHUNK_ROWS, self.count
-            self._add(*padded_text(names[start:stop]), slots[start:stop])
+            self._add(*_padded(names[start:stop]), slots[start:stop])
             settled = 16 * (self.count - known) < _CHUNK_ROWS
-            if settled and len(names) - stop > 4 * _CHUNK_ROWS and sharing:
-                self._add_mostly_known(names[stop:], slots[stop:])
+            if settled and len(names) - stop > 4 * _CHUNK_ROWS:
+                # Looking up changes nothing, so threads share it. New names then follow in order.
+                slots[stop:] = self.find(names[stop:])
+                unknown = stop + np.flatnonzero(slots[stop:] == 0)
+                for first in range(0, len(unknown), _CHUNK_ROWS):
+                    rows = unknown[first : first + _CHUNK_ROWS]
+                    slots[rows] = self.add(names.take(rows))
                 break
         return slots
 
+    def find(self, names: pa.Array) -> Slots:
+        """The number of each name, and 0 for one that is not known."""
+        slots = np.empty(len(names), np.uint32)
+
+        def look_up(chunk: slice) -> None:
+            self._intern(*_padded(names[chunk]), slots[chunk], 0)
+
+        starts = range(0, len(names), _CHUNK_ROWS)
+        threads.share_out(look_up, [slice(start, start + _CHUNK_ROWS) for start in starts])
+        return slots
+
     def slot(self, name: bytes, *, add: bool) -> int:
-        """The slot of one name. Without `add`, that of an unknown name is 0."""
-        (words, offsets), slots = padded_name(name), np.zeros(1, np.uint32)
+        """The number of one name. Without `add`, that of an unknown name is 0."""
+        slots = np.zeros(1, np.uint32)
         if add:
-            self._add(words, offsets, slots)
+            self._add(*_padded(name), slots)
         else:
-            self._intern(words, offsets, slots, 0)
+            self._intern(*_padded(name), slots, 0)
         return int(slots[0])
 
     def names(self) -> pa.Array:
-        """The name of every slot, as large binary. Valid until the index next changes."""
+        """Every name, as large binary. Valid until the index next changes."""
         buffers = [None, pa.py_buffer(self._offsets), pa.py_buffer(self._content)]
         return pa.Array.from_buffers(pa.large_binary(), self.count, buffers)
 
     def truncate(self, count: int) -> None:
         """Forget the newest names."""
-        if count < self.count:
-            self.count = count
-            self._table[self._table >= count] = 0  # Older names never probed past newer ones.
+        self.count = count
+        self._table[self._table >= count] = 0  # Older names never probed past newer ones.
 
     def _add(self, words: Words, offsets: Offsets, slots: Slots) -> None:
         self._reserve(0, offsets[-1])
         done = 0
         while True:
             room = min(len(self._offsets) - 1, len(self._table) // 2, self._limit + 1)
-            done += self._intern(words, offsets[done:], slots[done:], room)
+            added, self.count = self._intern(words, offsets[done:], slots[done:], room)
+            done += added
             if done == len(slots):
                 return
-            self._make_room()
+            if self.count > self._limit:
+                raise InputError(
+                    f"there are more than {self._limit:,} {self._what}, the limit with these "
+                    "settings. Check that each column has the right role, or split the keys "
+                    "between runs"
+                )
+            self._reserve(self.count + 1024, 0)
 
-    def _add_mostly_known(self, names: pa.Array, slots: Slots) -> None:
-        """Looking up changes nothing, so two threads share it. New names then follow in order."""
-
-        def look_up(start: int) -> None:
-            stop = start + _CHUNK_ROWS
-            self._intern(*padded_text(names[start:stop]), slots[start:stop], 0)
-
-        with ThreadPoolExecutor(2) as threads:
-            list(threads.map(look_up, range(0, len(names), _CHUNK_ROWS)))
-        unknown = np.flatnonzero(slots == 0)
-        for start in range(0, len(unknown), _CHUNK_ROWS):
-            rows = unknown[start : start + _CHUNK_ROWS]
-            slots[rows] = self.add(names.take(from_numpy(rows)))
-
-    def _intern(self, words: Words, offsets: Offsets, slots: Slots, room: int) -> int:
-        done, self.count = intern.sized(len(slots))(
-            words,
-            offsets,
-            slots,
-            self._table,
-            self._seed,
-            self._words,
-            self._offsets,
-            self.count,
-            room,
-        )
-        return done
-
-    def _make_room(self) -> None:
-        if self.count > self._limit:
-            raise InputError(
-                f"there are more than {self._limit:,} keys, the limit with these settings. "
-                "Check that key names streams, not single results, or split the keys between runs"
-            )
-        self._reserve(self.count + 1024, 0)
+    def _intern(self, words: Words, offsets: Offsets, slots: Slots, room: int) -> tuple[int, int]:
+        known = self._table, self._seed, _words(self._content), self._offsets, self.count
+        return intern.sized(len(offsets))(words, offsets, slots, *known, room)
 
     def _reserve(self, count: int, more_bytes: int) -> None:
         size = self._offsets[self.count] + more_bytes + PADDING
         if size > len(self._content):
             self._content = grown(self._content, size)
-            self._words = words_of(self._content)
         if count >= len(self._offsets):
             self._offsets = grown(self._offsets, count + 1)
         if count > len(self._table) // 2:
             sparseness = 4 if count < 1 << 16 else 2  # Fewer probes, while the table is small.
             table = np.zeros(1 << (sparseness * count).bit_length(), np.uint32)
-            rehash.sized(self.count)(table, self._seed, self._words, self._offsets, self.count)
+            names = _words(self._content), self._offsets, self.count
+            rehash.sized(self.count)(table, self._seed, *names)
             self._table = table
 
 

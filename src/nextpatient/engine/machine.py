@@ -1,47 +1,105 @@
-"""The only module that imports Numba: compiling a kernel, or loading it from the disk cache."""
+"""The only module that imports Numba: compiles a kernel, or loads it from the disk cache."""
 
 import functools
 import hashlib
 import logging
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+from numba.core import cgutils, event
 from numba.extending import intrinsic, overload, register_jitable
 
-from nextpatient.engine.compiler import prefetch
+from nextpatient.model.marks import INLINED, prefetch
 
 # Kernels never allocate, so they can do without reference counts, which cost more than a step.
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+_dispatchers: list[Any] = []  # Machine code lives only as long as its dispatcher does.
 
 
-def register(function: Callable[..., Any], inline: bool) -> None:
-    """Let compiled code call a function."""
-    register_jitable(forceinline=inline, **_OPTIONS)(function)
-
-
-def build(function: Any, variant: tuple[bool, ...], arguments: tuple[Any, ...]) -> Any:
-    """A dispatcher that is compiled for these arguments. `variant` starts with `nogil`."""
+def build(
+    function: Any, types: Any, options: dict[str, bool], cancelled: threading.Event
+) -> Callable[..., Any]:
+    """Machine code for a function, given the types of its arguments as `compiler` lists them."""
     # Numba names its cache files after the function, and watches only the function's own file.
-    # A name that holds the digest of every kernel is never stale, and one name for each variant
-    # keeps processes that start together from writing different code to one file.
+    # A name that holds a digest of all that the function uses is never stale.
+    digest = hashlib.sha256(repr((types, options, [*_content(function, set())])).encode())
     named = FunctionType(function.__code__, function.__globals__, function.__name__)
-    flags = "".join(str(int(flag)) for flag in variant)
-    named.__qualname__ = f"{function.__name__}_{_source_digest()}_{flags}"
-    dispatcher = numba.njit(named, nogil=variant[0], **_OPTIONS)
+    named.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:20]}"
     try:
-        dispatcher._cache = _Cache(named)
+        dispatcher = numba.njit(named, cache=True, **options, **_OPTIONS)
     except RuntimeError:  # Neither the install nor the user's cache folder can be written.
-        _announce()
-    dispatcher.compile(tuple(numba.typeof(argument) for argument in arguments))
-    return dispatcher
+        dispatcher = numba.njit(named, **options, **_OPTIONS)
+    _dispatchers.append(dispatcher)
+
+    signature = tuple(_numba_type(*types))
+    with event.install_listener("numba:run_pass", _Progress(cancelled)):
+        try:
+            dispatcher.compile(signature)
+        except Exception:  # A damaged cache is written anew, and a full disk is no obstacle.
+            if not dispatcher.signatures:
+                with suppress(OSError):
+                    dispatcher.recompile()
+                    dispatcher.compile(signature)
+    code: Callable[..., Any] = dispatcher.get_overload(signature)
+    return code
+
+
+def _content(value: Any, seen: set[Any]) -> Iterator[object]:
+    """The code and constants that a function reaches. This registers the marked functions."""
+    if not isinstance(value, FunctionType):
+        yield value.tobytes() if isinstance(value, np.ndarray) else value
+    elif value not in seen:
+        seen.add(value)
+        if value in INLINED:
+            _register(value)
+        code = value.__code__
+        yield code.co_code, code.co_consts, code.co_names
+        for name in code.co_names:
+            if not isinstance(used := value.__globals__.get(name), ModuleType):
+                yield from _content(used, seen)
+
+
+@functools.cache
+def _register(function: Callable[..., Any]) -> None:
+    register_jitable(forceinline=INLINED[function], **_OPTIONS)(function)
+
+
+def _numba_type(kind: Any, details: Any) -> Any:
+    if kind is np.ndarray:
+        dtype, dimensions, contiguous = details
+        return numba.types.Array(numba.from_dtype(dtype), dimensions, "C" if contiguous else "A")
+    if issubclass(kind, tuple):
+        return numba.types.BaseTuple.from_types([_numba_type(*each) for each in details], kind)
+    return numba.typeof(kind())
+
+
+class _Progress(event.Listener):  # type: ignore[misc]
+    """Says once that compiling has begun, and ends it when the process is exiting."""
+
+    def __init__(self, cancelled: threading.Event) -> None:
+        self._cancelled, self._thread = cancelled, threading.current_thread()
+
+    def on_start(self, _: object) -> None:
+        if threading.current_thread() is self._thread:
+            _announce()
+            if self._cancelled.is_set():
+                raise SystemExit
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+@functools.cache
+def _announce() -> None:
+    log = logging.getLogger("nextpatient")
+    log.info("Compiling for this machine. This takes some seconds, once for each kind of job.")
 
 
 def _prefetch_instruction(_: Any, array: Any, index: Any) -> tuple[Any, Any]:
@@ -61,33 +119,3 @@ _instruction = intrinsic(_prefetch_instruction)
 overload(prefetch, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(
     lambda array, index: lambda array, index: _instruction(array, index)
 )
-
-
-class _Cache(FunctionCache):  # type: ignore[misc]
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba would first import all that it can compile, SciPy included, which takes ten times
-        # as long as loading does. Code that is already compiled needs only the runtime.
-        rtsys.initialize(context)
-        found = self._load_overload(signature, context)
-        if found is None:
-            _announce()
-        return found
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(OSError):  # A full disk need not stop the job.
-            super().save_overload(signature, result)
-
-
-@functools.cache
-def _source_digest() -> str:
-    package = Path(__file__).parent.parent
-    kernels = ("model/**/*.py", "engine/*.py", "ledger/rules.py", "analysis/tally.py")
-    sources = [path for each in (*kernels, "settings/columns.py") for path in package.glob(each)]
-    sources.sort()
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
-
-
-@functools.cache
-def _announce() -> None:
-    log = logging.getLogger("nextpatient")
-    log.info("Compiling for this machine. This takes some seconds, once for each kind of job.")

@@ -1,60 +1,78 @@
-"""Settings as the numbers that kernels take: one model for each override, and the default."""
+"""Settings as the numbers that kernels take: the default model, and one for each override."""
 
+import functools
 import math
-from collections.abc import Callable, Collection
-from functools import cached_property
 from statistics import NormalDist
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from nextpatient.engine.layout import BLOCK, MODEL, WORK
-from nextpatient.engine.step import describe
+from nextpatient.engine.components import COMPONENTS, TRACED
 from nextpatient.errors import SettingsError
 from nextpatient.model import scale
 from nextpatient.model.elementary import exp
 from nextpatient.model.monitor.evidence import alarm_limit
 from nextpatient.model.types import Records
-from nextpatient.settings import COLUMNS, Settings, StreamSettings
+from nextpatient.settings import Settings, StreamSettings
+
+
+class Features(NamedTuple):
+    """All that decides which code an updater's kernels need."""
+
+    components: tuple[str, ...]
+    columns: tuple[str, ...]
+    """Those that the settings make available."""
+    learned: bool
+    transformed: bool
+
+    @property
+    def traced(self) -> list[str]:
+        """The names of the numbers that the step notes for each row."""
+        return " ".join([TRACED, *(COMPONENTS[name].traced for name in self.components)]).split()
+
+    @functools.cache  # noqa: B019  # There are only a few different features.
+    def trace(self, rows: int) -> np.dtype[np.void]:
+        """The type of a record that holds those numbers for so many rows."""
+        return np.dtype([(name, "<f8", (rows,)) for name in self.traced], align=True)
+
+
+class Model(NamedTuple):
+    """The settings in force for some streams, and the same as numbers."""
+
+    number: int
+    settings: StreamSettings
+    numbers: dict[str, float]
+    emitted: tuple[str, ...]
 
 
 class Models:
-    """The models of an updater, and the scratch blocks in which they are worked."""
+    """The models of an updater, numbered from 0 for the default.
+
+    Attributes
+    ----------
+    each, records
+        Each `Model`, and its numbers as a record for the kernels.
+    index : dict
+        The model of each first key that has overrides, and that of all others under None.
+    """
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.streams = tuple(settings.streams.values())
+        streams = settings.streams.values()
+        self.each = [Model(at, s, _numbers(s), settings.emitted) for at, s in enumerate(streams)]
         self.index = {key: index for index, key in enumerate(settings.streams)}
-        self._lookalikes = {_plainly(key): key for key in settings.overrides}
-        self.records: Records = np.zeros(len(self.streams), MODEL)
-        for record, stream in zip(self.records, self.streams, strict=True):
-            for name, number in _numbers(stream).items():
-                record[name] = number
-        self.describe: Callable[..., tuple[Any, ...]] = describe.quickening(self, "describe")
+        self.records: Records = np.array([(*m.numbers.values(),) for m in self.each], MODEL)
+        needed = (n for n, each in COMPONENTS.items() if all(map(settings.anywhere, each.needs)))
+        self.features = Features(
+            tuple(needed),
+            settings.available,
+            learned=any(stream.variance is None for stream in streams),
+            transformed=any(stream.power is not None for stream in streams),
+        )
+        self._overrides = {_plainly(key): key for key in settings.overrides}
 
-    def of_key(self, first_key: str) -> int:
-        """The model of a value of the first key."""
-        if first_key not in self.index and (meant := self._lookalikes.get(_plainly(first_key))):
-            raise SettingsError(
-                f"the key {first_key!r} would miss the overrides of {meant!r}, as case and spaces "
-                "count. Spell the override as the data do, or give each key one of its own"
-            )
-        return self.index.get(first_key, 0)
-
-    def block(self, columns: Collection[str]) -> Records:
-        """A scratch block that does the work of these columns and no other."""
-        block = np.zeros(1, BLOCK)
-        block["p_exceed"] = math.nan  # `advance_one` returns it, wanted or not.
-        for work, served in WORK.items():
-            block[f"wants_{work}"] = any(name in columns for name in served)
-        block["transformed"] = any(stream.power is not None for stream in self.streams)
-        block["learned"] = any(stream.variance is None for stream in self.streams)
-        return block
-
-    @cached_property
-    def full_block(self) -> Records:
-        """A block for every column."""
-        return self.block(COLUMNS)
+    def just_missed(self, first_key: str) -> str | None:
+        """The key of any overrides that this one differs from only in case or spaces."""
+        return None if first_key in self.index else self._overrides.get(_plainly(first_key))
 
 
 def _plainly(key: str) -> str:
@@ -62,6 +80,7 @@ def _plainly(key: str) -> str:
 
 
 def _numbers(stream: StreamSettings) -> dict[str, float]:
+    """Means and thresholds are on the scale that kernels hold."""
     power = math.nan if stream.power is None else stream.power
     offset = scale.offset(power)
     prior_n = stream.prior_weight
@@ -98,3 +117,6 @@ def _on_scale(limit: float | None, power: float) -> float:
         return math.nan if limit is None else limit
     with np.errstate(all="ignore"):
         return scale.to_model(np.float64(limit), np.float64(power))
+
+
+MODEL = np.dtype([(name, "<f8") for name in _numbers(StreamSettings.model_construct())], align=True)

@@ -43,6 +43,15 @@ def dtype_of(layout: str) -> np.dtype[np.void]:
     return np.lib.format.descr_to_dtype(json.loads(layout))
 
 
+def with_fields_of(dtype: np.dtype[np.void], stored: Records) -> Records:
+    """Records as another type, with zeros in the fields that they lack."""
+    if stored.dtype == dtype:
+        return np.ascontiguousarray(stored)
+    records = np.zeros(len(stored), dtype)
+    copy_fields(stored, records)
+    return records
+
+
 def copy_fields(source: Records, target: Records) -> None:
     """Copy each field that both arrays have."""
     for name in set(source.dtype.names or ()) & set(target.dtype.names or ()):

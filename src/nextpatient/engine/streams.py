@@ -1,101 +1,97 @@
-"""The state of every stream: opening, advancing, rolling back, exporting and restoring it."""
+"""The state of every stream: opening, advancing, exporting and restoring it."""
 
+import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextpatient.engine import keys
-from nextpatient.engine.arrays import as_bytes, from_numpy, from_texts, to_numpy
-from nextpatient.engine.emission import Emission
-from nextpatient.engine.layout import BLOCK_ROWS, LEARNED, STREAM, Slots
-from nextpatient.engine.models import Models
-from nextpatient.engine.monitors import Monitors
-from nextpatient.engine.rows import Rows
-from nextpatient.engine.step import absorb_all, advance, advance_one
+from nextpatient.engine import alarms, exchange, keys, migration, threads
+from nextpatient.engine.components import COMPONENTS, HEADER, SIZES, State
+from nextpatient.engine.emission import emitter_for
+from nextpatient.engine.models import Model, Models
+from nextpatient.engine.records import with_fields_of
+from nextpatient.engine.rows import BLOCK_ROWS, Rows, Slots
+from nextpatient.engine.step import absorb_all, scan
+from nextpatient.engine.storage import SIZE, Appended, Log, OnDemand, PerStream
 from nextpatient.engine.transaction import Transaction
 from nextpatient.engine.units import Units
 from nextpatient.errors import SettingsError
-from nextpatient.model.types import Floats, Records
-from nextpatient.settings import COLUMNS, Settings
+from nextpatient.model.types import EXACT, UNREADABLE, Records
+from nextpatient.settings import Settings
 
 MOST_KEYS = 20_000_000
-_ROWS_FOR_TWO_THREADS = 250_000
+MOST_BYTES = 4e9
+"""There may be only as many keys as have room for their records in so many bytes."""
 
-EXPORT = pa.schema(
-    [
-        ("name", pa.large_binary()),
-        ("unit", pa.string()),
-        *((name, pa.float64()) for name in LEARNED),
-        ("watch", pa.large_binary()),  # This and the next are null without the monitor.
-        ("alarms", pa.large_binary()),
-    ]
-)
-"""One row holds all that a stream is, and depends on nothing but that stream's results."""
+_CHUNK_ROWS = 1 << 14  # The trace of so many rows stays in the processor's cache.
+
+_log = logging.getLogger("nextpatient")
 
 
 class Streams:
-    """Streams by slot. Without keys there is one, in slot 0; with keys, that slot stays null."""
+    """Streams by slot. Without keys there is one, in slot 0; with keys, slot 0 is for no key.
+
+    Every method that changes them tells `transaction` how to undo that.
+    """
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.models = Models(settings)
-        self.units = Units(self.models.streams)
-        self.monitors = Monitors(settings) if settings.anywhere("monitor") else None
-        self.index = keys.KeyIndex(self.monitors.most_keys if self.monitors else MOST_KEYS)
-        self.records: Records = self.fresh(np.zeros(1, np.uint32))
-        if settings.key:
-            self.records["count"] = self.records["weight"] = math.nan
-        self.known: dict[Any, Any] = {}
-        """A cache for whoever looks keys up one at a time, emptied when slots are taken back."""
-        self.one = self.models.block(["p_exceed"] if settings.anywhere("threshold") else [])
-        self.step: Callable[..., tuple[Any, ...]] = (
-            self.monitors.step if self.monitors else advance_one.quickening(self, "step")
-        )
-        self._emissions: dict[tuple[str, ...], Emission] = {}
-        self.transaction = Transaction()
+        self.settings, self.models = settings, Models(settings)
+        self.units, self.transaction = Units([*settings.streams.values()]), Transaction()
+        self._headers = PerStream(HEADER, self.transaction)
+        self._sizes = np.array([(0, BLOCK_ROWS)] * len(COMPONENTS), SIZE)
+        self._parts = {name: self._storage(name) for name in self.models.features.components}
+        size = sum(part.dtype.itemsize for part in self._parts.values() if type(part) is PerStream)
+        self.index = keys.KeyIndex(min(MOST_KEYS, int(round(MOST_BYTES / size, -4))))
+        self._misspelt = False
+        if settings.key:  # A stream that is not a number gives nulls.
+            self._moments["count"] = self._moments["weight"] = math.nan
+        self._headers.records["unit"] = self.units.expected[0]
 
-    def fresh(self, models: Slots) -> Records:
-        """Streams of these models that have learned nothing."""
-        records = np.zeros(len(models), STREAM)
-        records["model"], records["unit"] = models, self.units.expected[models]
-        return records
+    # Which streams there are.
 
     def open(self, columns: Sequence[pa.Array]) -> Slots:
         """The slot of each row of some key columns, with a fresh stream for each new key."""
-        with self._opening():
-            return self.index.slots(columns)
+        start = self._will_open()
+        return self._opened(start, self.index.slots(columns))
 
     def open_names(self, names: pa.Array) -> Slots:
         """`open` for names that are already joined."""
         if not self.settings.key:
             return np.zeros(len(names), np.uint32)
-        with self._opening():
-            return self.index.add(names)
+        start = self._will_open()
+        return self._opened(start, self.index.add(names))
 
     def open_one(self, name: bytes) -> int:
         """`open` for one name."""
-        with self._opening():
-            return self.index.slot(name, add=True)
+        start = self._will_open()
+        return int(self._opened(start, np.array([self.index.slot(name, add=True)], np.uint32))[0])
 
-    def model_of(self, name: bytes) -> int:
-        """Which model a name has."""
-        return self.models.of_key(name.partition(keys.SEPARATOR)[0].decode())
+    def open_numbered(self, models: Slots) -> None:
+        """Make these streams with no keys, one for each of some models, from slot 0."""
+        self._moments[0] = 0
+        self._open_records(0, models)
 
     def in_order(self) -> Slots:
         """The slots of all streams, in the order of their keys."""
         if not self.settings.key:
             return np.zeros(1, np.uint32)
-        return to_numpy(pc.sort_indices(self.index.names()), np.uint64)[1:].astype(np.uint32)
+        slots: Slots = np.array(pc.sort_indices(self.index.names()), np.uint32)
+        return slots.compress(~np.isnan(self._moments["count"][slots]))
+
+    # What is known of them.
+
+    def key_of(self, slot: int) -> tuple[str, ...]:
+        """A stream's key, which is empty if there are no keys."""
+        return keys.parts_of(self.index.names()[slot].as_py())
 
     def key_columns(self, slots: Slots) -> dict[str, pa.Array]:
         """The key of each of some streams."""
-        columns = keys.split(self.index.names().take(from_numpy(slots)), len(self.settings.key))
+        columns = keys.split(self.index.names().take(slots), len(self.settings.key))
         return dict(zip(self.settings.key, columns, strict=False))
 
     def after_keys(self, slots: Slots, table: pa.Table | pa.RecordBatch) -> pa.Table:
@@ -104,184 +100,201 @@ class Streams:
         headers = [f"input_{name}" if name in names else name for name in named]
         return pa.table([*named.values(), *table.columns], [*headers, *names])
 
-    def advance(self, rows: Rows, columns: tuple[str, ...]) -> pa.RecordBatch:
-        """Take the step for each row, and emit these columns."""
-        count = len(rows.values)
-        self.will_change(rows.slots)
-        run: Callable[..., int] = advance.sized(count)
-        rows = Rows._make(map(_read_only, rows))
-        large = count >= max(_ROWS_FOR_TWO_THREADS, 16 * self.index.count) and pa.cpu_count() > 1
-        if large and not self.monitors:
-            return self._advance_by_halves(run, rows, columns)
-        if large and not self.settings.anywhere("restart_on_alarm"):
-            return self._advance_beside_monitor(run, rows, columns)
-        return self._advance(run, rows, columns, self.records, self.monitors)
+    def models_of(self, slots: Any) -> Any:
+        """Which of `models` each of some streams has, or one stream."""
+        return self._headers.records["model"][slots]
 
-    def absorb(self, slots: Slots, others: Records, decay: float = 1.0) -> None:
-        """Fade some streams by `decay`, and add what the others have learned."""
-        self.will_change(slots)
-        absorb_all.sized(len(slots))(self.records, self.models.records, slots, others, decay)
+    def model_of(self, slot: int) -> Model:
+        """A stream's model, which has its settings with their overrides applied."""
+        return self.models.each[int(self.models_of(slot))]
 
-    def erase(self, slots: Slots) -> None:
-        """Make some streams as they were before their first result."""
-        self.will_change(slots)
-        self.records[slots] = self.fresh(self.records["model"][slots])
-        if self.monitors:
-            self.monitors.erase(slots)
+    def units_of(self, slots: Any) -> Any:
+        """The code in `units` of each of some streams' units, or of one stream's."""
+        return self._headers.records["unit"][slots]
 
-    def start_over(self, slots: Slots) -> None:
-        """`erase`, except that streams keep their alarms, and the count by which those go."""
-        self.will_change(slots)
-        if self.monitors:
-            self.monitors.start_over(slots, self.records[slots])
-        self.records[slots] = self.fresh(self.records["model"][slots])
+    def unit_of(self, slot: int) -> str:
+        """A stream's unit, to be shown. It is empty if there is none."""
+        return (
+            self.model_of(slot).settings.expected_unit or self.units.names[int(self.units_of(slot))]
+        )
+
+    def records_of(self, component: str, slots: Slots) -> Records:
+        """A copy of the records that some streams have in one of `COMPONENTS`."""
+        return self._parts[component].export(slots)[1]
+
+    def forecasts(self, slots: Slots, columns: tuple[str, ...]) -> pa.RecordBatch:
+        """The present forecast of some streams."""
+        return self._run(Rows(np.full(len(slots), math.nan), slots=slots), columns)
 
     def alarms(self, slots: Slots) -> pa.Table:
         """The alarms of some streams, after their key columns."""
-        if not self.monitors:
+        if "alarms" not in self._parts:
             raise SettingsError("there are no alarms without the monitor: set monitor")
-        owners, columns = self.monitors.listed(slots, self.records, self.models.records)
-        return self.after_keys(owners, pa.table(columns))
+        counts, logged = self._parts["alarms"].export(slots)
+        owners = slots.repeat(counts)
+        return self.after_keys(owners, alarms.listed(logged, owners, self.state))
 
-    def export(self, slots: Slots) -> pa.RecordBatch:
-        """Some streams, with the schema `EXPORT`."""
-        records = self.records[slots]
-        units = from_texts([*map(self.units.names.__getitem__, records["unit"].tolist())])
-        numbers = from_numpy(_learned(records).T.ravel())
-        learned = (numbers.slice(at * len(slots), len(slots)) for at in range(len(LEARNED)))
-        nulls = [pa.nulls(len(slots), pa.large_binary())] * 2
-        watched = self.monitors.export(slots) if self.monitors else nulls
-        names = self.index.names().take(from_numpy(slots))
-        return pa.RecordBatch.from_arrays([names, units, *learned, *watched], schema=EXPORT)
+    # Changing them.
 
-    def restore(self, exported: pa.RecordBatch) -> Slots:
-        """Put back streams from `export`, in place of any of the same keys."""
-        slots = self.open_names(exported["name"])
-        self.will_change(slots)
-        units = exported["unit"].dictionary_encode()
-        codes = np.array([*map(self.units.code, units.dictionary.to_pylist())], np.uint32)
-        self.records["unit"][slots] = codes[units.indices.to_numpy()]
-        _learned(self.records)[slots] = np.transpose(
-            [to_numpy(exported[name], np.float64) for name in LEARNED]
-        )
-        if self.monitors:
-            self.monitors.restore(slots, exported["watch"], exported["alarms"])
-        return slots
+    @property
+    def state(self) -> Any:
+        """The arrays as they are now, with room for the step. Opening streams may replace them."""
+        for part in self._parts.values():
+            if isinstance(part, Appended):
+                part.make_room()
+        arrays = [self._parts[name].records if name in self._parts else None for name in COMPONENTS]
+        return State._make([self.models.records, self._headers.records, self._sizes, *arrays])
+
+    def advance(self, rows: Rows, columns: tuple[str, ...]) -> pa.RecordBatch:
+        """Take the step for each row, and emit these columns."""
+        self.will_change(rows.slots if len(rows.slots) else np.zeros(1, np.uint32))
+        return self._run(self._screened(rows), columns)
 
     def will_change(self, slots: Slots) -> None:
-        """Within a transaction, remember some streams as they are. No slots stands for slot 0."""
-        if not self.transaction.open:
+        """Get ready to undo the step for rows of these streams."""
+        if self.transaction.open:
+            if len(slots) > self.index.count:
+                slots = np.arange(self.index.count, dtype=np.uint32)
+            for part in (self._headers, *self._parts.values()):
+                part.will_change(slots)
+
+    def absorb(self, slots: Slots, other: "Streams", theirs: Slots, decay: float = 1.0) -> None:
+        """Fade some streams by `decay`, and add what some of another's streams have learned."""
+        self.will_change(slots)
+        for part in self._parts.values():
+            if isinstance(part, OnDemand):
+                part.make_room(len(slots))
+        absorb_all.sized(len(slots))(self.state, slots, other.state, theirs, decay)
+
+    def set_units(self, slots: Slots, units: Slots) -> None:
+        """Give some streams the units with these codes."""
+        self._headers.will_change(slots)
+        self._headers.records["unit"][slots] = units
+
+    def erase(self, slots: Slots) -> None:
+        """Make some streams as they were before their first result."""
+        self.set_units(slots, self.units.expected[self.models_of(slots)])
+        for part in self._parts.values():
+            part.erase(slots)
+
+    def start_over(self, slots: Slots) -> None:
+        """`erase`, except that streams keep their alarms, and the count by which those go."""
+        if "monitor" not in self._parts:
+            self.erase(slots)
             return
-        records, few = as_bytes(self.records), 0 < len(slots) < self.index.count
-        stop = self.index.count if len(slots) else 1
-        before = records.take(slots, axis=0) if few else records[:stop].copy()
+        logged, watches = self._parts["alarms"].export(slots), self._parts["monitor"].records
+        dropped = watches["dropped"][slots] + self._moments["count"][slots]
+        self.erase(slots)
+        self._parts["alarms"].restore(slots, *logged)
+        watches["dropped"][slots] = dropped
 
-        def undo() -> None:
-            as_bytes(self.records)[slots if few else slice(stop)] = before
+    # The stored form.
 
-        self.transaction.on_rollback(undo)
-        if self.monitors:
-            changing = np.unique(slots) if few else np.arange(stop, dtype=np.uint32)
-            self.transaction.on_rollback(self.monitors.undoer(changing))
+    def export(self, slots: Slots) -> pa.RecordBatch:
+        """A row for each of some streams, which depends on nothing but that stream's results."""
+        units = pa.array(self.units.names, pa.string()).take(self.units_of(slots))
+        components = {name: part.export(slots) for name, part in self._parts.items()}
+        return exchange.to_batch(self.index.names().take(slots), units, components)
 
-    def _emission(self, columns: tuple[str, ...]) -> Emission:
-        if columns not in self._emissions:
-            self._emissions[columns] = Emission(self.models, columns)
-        return self._emissions[columns]
+    def restore(self, exported: pa.RecordBatch) -> Slots:
+        """Put back streams that any release has exported, in place of any of the same keys."""
+        slots = self.open_names(exported["name"])
+        self.erase(slots)
+        units = exported["unit"].dictionary_encode()
+        codes = np.array([*map(self.units.code, units.dictionary.to_pylist())], np.uint32)
+        self.set_units(slots, codes[units.indices.to_numpy()])
+        reader = migration if migration.is_format_1(exported) else exchange
+        for name, (counts, records) in reader.components_in(exported).items():
+            if part := self._parts.get(name):
+                part.restore(slots, counts, with_fields_of(part.dtype, records))
+        return slots
 
-    def _advance(
-        self,
-        run: Callable[..., int],
-        rows: Rows,
-        columns: tuple[str, ...],
-        records: Records,
-        monitors: Monitors | None,
-    ) -> pa.RecordBatch:
-        emission, count, models = self._emission(columns), len(rows.values), self.models.records
-        output = emission.allocate(count)
-        if monitors is None:
-            run(records, models, emission.block, *_unwatched(rows), output, 0)
-        else:
-            raised = monitors.room_for_alarms(count)
-            watching = (rows.patients if monitors.by_patient else None, monitors.watches, raised)
-            if found := run(records, models, emission.block, *rows[:-1], *watching, output, 0):
-                monitors.record(raised[:found])
-        return emission.batch(output, count)
+    @property
+    def _moments(self) -> Records:
+        return self._parts["moments"].records
 
-    def _advance_by_halves(
-        self, run: Callable[..., int], rows: Rows, columns: tuple[str, ...]
-    ) -> pa.RecordBatch:
-        """Learning is sequential, but emitting costs more.
+    def _storage(self, name: str) -> PerStream:
+        dtype, storage, *_ = COMPONENTS[name]
+        size = self._sizes[SIZES[name] :][:1]
+        if storage is OnDemand:
+            return OnDemand(dtype, self.transaction, size, self._headers, name)
+        if storage is Log:
+            return Log(dtype, self.transaction, size)
+        return PerStream(dtype, self.transaction)
 
-        A second thread emits the head from a copy of the state, while this one learns every row
-        and emits the rest.
-        """
-        emission, count, models = self._emission(columns), len(rows.values), self.models.records
-        output, head = emission.allocate(count), count * 3 // 5 // BLOCK_ROWS * BLOCK_ROWS
-        block, its_output = emission.second(output)
-        with ThreadPoolExecutor(1) as thread:
-            its_rows = _unwatched(rows.take(slice(head)))
-            done = thread.submit(run, _copy(self.records), models, block, *its_rows, its_output, 0)
-            run(self.records, models, emission.block, *_unwatched(rows), output, head)
-            done.result()
-        output.nulls[:] += its_output.nulls
-        return emission.batch(output, count)
+    def _will_open(self) -> int:
+        self.transaction.on_rollback(partial(self.index.truncate, self.index.count))
+        return self.index.count
 
-    def _advance_beside_monitor(
-        self, run: Callable[..., int], rows: Rows, columns: tuple[str, ...]
-    ) -> pa.RecordBatch:
-        """Forecasts that never restart do not depend on the monitor: a second thread emits them."""
-        own = tuple(name for name in columns if COLUMNS[name].needs == "monitor")
-        rest = tuple(name for name in columns if name not in own)
-        if not rest:
-            return self._advance(run, rows, own, self.records, self.monitors)
-        with ThreadPoolExecutor(1) as thread:
-            done = thread.submit(self._advance, run, rows, rest, _copy(self.records), None)
-            watched = self._advance(run, rows, own, self.records, self.monitors)
-            arrays = [*watched.columns, *done.result().columns]
-        return pa.record_batch(arrays, [*own, *rest]).select(columns)
+    def _opened(self, start: int, slots: Slots) -> Slots:
+        """Make the streams from slot `start` on. A key that just misses its overrides gets none."""
+        if self.index.count > start:
+            self._open_records(start, np.zeros(self.index.count - start, np.uint32))
+            if self.settings.overrides:
+                self._apply_overrides(start)
+        if self._misspelt:
+            slots[np.isnan(self._moments["count"][slots])] = 0
+        return slots
 
-    def _grow(self, count: int) -> None:
-        try:  # In place, the system can move the pages and need not copy them.
-            self.records.resize(max(count, len(self.records) * 9 // 8))
-        except ValueError:  # Something else holds the array, and must keep its memory.
-            self.records = keys.grown(self.records, count)
+    def _open_records(self, start: int, models: Slots) -> None:
+        for part in (self._headers, *self._parts.values()):
+            part.open(start, start + len(models))
+        headers = self._headers.records[start : start + len(models)]
+        headers["model"], headers["unit"] = models, self.units.expected[models]
 
-    @contextmanager
-    def _opening(self) -> Iterator[None]:
-        start = self.index.count
-        self.transaction.on_rollback(lambda: (self.index.truncate(start), self.known.clear()))
-        try:
-            yield
-            stop = self.index.count
-            if stop > start:
-                if stop > len(self.records):
-                    self._grow(stop)
-                models = np.zeros(stop - start, np.uint32)
-                if self.settings.overrides:
-                    models[:] = [*map(self.model_of, self.index.names()[start:].to_pylist())]
-                as_bytes(self.records)[start:stop] = as_bytes(self.fresh(models))
-                if self.monitors:
-                    self.monitors.open(stop)
-        except BaseException:
-            self.index.truncate(start)
-            raise
+    def _apply_overrides(self, start: int) -> None:
+        firsts = keys.split(self.index.names()[start:], len(self.settings.key))[0]
+        firsts = firsts.dictionary_encode()
+        distinct, codes = firsts.dictionary.to_pylist(), firsts.indices.to_numpy()
+        models = np.array([self.models.index.get(first, 0) for first in distinct], np.uint32)
+        self._open_records(start, models[codes])
+        for code, meant in enumerate(map(self.models.just_missed, distinct)):
+            if meant is not None:
+                self._misspelt = True
+                self._moments["count"][start + np.flatnonzero(codes == code)] = math.nan
+                _log.warning(
+                    f"Rows whose key differs from {meant!r} only in case or spaces are invalid, "
+                    "since they would miss its overrides. Spell the override as the data do, or "
+                    "give each spelling its own."
+                )
 
+    def _screened(self, rows: Rows) -> Rows:
+        """Rows with each stream's unit factors applied, and those with no key made unreadable."""
+        values, kinds, slots, units, *_ = rows
+        if self.settings.key and not slots.all() and math.isnan(self._moments["count"][0]):
+            kinds = np.where(
+                slots == 0, np.int8(UNREADABLE), kinds if len(kinds) else np.int8(EXACT)
+            )
+        if self.units.conversions and len(units):
+            values, units = values.copy(), units.copy()
+            models = self.models_of(slots) if len(slots) else 0
+            for (model, unit), (factor, expected) in self.units.conversions.items():
+                converted = (rows.units == unit) & (models == model)
+                with np.errstate(over="ignore"):
+                    values[converted] *= factor
+                units[converted] = expected
+        return rows._replace(values=values, kinds=kinds, units=units)
 
-def _unwatched(rows: Rows) -> tuple[Any, ...]:
-    return rows.values, rows.kinds, rows.slots, rows.units, None, None, None
+    def _run(self, rows: Rows, columns: tuple[str, ...]) -> pa.RecordBatch:
+        """Only this thread learns, so an interrupt leaves no other at work on the state."""
+        emitter, count = emitter_for(self.models.features, columns), len(rows.values)
+        output = emitter.allocate(count)
 
+        def emit(scanned: tuple[Records, int, int]) -> None:
+            emitter.emit(self.models.records, scanned[0], output, *scanned[1:], count)
 
-def _learned(records: Records) -> Floats:
-    return records.view(np.float64).reshape(-1, 1 + len(LEARNED))[:, 1:]
+        threads.share_out(emit, self._scan(Rows._make(map(np.ascontiguousarray, rows))))
+        return emitter.batch(output, count)
 
-
-def _copy(records: Records) -> Records:
-    return as_bytes(records).copy().view(STREAM).ravel()
-
-
-def _read_only(array: Any) -> np.ndarray[Any, Any]:
-    """Arrow's arrays are read-only, and Numba would compile again for ones that are not."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
+    def _scan(self, rows: Rows) -> Iterator[tuple[Records, int, int]]:
+        """Take the step a chunk at a time, and yield its trace, its first row and its length."""
+        run, dtype = scan.sized(len(rows.values)), self.models.features.trace(BLOCK_ROWS)
+        for first in range(0, len(rows.values), _CHUNK_ROWS):
+            chunk = rows.take(slice(first, first + _CHUNK_ROWS))
+            done, count = 0, len(chunk.values)
+            trace = np.frombuffer(
+                pa.allocate_buffer(-(-count // BLOCK_ROWS) * dtype.itemsize), dtype
+            )
+            while done < count:
+                done = run(self.state, chunk, trace, done)
+            yield trace, first, count

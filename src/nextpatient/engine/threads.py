@@ -2,10 +2,13 @@
 
 import functools
 import os
-from collections.abc import Callable, Generator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from typing import Any, TypeVar
+
+import pyarrow as pa
 
 T = TypeVar("T")
 
@@ -50,3 +53,38 @@ def read_ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
             finally:
                 wait([coming])  # A generator cannot be closed while it is running.
             item = coming.result()
+
+
+def share_out(function: Callable[[T], object], items: Iterable[T]) -> None:
+    """Call a function on each item: in a worker if a core is free, and otherwise in this thread.
+
+    The items are made in this thread, in order.
+
+    Examples
+    --------
+    >>> squares = [0] * 4
+    >>> share_out(lambda n: squares.__setitem__(n, n * n), range(4))
+    >>> squares
+    [0, 1, 4, 9]
+    """
+    # Arrow's count follows OMP_NUM_THREADS, which Spark sets to the cores of a task.
+    helpers, waiting = min(pa.cpu_count() - 1, 3), deque[T]()
+    started: list[Future[None]] = []
+
+    def work_off(leaving: int = 0) -> None:
+        while len(waiting) > leaving:
+            try:
+                item = waiting.popleft()
+            except IndexError:  # Another thread has just taken the last.
+                return
+            function(item)
+
+    for item in items:
+        waiting.append(item)
+        if len(waiting) > 1 and sum(not each.done() for each in started) < helpers:
+            started.append(submit(work_off))
+        work_off(2 * helpers)
+    work_off()
+    for each in started:
+        if not each.cancel():
+            each.result()

@@ -33,6 +33,8 @@ class Transaction:
         self.lock = threading.RLock()
         self.undo_log: list[Callable[[], object]] = []
         self.open = False
+        self.savepoint = 0
+        """Whatever has been saved since this number last changed need not be saved again."""
 
     def run(self, work: Callable[[], R]) -> R:
         """Call `work` alone, and undo its changes if it raises. A call within it may fail alone."""
@@ -42,7 +44,7 @@ class Transaction:
                 self._roll_back(0)
             start = len(self.undo_log)
             try:
-                self.open = True
+                self.open, self.savepoint = True, self.savepoint + 1
                 result = work()
                 if not nested:
                     self.undo_log, self.open = [], False
@@ -61,6 +63,7 @@ class Transaction:
             self.undo_log.append(undo)
 
     def _roll_back(self, start: int) -> None:
+        self.savepoint += 1
         while len(self.undo_log) > start:
             self.undo_log[-1]()
             self.undo_log.pop()

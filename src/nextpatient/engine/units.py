@@ -119,8 +119,8 @@ class Units:
                     f"there are more than {MOST_UNITS:,} different units: "
                     "check that unit names the right column"
                 )
-            self._codes[name] = len(self.names)
             self.names.append((spelling or "").strip())
+            self._codes[name] = len(self.names) - 1
         return self._codes[name]
 
     def convert(self, value: float, spelling: str | None, model: int) -> tuple[float, int]:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from nextpatient.analysis.results import Results, refuse_if_mostly_invalid
 from nextpatient.analysis.summary import Summary
-from nextpatient.engine.layout import Slots
+from nextpatient.engine.rows import Slots
 from nextpatient.engine.units import canonical
 from nextpatient.errors import InputError, InvalidRowError
 from nextpatient.formats import Part, Source, beside

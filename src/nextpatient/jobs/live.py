@@ -7,7 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache, partial
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
@@ -20,10 +20,9 @@ from nextpatient.formats.roles import read_roles, role_readers
 from nextpatient.formats.table import Chunk, Table, joined
 from nextpatient.formats.writing import input_names
 from nextpatient.jobs.refusals import Refusals
+from nextpatient.jobs.warming import warm_up
+from nextpatient.store import Store
 from nextpatient.updater.updater import ConjugateNormalUpdater
-
-if TYPE_CHECKING:
-    from nextpatient.store import Store
 
 _READ_BYTES = 2**16
 _MOST_READS = 32  # How far reading runs ahead of answering, and so the most that one commit takes.
@@ -68,11 +67,13 @@ class Live:
     {"line":2,"error":"it is not a JSON object: 4","status":"invalid","n":1}
     """
 
-    def __init__(self, target: "ConjugateNormalUpdater | Store") -> None:
+    def __init__(self, target: ConjugateNormalUpdater | Store) -> None:
         self.statuses: Counter[str] = Counter()
         settings = self._settings = target.settings.replace(value=target.settings.value or "value")
         self._value, self._roles = settings.value or "", role_columns(settings)
-        self._emit = partial(target.emit, columns=(*dict.fromkeys((*settings.emitted, "status")),))
+        self._columns = (*dict.fromkeys((*settings.emitted, "status")),)
+        self._emit = partial(target.emit, columns=self._columns)
+        self._stored = isinstance(target, Store)
         self._line, self._warned, self._refusals = 1, False, Refusals()
         self._layout = lru_cache(64)(self._find_layout)
         self._arrived: queue.SimpleQueue[bytes | OSError] = queue.SimpleQueue()
@@ -83,6 +84,7 @@ class Live:
 
         Lines that arrive while others are being committed share the next commit.
         """
+        warm_up(self._settings, self._columns, stored=self._stored)
         threading.Thread(target=self._read, args=(descriptor,), daemon=True).start()
         rest, ended = b"", False
         while not ended:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -10,16 +10,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from nextpatient.engine.layout import Slots
+from nextpatient.engine.rows import Slots
 from nextpatient.errors import StateError
 from nextpatient.formats import Source
 from nextpatient.formats.inputs import Input, Readable
 from nextpatient.jobs.history import Replay, with_usual_units
 from nextpatient.settings import Settings
-from nextpatient.store import Store, files
-from nextpatient.store.book import StoredBook
+from nextpatient.store import files, rebuilding
+from nextpatient.store.database import Database
+from nextpatient.store.ledger import StoredLedger
 from nextpatient.store.settings import for_files, given_by
-from nextpatient.store.taking import Data, take
+from nextpatient.updater import versions
 
 _log = logging.getLogger("nextpatient")
 
@@ -51,12 +52,17 @@ def replay_into(
     """
     given, inputs = given_by(settings, changes), [Input(source) for source in sources]
     source, opening, source_of = None, given, partial(Source, time_given="time" in given)
-    if start_from is None and not _has_started(Path(path)):
-        source = source_of(inputs, Settings.parse(**given))  # The files may imply their columns.
-        opening = given_by(with_usual_units(source.settings, source), {})
-    with Store(path, start_from=start_from, **opening) as store, store.writing() as book:
-        source = source or source_of(inputs, for_files(store.stored, given, inputs, path))
-        new, repeated = files.sort_out(book.database, inputs, source.settings)
+    # A new store's tables and settings are part of the one commit, so a killed run fixes nothing.
+    database = Database(Path(path), writer=True)
+    committed = False
+    try:
+        database.begin()
+        if start_from is None and database.was_blank:
+            source = source_of(inputs, Settings.parse(**given))  # Files may imply their columns.
+            opening = given_by(with_usual_units(source.settings, source), {})
+        stored = rebuilding.start(database, opening, start_from)
+        source = source or source_of(inputs, for_files(stored, given, inputs, path))
+        new, repeated = files.sort_out(database, inputs, source.settings)
         for sentence in repeated:
             _log.warning(sentence)
         if not new:
@@ -64,36 +70,40 @@ def replay_into(
             return
         if repeated:
             source = source_of([each for each, _ in new], source.settings)
-        replay, first = Replay(source, book.updater), book.next_number
-        replay.settings, replay.emit = source.settings, _emitter(book, source)
+        ledger = StoredLedger(database, stored)
+        replay, first = Replay(source, ledger.updater), ledger.count + 1
+        emitter = _Emitter(ledger, source)
+        replay.settings, replay.emit = source.settings, emitter.emit
         yield replay
-        if not replay.finished:
+        if not replay.finished or emitter.unfinished:
             raise StateError(f"the replay was not read to its end, so {path} is as it was")
-        files.record(book.database, [file for _, file in new], first, book.next_number - 1)
-        if book.late_added:
+        files.record(database, [file for _, file in new], first, ledger.count)
+        ledger.flush()
+        database.all("COMMIT")
+        committed = True
+        if ledger.late_added:
             _log.warning(
-                f"{book.late_added:,} of these results came after a later one of their key, "
+                f"{ledger.late_added:,} of these results came after a later one of their key, "
                 "and count in the order in which they came. `nextpatient audit` marks them late."
             )
+    finally:
+        database.close(unless_used=not committed)
 
 
-def _emitter(book: StoredBook, source: Source) -> Callable[..., tuple[pa.RecordBatch, Slots]]:
-    """Takes each batch. With no ids, the first is held against the ledger before it is answered."""
-    first = book.next_number
+class _Emitter:
+    """Gives each batch to the ledger. It keeps no undo log, as a failure ends the whole replay."""
 
-    def emit(data: Data, columns: tuple[str, ...]) -> tuple[pa.RecordBatch, Slots]:
-        unchecked = book.next_number == first > 1 and not source.settings.id
-        taken = take(book, source.settings, data, columns)
-        if unchecked:
-            files.refuse_overlap(book.database, first, source.names[0])
-        return taken
+    def __init__(self, ledger: StoredLedger, source: Source) -> None:
+        self._ledger, self._source, self._count_before = ledger, source, ledger.count
+        self.unfinished = False
 
-    return emit
-
-
-def _has_started(path: Path) -> bool:
-    try:
-        Store(path, read_only=True).close()
-    except StateError:  # If it is anything but absent or blank, the writer will say so.
-        return False
-    return True
+    def emit(self, table: pa.RecordBatch, columns: tuple[str, ...]) -> tuple[pa.RecordBatch, Slots]:
+        ledger, source = self._ledger, self._source
+        if self.unfinished:
+            raise StateError("an earlier batch of this replay failed: start the replay again")
+        self.unfinished, is_first = True, ledger.count == self._count_before
+        emitted = versions.emit(ledger, table, source.settings, columns)
+        if is_first and self._count_before and not source.settings.id:
+            files.refuse_overlap(ledger.database, self._count_before + 1, source.names[0])
+        self.unfinished = False
+        return emitted

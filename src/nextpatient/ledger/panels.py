@@ -9,7 +9,6 @@ from collections import defaultdict
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from nextpatient.ledger.rules import WITHDRAWAL
 from nextpatient.model.types import Codes
@@ -38,13 +37,8 @@ def is_fhir(name: bytes) -> bool:
 
 def concerned(ids: pa.Array, stages: Codes) -> list[tuple[int, bytes]]:
     """The position and id of each row that is a FHIR component or a FHIR withdrawal."""
-    chosen: NDArray[np.bool_] = stages == WITHDRAWAL
-    if ids.null_count < len(ids):
-        _, offsets, content = ids.buffers()
-        bounds = np.frombuffer(offsets, np.int64, len(ids) + 1, ids.offset * 8)
-        if (np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]] == PART[0]).any():
-            chosen |= pc.match_substring(ids, PART).fill_null(False).to_numpy(zero_copy_only=False)
-    rows = np.flatnonzero(chosen)
+    is_part = pc.match_substring(ids, PART).fill_null(False).to_numpy(zero_copy_only=False)
+    rows = np.flatnonzero(is_part | (stages == WITHDRAWAL))
     names = ids.take(rows).to_pylist() if len(rows) else []
     found = zip(rows.tolist(), names, strict=True)
     return [(row, name) for row, name in found if name and is_fhir(name)]
@@ -56,13 +50,11 @@ class Panels:
     def __init__(self) -> None:
         self._parts: defaultdict[bytes, dict[bytes, None]] = defaultdict(dict)
         self._withdrawn: set[bytes] = set()
-        self.changes = 0
 
-    def implied(self, ids: pa.Array, stages: Codes) -> list[tuple[int, bytes]]:
-        """Follow some rows, and list each component that is to be withdrawn before one of them."""
+    def implied(self, rows: list[tuple[int, bytes]], stages: Codes) -> list[tuple[int, bytes]]:
+        """Follow the `concerned` rows, and list each component to withdraw before one of them."""
         implied = []
-        for row, name in concerned(ids, stages):
-            self.changes += 1
+        for row, name in rows:
             panels = panels_of(name)
             for panel in panels:
                 self._parts[panel][name] = None

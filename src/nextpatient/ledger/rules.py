@@ -9,10 +9,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from nextpatient.engine.compiler import Entry
-from nextpatient.engine.layout import INVALID, MISSING, USED, Slots
+from nextpatient.engine.compiler import Kernel
+from nextpatient.engine.rows import INVALID, MISSING, USED, Slots
 from nextpatient.model.marks import formula, routine
-from nextpatient.model.types import EXACT, UNREADABLE, Codes, Floats, Record, Records
+from nextpatient.model.types import UNREADABLE, Record, Records
 from nextpatient.settings.columns import STATUSES
 
 Numbers = NDArray[np.int64]
@@ -22,80 +22,32 @@ DUPLICATE, CONFLICT, PENDING, CORRECTED, WITHDRAWN = (
 )
 
 # What a row says it is. A release is a final row that has taken the value of a preliminary one.
+# The stages after `unknown` are actions on a stream. Stores hold these codes, so only append.
 STAGES = ("final", "release", "correction", "preliminary", "withdrawal", "unknown", "reset")
 FINAL, RELEASE, CORRECTION, PRELIMINARY, WITHDRAWAL, UNKNOWN, RESET = range(len(STAGES))
 
 MOST_VERSIONS = 256  # Each row is held against them all, and a wrong id column has no end of them.
 
-ENTRY = np.dtype(
-    [
-        ("number", "<i8"),  # Entries are numbered from 1 as they arrive.
-        ("previous", "<i8"),  # The number of the entry before it in its stream.
-        ("place", "<i8"),  # The number at which its value counts; 0 if it never did.
-        ("until", "<i8"),  # The number of the entry that replaced or withdrew it.
-        ("patient", "<i8"),
-        ("value", "<f8"),  # As reported, before any factor.
-        ("slot", "<u4"),
-        ("unit", "<u4"),
-        ("id", "<u4"),
-        ("earlier", "<u4"),  # Where in this array the version before it is.
-        ("replaces", "<u4"),  # Where in this array the version that it ended is.
-        ("kind", "i1"),
-        ("stage", "i1"),
-        ("verdict", "i1"),  # A status, where USED leaves it to the step.
-        ("version", "?"),  # Whether later rows of its id are held against it.
-    ]
-)
 
-
-@Entry
-def judge(
-    entries: Records,
-    start: int,
-    first_number: int,
-    keyed: bool,
-    latest: Slots,
-    heads: Numbers,
-    ids: Slots,
-    stages: Codes,
-    values: Floats,
-    kinds: Codes,
-    slots: Slots,
-    units: Slots,
-    patients: Numbers,
-    verdicts: Codes,
-) -> None:
-    """Enter rows from `start`, and turn each into the row that the step is to take.
-
-    `latest` has the position of each id's last version, and `heads` each stream's last number.
-    """
-    for i in range(len(values)):
-        entry = entries[start + i]
-        entry["number"], entry["id"], entry["stage"] = first_number + i, ids[i], stages[i]
-        entry["value"], entry["kind"], entry["slot"] = values[i], kinds[i], slots[i]
-        entry["unit"], entry["patient"] = units[i], patients[i]
-        entry["place"] = entry["until"] = 0
-        entry["earlier"], entry["replaces"] = latest[ids[i]], 0
-        entry["version"] = ids[i] != 0 and stages[i] < UNKNOWN
-        if stages[i] == FINAL and entry["earlier"] == 0:
-            verdict = USED
-        else:
-            verdict = _verdict(entries, entry, keyed)
-            values[i] = entry["value"] if verdict == USED else math.nan
-            kinds[i] = entry["kind"] if verdict == USED else EXACT
-            slots[i], units[i], patients[i] = entry["slot"], entry["unit"], entry["patient"]
-        if verdict == USED:
+@Kernel
+def judge(entries: Records, start: int, keyed: bool, latest: Slots) -> None:
+    """Give a verdict on each entry from `start`. `latest` locates each id's last version."""
+    for at in range(start, len(entries)):
+        entry = entries[at]
+        entry["earlier"] = latest[entry["id"]]
+        entry["version"] = entry["id"] != 0 and entry["stage"] < UNKNOWN
+        is_new = entry["stage"] == FINAL and entry["earlier"] == 0
+        entry["verdict"] = USED if is_new else _verdict(entries, entry, keyed)
+        if entry["verdict"] == USED:
             entry["place"] = entry["number"]
         if entry["version"]:
-            latest[ids[i]] = start + i
-        entry["verdict"] = verdicts[i] = verdict
-        entry["previous"], heads[slots[i]] = heads[slots[i]], entry["number"]
+            latest[entry["id"]] = at
 
 
 @routine
 def _verdict(entries: Records, entry: Record, keyed: bool) -> int:
     stage = entry["stage"]
-    if stage == RESET:
+    if stage > UNKNOWN:
         return USED
     if stage == UNKNOWN:
         return INVALID
@@ -188,7 +140,15 @@ def _repeats(new: Record, old: Record) -> bool:
     return bool(alike and _says_the_same(new, old))
 
 
-@Entry
+@Kernel
+def link(entries: Records, heads: Numbers) -> None:
+    """Point each entry to the one before it in its stream. `heads` has each stream's last."""
+    for at in range(len(entries)):
+        entry = entries[at]
+        entry["previous"], heads[entry["slot"]] = heads[entry["slot"]], entry["number"]
+
+
+@Kernel
 def walk(entries: Records, head: int, after: int, numbers: Numbers) -> int:
     """List a stream's entries from `head` back to `after`, while there is room, and count them."""
     count = 0
@@ -198,9 +158,11 @@ def walk(entries: Records, head: int, after: int, numbers: Numbers) -> int:
     return count
 
 
-@Entry
-def mark_late(slots: Slots, times: Numbers, latest: Numbers, late: NDArray[np.bool_]) -> None:
-    """Mark each result whose time is before the `latest` of its stream so far."""
+@Kernel
+def mark_late(slots: Slots, times: Numbers, tallies: Records, late: NDArray[np.bool_]) -> None:
+    """Mark and count each result whose time is before the latest of its stream so far."""
     for i in range(len(slots)):
-        late[i] = times[i] < latest[slots[i]]
-        latest[slots[i]] = max(times[i], latest[slots[i]])
+        tally = tallies[slots[i]]
+        late[i] = times[i] < tally["latest_time"]
+        tally["late"] += late[i]
+        tally["latest_time"] = max(times[i], tally["latest_time"])

@@ -1,34 +1,34 @@
-"""The entries that new rows are held against: all of them, or in a store those of a batch's ids."""
+"""The entries that new rows are compared with: all, or in a store those of a batch's ids."""
 
-import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from nextpatient.engine.keys import KeyIndex, grown
-from nextpatient.engine.layout import Slots
-from nextpatient.engine.rows import Rows
-from nextpatient.ledger.panels import Panels
-from nextpatient.ledger.results import Results
-from nextpatient.ledger.rules import ENTRY, WITHDRAWAL, Numbers, judge
-from nextpatient.model.types import EXACT, Codes, Records
+from nextpatient.engine.records import as_bytes
+from nextpatient.engine.rows import Slots
+from nextpatient.engine.transaction import Transaction
+from nextpatient.ledger.entries import ENTRY, Received, blank_entries, entries_of
+from nextpatient.ledger.panels import Panels, concerned
+from nextpatient.ledger.rules import WITHDRAWAL, judge
+from nextpatient.model.types import Records
 
 _MOST_IDS = 2**30
 
 
-class Entered(NamedTuple):
-    """A batch that has been judged. It has an entry more for each withdrawal that a row implied."""
+class Judged(NamedTuple):
+    """A batch with its verdicts. It has one more entry for each withdrawal that a row implied."""
 
     entries: Records
-    rows: Rows
-    """What the step is to take: NaN for a row that is not simply the next result."""
-    verdicts: Codes
-    given: NDArray[np.intp] | None
-    """Which entries are the batch's own rows, if not all are."""
+    ids: pa.Array
+    given: NDArray[np.intp] | slice
+    """Which entries are the batch's own rows."""
+    revisions: NDArray[np.intp]
+    """Which entries replace or withdraw an earlier one."""
+    replaced: Records
+    """The earlier entry that each of those ended."""
 
 
 class Versions:
@@ -37,82 +37,71 @@ class Versions:
     def __init__(self, keyed: bool) -> None:
         self.entries: Records = np.zeros(16, ENTRY)
         self.count = 1
-        self.ids = KeyIndex(_MOST_IDS)
+        self._ids = KeyIndex(_MOST_IDS)
         self._keyed = keyed
         self._latest: Slots = np.zeros(16, np.uint32)
-        self._panels = Panels()
+        self._panels: Panels | None = Panels()
 
     def load(self, ids: pa.Array, entries: Records) -> None:
         """Start from entries that were judged before, in order."""
-        numbers = self.ids.add(ids, mostly_new=True)
-        self._make_room(len(entries))
-        self.count += len(entries)
-        own = self.entries[1 : self.count]
-        own[:] = entries
-        own["id"] = numbers
-        versions = np.flatnonzero(own["version"])
-        versions = versions[np.argsort(numbers[versions], kind="stable")]
-        follows = numbers[versions[1:]] == numbers[versions[:-1]]
-        own["earlier"][versions[1:][follows]] = versions[:-1][follows] + 1
-        np.maximum.at(self._latest, numbers[versions], versions.astype(np.uint32) + 1)
-        self._panels.implied(ids, own["stage"])
+        entries, self._panels = self._append(ids, entries), None
+        versions = np.flatnonzero(entries["version"])
+        versions = versions[np.argsort(entries["id"][versions], kind="stable")]
+        owners = entries["id"][versions]
+        follows = owners[1:] == owners[:-1]
+        entries["earlier"][versions[1:][follows]] = versions[:-1][follows] + 1
+        np.maximum.at(self._latest, owners, versions.astype(np.uint32) + 1)
 
     def ids_of(self, entries: Records) -> pa.Array:
         """The id of each of some entries, which is empty if it has none."""
-        return self.ids.names().take(np.ascontiguousarray(entries["id"]))
+        return self._ids.names().take(entries["id"].copy())
 
-    @contextmanager
-    def entering(self, results: Results, first_number: int, heads: Numbers) -> Iterator[Entered]:
-        """Judge a batch, and undo that if the block raises."""
-        start, known, changes = self.count, self.ids.count, self._panels.changes
-        try:
-            (rows, stages, ids), given = self._with_implied(results)
-            numbers, verdicts = self.ids.add(ids, mostly_new=True), np.empty(len(ids), np.int8)
-            self._make_room(len(ids))
-            self.count += len(ids)
-            run: Callable[..., None] = judge.sized(len(ids))
-            run(
-                *(self.entries, start, first_number, self._keyed, self._latest, heads),
-                *(numbers, stages, *rows, verdicts),
-            )
-            yield Entered(self.entries[start : self.count], rows, verdicts, given)
-        except BaseException:
-            self._retract(start, first_number, heads)
-            self.ids.truncate(known)
-            if self._panels.changes > changes:
-                self._panels, kept = Panels(), self.entries[1:start]
-                self._panels.implied(self.ids_of(kept), kept["stage"])
-            raise
+    def judge(self, received: Received, first_number: int, transaction: Transaction) -> Judged:
+        """Add a batch, and decide what each of its rows does."""
+        start, known_ids = self.count, self._ids.count
 
-    def _retract(self, start: int, first_number: int, heads: Numbers) -> None:
-        """The first entry of each id and of each stream tells what came before the batch."""
-        entries = self.entries[start : self.count]
-        entries = entries[entries["number"] > 0]  # An interrupt may have left the rest empty.
-        first = entries[entries["earlier"] < start]
-        self._latest[first["id"]] = first["earlier"]
-        first = entries[entries["previous"] < first_number]
-        heads[first["slot"]] = first["previous"]
-        self.entries["until"][entries["replaces"]] = 0
-        self.entries[start : self.count] = 0
-        self.count = start
+        def undo() -> None:
+            added = self.entries[start : self.count]
+            first_versions = added[added["version"] & (added["earlier"] < start)]
+            self._latest[first_versions["id"]] = first_versions["earlier"]
+            self.entries["until"][added["replaces"]] = 0
+            self.count = start
+            self._ids.truncate(known_ids)
 
-    def _with_implied(self, results: Results) -> tuple[Results, NDArray[np.intp] | None]:
-        if not (implied := self._panels.implied(results.ids, results.stages)):
-            return results, None
+        transaction.on_rollback(undo)
+        entries, ids, given = self._with_implied_withdrawals(received, transaction)
+        entries["number"] = np.arange(first_number, first_number + len(entries))
+        entries = self._append(ids, entries)
+        judge.sized(len(entries))(self.entries[: self.count], start, self._keyed, self._latest)
+        revisions = np.flatnonzero(entries["replaces"])
+        return Judged(entries, ids, given, revisions, self.entries[entries["replaces"][revisions]])
+
+    def _with_implied_withdrawals(
+        self, received: Received, transaction: Transaction
+    ) -> tuple[Records, pa.Array, NDArray[np.intp] | slice]:
+        entries, ids, implied = entries_of(received), received.ids, []
+        if rows := concerned(ids, received.stages):
+            transaction.on_rollback(lambda: setattr(self, "_panels", None))
+            if self._panels is None:
+                self._panels, kept = Panels(), self.entries[1 : self.count]
+                self._panels.implied(concerned(self.ids_of(kept), kept["stage"]), kept["stage"])
+            implied = self._panels.implied(rows, received.stages)
+        if not implied:
+            return entries, ids, slice(None)
         before, parts = map(list, zip(*implied, strict=True))
-        count = len(results.stages)
-        blank = (math.nan, EXACT, 0, 0, 0)
-        fields: Iterator[tuple[Any, float]] = zip(results.rows, blank, strict=True)
-        rows = Rows._make(np.insert(array, before, filler) for array, filler in fields)
+        withdrawals, count = blank_entries(len(parts)), len(entries)
+        withdrawals["stage"] = WITHDRAWAL
         order = np.insert(np.arange(count), before, count + np.arange(len(parts)))
-        ids = pa.concat_arrays([results.ids, pa.array(parts, pa.large_binary())]).take(order)
-        stages = np.insert(results.stages, before, WITHDRAWAL)
-        return Results(rows, stages, ids), np.flatnonzero(order < count)
+        ids = pa.concat_arrays([ids, pa.array(parts, pa.large_binary())]).take(order)
+        return np.concatenate([entries, withdrawals])[order], ids, np.flatnonzero(order < count)
 
-    def _make_room(self, more: int) -> None:
-        if self.count + more > len(self.entries):
-            larger = np.zeros(max(self.count + more, 2 * self.count), ENTRY)
-            larger.view(np.uint8)[: self.entries.nbytes] = self.entries.view(np.uint8)
-            self.entries = larger
-        if self.ids.count > len(self._latest):
-            self._latest = grown(self._latest, self.ids.count)
+    def _append(self, ids: pa.Array, entries: Records) -> Records:
+        entries["id"] = self._ids.add(ids, mostly_new=True)
+        start, stop = self.count, self.count + len(entries)
+        if stop > len(self.entries):
+            self.entries = grown(self.entries, stop)
+        if self._ids.count > len(self._latest):
+            self._latest = grown(self._latest, self._ids.count)
+        as_bytes(self.entries)[start:stop] = as_bytes(entries)
+        self.count = stop
+        return self.entries[start:stop]

@@ -3,7 +3,7 @@
 Each counts as its conditional mean and variance beyond the limit, under the current forecast.
 Results at one limit wait together in a pool, and are imputed afresh at every step (one step of
 EM), so that the poor forecasts of a young stream leave no lasting mark. While a pool is held,
-the `exact_` fields are the moments of all other results, and `weight`, `mean` and `squares`
+a stream's `LIMITS` record has the moments of all its other results, and the stream's own moments
 are those with the pools imputed.
 
 A pool is a weight, negative for results below the limit, and that limit. Those in use come first.
@@ -11,13 +11,18 @@ A pool is a weight, negative for results below the limit, and that limit. Those 
 
 import math
 
-from nextpatient.model.conjugate import Moments, fade, pool, posterior
+import numpy as np
+
+from nextpatient.model.conjugate import Moments, fade, keep, moments_of, pool, posterior
 from nextpatient.model.elementary import erfcx, exp, sqrt
 from nextpatient.model.marks import formula, routine
 from nextpatient.model.tails import ROOT_HALF, above, normal_tail
 from nextpatient.model.types import BELOW, EXACT, Floats, Record
 
 POOLS = 4
+LIMITS = np.dtype(
+    [("pools", "<f8", (POOLS, 2)), ("weight", "<f8"), ("mean", "<f8"), ("squares", "<f8")]
+)
 
 _ROOT_TWO_OVER_PI = math.sqrt(2 / math.pi)
 _SETTLING_STEPS = 40  # For a first forecast or a merge, which start far from the answer.
@@ -25,51 +30,49 @@ _WEIGHT, _LIMIT = range(2)
 
 
 @formula
-def holds_pool(stream: Record) -> bool:
+def holds_pool(limits: Record) -> bool:
     """Whether a stream has censored results waiting."""
-    return bool(stream["pools"][0, _WEIGHT] != 0.0)
+    return bool(limits["pools"][0, _WEIGHT] != 0.0)
 
 
 @formula
-def empty_pools(stream: Record) -> None:
+def empty_pools(limits: Record) -> None:
     """Forget the censored results that are waiting."""
-    while holds_pool(stream):
-        _drop(stream["pools"], 0)
-
-
-@formula
-def moments_of(stream: Record) -> Moments:
-    """The moments that a stream's forecast follows from."""
-    return stream["weight"], stream["mean"], stream["squares"]
-
-
-@formula
-def keep(stream: Record, moments: Moments) -> None:
-    """Set the moments that a stream's forecast follows from."""
-    stream["weight"], stream["mean"], stream["squares"] = moments
+    while holds_pool(limits):
+        _drop(limits["pools"], 0)
+    keep(limits, (0.0, 0.0, 0.0))
 
 
 @routine
-def learn_beside_pools(stream: Record, model: Record, y: float, kind: int) -> None:
+def learn_beside_pools(
+    moments: Moments, limits: Record, model: Record, y: float, kind: int
+) -> Moments:
     """Forget, then learn a censored result, or any result of a stream that holds a pool."""
-    exact = _fade(stream, model["decay"])
+    exact = _fade(moments, limits, model["decay"])
     if kind == EXACT:
         exact = pool(exact, (1.0, y, 0.0))
     else:
-        exact = _hold(stream, model, exact, -1.0 if kind == BELOW else 1.0, y)
-    _settle(stream, model, exact, 1)
+        exact = _hold(moments, limits["pools"], model, exact, -1.0 if kind == BELOW else 1.0, y)
+    return _settle(moments, limits, model, exact, 1)
 
 
 @routine
-def absorb(stream: Record, model: Record, other: Record, decay: float) -> None:
+def absorb(
+    moments: Moments,
+    limits: Record,
+    model: Record,
+    their_moments: Moments,
+    their_limits: Record,
+    decay: float,
+) -> Moments:
     """Fade a stream by `decay`, then add all that another has learned."""
-    exact, theirs = _fade(stream, decay), other["pools"]
-    if _exact(other)[0] > 0.0:
-        exact = pool(exact, _exact(other))
+    exact, theirs = _fade(moments, limits, decay), their_limits["pools"]
+    if _exact(their_moments, their_limits)[0] > 0.0:
+        exact = pool(exact, _exact(their_moments, their_limits))
     for at in range(_in_use(theirs)):
-        exact = _hold(stream, model, exact, theirs[at, _WEIGHT], theirs[at, _LIMIT])
-    stream["count"] += other["count"]
-    _settle(stream, model, exact, _SETTLING_STEPS)
+        weight, limit = theirs[at, _WEIGHT], theirs[at, _LIMIT]
+        exact = _hold(moments, limits["pools"], model, exact, weight, limit)
+    return _settle(moments, limits, model, exact, _SETTLING_STEPS)
 
 
 @routine
@@ -87,10 +90,8 @@ def beyond(limit: float, side: float, centre: float, sd: float) -> tuple[float, 
 
 
 @formula
-def _exact(stream: Record) -> Moments:
-    if holds_pool(stream):
-        return stream["exact_weight"], stream["exact_mean"], stream["exact_squares"]
-    return moments_of(stream)
+def _exact(moments: Moments, limits: Record) -> Moments:
+    return moments_of(limits) if holds_pool(limits) else moments
 
 
 @formula
@@ -109,9 +110,9 @@ def _drop(pools: Floats, at: int) -> None:
 
 
 @routine
-def _fade(stream: Record, decay: float) -> Moments:
+def _fade(moments: Moments, limits: Record, decay: float) -> Moments:
     """Fade the pools, and return the other results' moments, faded."""
-    exact, pools = fade(_exact(stream), decay), stream["pools"]
+    exact, pools = fade(_exact(moments, limits), decay), limits["pools"]
     for at in range(_in_use(pools) - 1, -1, -1):
         if abs(pools[at, _WEIGHT]) * decay > 1e-16 * exact[0]:
             pools[at, _WEIGHT] *= decay
@@ -141,16 +142,18 @@ def _impute(moments: Moments, pools: Floats, at: int, normal: tuple[float, float
 
 
 @routine
-def _hold(stream: Record, model: Record, exact: Moments, weight: float, limit: float) -> Moments:
+def _hold(
+    moments: Moments, pools: Floats, model: Record, exact: Moments, weight: float, limit: float
+) -> Moments:
     """Add to a limit's pool. If none is free, the lightest is imputed for good to make room."""
-    pools, lightest = stream["pools"], 0
+    lightest = 0
     for at in range(POOLS):
         held = pools[at, _WEIGHT]
         if held == 0.0 or (pools[at, _LIMIT] == limit and (held > 0.0) == (weight > 0.0)):
             pools[at, _WEIGHT], pools[at, _LIMIT] = held + weight, limit
             return exact
         lightest = at if abs(held) < abs(pools[lightest, _WEIGHT]) else lightest
-    normal = _normal_forecast(moments_of(stream), model)
+    normal = _normal_forecast(moments, model)
     if math.isnan(normal[0]):
         _join_nearest(pools)
     else:
@@ -175,19 +178,20 @@ def _join_nearest(pools: Floats) -> None:
 
 
 @routine
-def _settle(stream: Record, model: Record, exact: Moments, steps: int) -> None:
+def _settle(moments: Moments, limits: Record, model: Record, exact: Moments, steps: int) -> Moments:
     """Impute the pools. Limits alone give no forecast: they wait until other results do."""
-    moments = exact
-    if holds_pool(stream):
-        stream["exact_weight"], stream["exact_mean"], stream["exact_squares"] = exact
-        normal = _normal_forecast(moments_of(stream), model)
-        if math.isnan(normal[0]):
-            normal, steps = _normal_forecast(exact, model), _SETTLING_STEPS
-        moments = (0.0, 0.0, 0.0)
-        while steps > 0 and not math.isnan(normal[0]):
-            moments, steps = exact, steps - 1
-            for at in range(_in_use(stream["pools"])):
-                moments = _impute(moments, stream["pools"], at, normal)
-            if steps > 0:
-                normal = _normal_forecast(moments, model)
-    keep(stream, moments)
+    if not holds_pool(limits):
+        keep(limits, (0.0, 0.0, 0.0))
+        return exact
+    keep(limits, exact)
+    normal = _normal_forecast(moments, model)
+    if math.isnan(normal[0]):
+        normal, steps = _normal_forecast(exact, model), _SETTLING_STEPS
+    moments = (0.0, 0.0, 0.0)
+    while steps > 0 and not math.isnan(normal[0]):
+        moments, steps = exact, steps - 1
+        for at in range(_in_use(limits["pools"])):
+            moments = _impute(moments, limits["pools"], at, normal)
+        if steps > 0:
+            normal = _normal_forecast(moments, model)
+    return moments

@@ -2,10 +2,31 @@
 
 import math
 
+import numpy as np
+
 from nextpatient.model.marks import formula
+from nextpatient.model.types import Record
 
 Moments = tuple[float, float, float]
 """Total weight n, mean ȳ and centred sum of squares S of some results."""
+
+MOMENTS = np.dtype([(name, "<f8") for name in ("count", "weight", "mean", "squares")])
+"""What a stream keeps: its moments, and how many results they are of."""
+
+LARGEST = 1e140
+"""The square of a larger value could overflow S, and ruin every later forecast."""
+
+
+@formula
+def moments_of(stream: Record) -> Moments:
+    """The moments in a record."""
+    return stream["weight"], stream["mean"], stream["squares"]
+
+
+@formula
+def keep(stream: Record, moments: Moments) -> None:
+    """Put moments into a record."""
+    stream["weight"], stream["mean"], stream["squares"] = moments
 
 
 @formula

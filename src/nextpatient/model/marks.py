@@ -19,3 +19,7 @@ def routine(function: F) -> F:
     """Mark a function that compiled code calls: a whole loop, or a rare path."""
     INLINED[function] = False
     return function
+
+
+def prefetch(array: Any, index: Any) -> None:
+    """Ask for an element to be brought into the cache. It does nothing unless compiled."""

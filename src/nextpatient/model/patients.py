@@ -12,10 +12,7 @@ prior, which each patient's own surprises update.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nextpatient.engine.compiler import Entry
-from nextpatient.engine.interning import Offsets, Words, digest_of
 from nextpatient.model.elementary import sqrt
 from nextpatient.model.marks import formula, routine
 from nextpatient.model.monitor.tables import LEVELS_PER_SD
@@ -28,10 +25,6 @@ _MOST_RESULTS = 16  # A patient's mean weighs no more than this many, so that it
 _VARIANCE_DF = 6.0  # How many of a patient's own results the stream's variance is worth.
 _PRIOR_DF = 4.0  # How many results each guess at what the stream learns is worth.
 
-_SEED = np.uint64(0)  # Saved states hold the hashes, so this never changes.
-
-Patients = NDArray[np.int64]
-"""A hash of each row's patient; 0 where there is none."""
 
 _SUMS = ("repeats", "within", "carried", "carriers", "later", "later_squares")
 WARD = np.dtype(
@@ -45,15 +38,6 @@ WARD = np.dtype(
         ("counts", "i1", (BAYS * BEDS,)),
     ]
 )
-
-
-@Entry
-def hash_names(words: Words, offsets: Offsets, patients: Patients) -> None:
-    """Hash each patient's name. An empty one gives 0."""
-    for row in range(len(patients)):
-        size = offsets[row + 1] - offsets[row]
-        digest = digest_of(words, offsets[row], size, _SEED) >> np.uint64(1)
-        patients[row] = np.int64(digest) if size else 0
 
 
 @routine

@@ -111,11 +111,30 @@ def log_above(x: float, exponent: float, factor: float) -> float:
     return log1p(-exp(exponent) * factor) if x < 0.0 else exponent + log(factor)
 
 
+@formula
+def upper_tail(t: float, df: float, learned: bool | None) -> float:
+    """P(T > t). Where `learned` is None the variance is known, and no Student-t is compiled."""
+    exponent, factor = normal_tail(t) if learned is None else student_tail(t, df)
+    return above(t, exponent, factor)
+
+
+@formula
+def log_upper_tail(t: float, df: float, learned: bool | None) -> float:
+    """ln of `upper_tail`."""
+    exponent, factor = normal_tail(t) if learned is None else student_tail(t, df)
+    return log_above(t, exponent, factor)
+
+
+@formula
+def log_density(t: float, df: float, learned: bool | None) -> float:
+    """ln of the density that goes with `upper_tail`."""
+    return normal_log_density(t) if learned is None else student_log_density(t, df)
+
+
 @routine
 def student_log_above(t: float, df: float) -> float:
     """ln P(T > t). An infinite df gives the Normal."""
-    exponent, factor = normal_tail(t) if df == math.inf else student_tail(t, df)
-    return log_above(t, exponent, factor)
+    return log_upper_tail(t, df, None) if df == math.inf else log_upper_tail(t, df, True)
 
 
 @formula

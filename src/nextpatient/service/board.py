@@ -7,13 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextpatient.engine.keys import SEPARATOR
-from nextpatient.engine.rows import Rows
+from nextpatient.engine.keys import SEPARATOR, join
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError
 from nextpatient.settings import COLUMNS
 from nextpatient.store import Store
-from nextpatient.store.records import unpacked
 from nextpatient.store.settings import of_the_model
 
 RECENT = 200
@@ -40,7 +38,9 @@ class Board:
         names = (*store.stored.emitted, *store.settings.emitted)
         self._columns = tuple(name for name in dict.fromkeys(names) if not COLUMNS[name].of_row)
         self._lock, self._seen = threading.Lock(), 0
-        self._forecasts, self._alarms = self._described(unpacked([]), 0)
+        self._forecasts, self._alarms = self._described(
+            Streams(self._model).export(np.zeros(0, np.uint32)), 0
+        )
 
     def forecasts(
         self,
@@ -95,8 +95,8 @@ class Board:
         """The forecasts and the alarms of some stored streams."""
         streams = Streams(self._model)
         slots = streams.restore(states)
-        emitted = streams.advance(Rows(np.full(len(slots), np.nan), slots=slots), self._columns)
-        models = [streams.models.streams[model] for model in streams.records["model"][slots]]
+        emitted = streams.forecasts(slots, self._columns)
+        models = [streams.models.each[model].settings for model in streams.models_of(slots)]
         forecasts = {
             "name": states["name"],
             "unit": states["unit"],
@@ -110,12 +110,21 @@ class Board:
         }
         alarms = {"name": states["name"][:0], "n": pa.array([], pa.int64())}
         since = np.full(len(slots), -1)
-        if monitors := streams.monitors:
-            owners, listed = monitors.listed(slots, streams.records, streams.models.records)
-            alarms = {"name": streams.index.names().take(owners), **listed}
-            last = np.zeros(len(streams.records), np.int64)
-            np.maximum.at(last, owners, listed["n"].to_numpy())
-            counted = monitors.watches["dropped"][slots] + streams.records["count"][slots]
+        if self._model.anywhere("monitor"):
+            listed = streams.alarms(slots)
+            key, columns = listed.columns[: len(self._model.key)], listed.column_names
+            names = (
+                join([each.combine_chunks() for each in key])
+                if key
+                else states["name"].take(np.zeros(len(listed), int))
+            )
+            alarms = {"name": names} | {name: listed[name] for name in columns[len(key) :]}
+            last = np.zeros(streams.index.count, np.int64)
+            np.maximum.at(last, streams.open_names(names), listed["n"].to_numpy())
+            counted = (
+                streams.records_of("monitor", slots)["dropped"]
+                + streams.records_of("moments", slots)["count"]
+            )
             since = np.where(last[slots] > 0, counted - last[slots], -1).astype(np.int64)
         forecasts["since_alarm"] = pa.array(since, mask=since < 0)
         forecasts["urgency"] = pa.array(np.select([since < 0, since < RECENT], [2, 0], 1))

@@ -69,7 +69,7 @@ class Bodies:
         self._reading = functools.lru_cache(64)(settings.replace)
         # The metrics count these, whichever columns the answers have.
         counted = (name for name in ("status", "alarm") if name in settings.available)
-        self._columns = settings.columns and tuple(dict.fromkeys((*settings.columns, *counted)))
+        self.columns = settings.columns and tuple(dict.fromkeys((*settings.columns, *counted)))
         own = settings.key and set(settings.key) <= set(clinical.SCHEMA.names)
         self._clinical = self._with(clinical.ROLES | ({"key": settings.key} if own else {}))
 
@@ -128,7 +128,7 @@ class Bodies:
     def _with(self, roles: dict[str, object]) -> Settings:
         # Not validated alone: the store lays these over its own settings, and checks the whole.
         case_mix = self._settings.adjust_for
-        return Settings.model_construct(None, **roles, adjust_for=case_mix, columns=self._columns)
+        return Settings.model_construct(None, **roles, adjust_for=case_mix, columns=self.columns)
 
 
 def _times(table: Table, column: str, settings: Settings, whole: Chunk) -> pa.Array:

@@ -2,21 +2,20 @@
 
 import asyncio
 import logging
-import queue
-import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import pyarrow as pa
 
-from nextpatient.errors import StateError
+from nextpatient.errors import InputError, SettingsError, StateError
 from nextpatient.jobs.refusals import Refusals
 from nextpatient.service.bodies import Bodies, Delivery
 from nextpatient.service.events import Events
 from nextpatient.service.metrics import Metrics
 from nextpatient.store import Store
-
-_Job = tuple[Delivery, "asyncio.Future[pa.RecordBatch]"]
+from nextpatient.store.commits import Batch
 
 _log = logging.getLogger("nextpatient")
 
@@ -27,7 +26,7 @@ class Intake:
     Attributes
     ----------
     failing : bool
-        Whether the store refused the last write, as it does when the disk is full.
+        Whether the last write failed through no fault of its sender, as when the disk is full.
     """
 
     def __init__(self, store: Store) -> None:
@@ -36,57 +35,53 @@ class Intake:
         self.metrics.ledger_rows.set_function(store.__len__)
         self.metrics.listeners.set_function(self.events.listeners.__len__)
         self.failing, self._refusals = False, Refusals()
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._write, name="nextpatient-commit")
-        self._thread.start()
+        self._thread = ThreadPoolExecutor(1, "nextpatient-commit")
 
     def take(self, delivery: Delivery) -> "asyncio.Future[pa.RecordBatch]":
         """The emitted rows once they are on disk, or the error that left the store as it was."""
-        outcome = asyncio.get_running_loop().create_future()
-        self._jobs.put((delivery, outcome))
-        return outcome
+        answer = asyncio.get_running_loop().create_future()
+        try:
+            batch = self.store.batch(delivery.results, delivery.roles)
+        except Exception as error:
+            self._answer(delivery, error, answer)
+        else:
+            self.store.writer.queue([batch])
+            self._thread.submit(self._commit, delivery, batch, answer)
+        return answer
 
     def close(self) -> None:
         """Finish what is in hand."""
-        self._jobs.put(None)
-        self._thread.join()
+        self._thread.shutdown()
 
-    def _write(self) -> None:
-        while True:
-            arrived = [self._jobs.get()]
-            arrived += [self._jobs.get() for _ in range(self._jobs.qsize())]
-            if jobs := [job for job in arrived if job]:
-                self._commit(jobs)
-            if len(jobs) < len(arrived):
-                return
-
-    def _commit(self, jobs: list[_Job]) -> None:
-        start = time.perf_counter()
+    def _commit(self, delivery: Delivery, batch: Batch, answer: "asyncio.Future[Any]") -> None:
+        start, shared_an_earlier_commit = time.perf_counter(), batch.outcome is not None
         try:
-            outcomes = self.store.update_batches((each.results, each.roles) for each, _ in jobs)
-        except Exception as error:  # This thread must outlive it, or no one would get an answer.
-            outcomes = [error] * len(jobs)
-        self.metrics.commits.observe(time.perf_counter() - start)
-        if not (loop := jobs[0][1].get_loop()).is_closed():
-            loop.call_soon_threadsafe(self._settle, jobs, outcomes)
+            self.store.writer.commit([batch])
+        except Exception as error:
+            batch.outcome = error
+        if not shared_an_earlier_commit:
+            self.metrics.commits.observe(time.perf_counter() - start)
+        if not (loop := answer.get_loop()).is_closed():
+            loop.call_soon_threadsafe(self._answer, delivery, batch.outcome, answer)
 
-    def _settle(self, jobs: list[_Job], outcomes: list[pa.RecordBatch | BaseException]) -> None:
-        for (delivery, future), outcome in zip(jobs, outcomes, strict=True):
-            if isinstance(outcome, BaseException):
-                if isinstance(outcome, StateError) and not self.failing:
-                    self.failing = True
-                    _log.error(f"Results are being refused: {outcome}")
-                if not future.cancelled():
-                    future.set_exception(outcome)
-                continue
-            self.failing = self.failing and not len(outcome)
-            self.metrics.count(outcome)
-            self._refusals.add(delivery.results, outcome["status"], delivery.roles)
-            if self.store.settings.columns:
-                outcome = outcome.select(self.store.settings.columns)
-            self.events.publish(delivery.results, outcome)
-            if not future.cancelled():
-                future.set_result(outcome)
+    def _answer(
+        self, delivery: Delivery, outcome: pa.RecordBatch | Exception, answer: "asyncio.Future[Any]"
+    ) -> None:
+        if isinstance(outcome, Exception):
+            if isinstance(outcome, StateError) and not self.failing:
+                _log.error(f"Results are being refused: {outcome}")
+            self.failing = self.failing or not isinstance(outcome, InputError | SettingsError)
+            if not answer.cancelled():
+                answer.set_exception(outcome)
+            return
+        self.failing = self.failing and not len(outcome)
+        self.metrics.count(outcome)
+        self._refusals.add(delivery.results, outcome["status"], delivery.roles)
+        if self.store.settings.columns:
+            outcome = outcome.select(self.store.settings.columns)
+        self.events.publish(delivery.results, outcome)
+        if not answer.cancelled():
+            answer.set_result(outcome)
 
 
 def log_fault(error: BaseException) -> None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from nextpatient.errors import SettingsError
 from nextpatient.formats.header import role_columns
+from nextpatient.jobs.warming import warm_up
 from nextpatient.service.access import Access
 from nextpatient.store import Store
 
@@ -101,7 +102,9 @@ def serve(
         def stop() -> None:
             server.should_exit = True
 
-        server = Server(stack.enter_context(closing(Intake(opened))), access, mllp, announce)
+        intake = stack.enter_context(closing(Intake(opened)))
+        warm_up(opened.settings, intake.bodies.columns or opened.settings.emitted, stored=True)
+        server = Server(intake, access, mllp, announce)
         server.run([http])
 
 

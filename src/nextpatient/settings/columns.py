@@ -1,25 +1,15 @@
-"""The emitted columns, in the order in which they are written."""
+"""The emitted columns, in the order in which they are written.
 
-from typing import Literal, NamedTuple
+Each is computed by the function of the same name in `nextpatient.engine.columns`.
+"""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar
 
-class Column(NamedTuple):
-    """An emitted column. It is there by default if `usual` and the setting it `needs` is set."""
+T = TypeVar("T")
 
-    name: str
-    meaning: str
-    usual: bool = False
-    needs: str | None = None
-    kind: Literal["number", "count", "switch", "label"] = "number"
-    labels: tuple[str, ...] = ()
-
-    @property
-    def of_row(self) -> bool:
-        """Whether it describes one result, rather than the stream as it stands after it."""
-        own = ("status", "pit", "alarm", "log_score", "outlier", "result", "censoring")
-        return self.name in own or self.name.startswith("previous_")
-
-
+# Stores hold these by position, so new ones go at the end.
 STATUSES = (
     "used",
     "censored",
@@ -34,33 +24,85 @@ STATUSES = (
 )
 ALARMS = ("mean_up", "mean_down", "spread_up", "spread_down")
 
-_ALL = (
-    Column("status", "What became of the row", True, kind="label", labels=STATUSES),
-    Column("n", "Results learned from", True, kind="count"),
-    Column("sample_mean", "Their mean, weighted if there is a half_life", True),
-    Column("posterior_mean", "Centre of the stream's true mean, after this result", True),
-    Column("posterior_sd", "Its sd; null while df ≤ 2", True),
-    Column("predictive_mean", "Centre of the next result, after this one", True),
-    Column("predictive_sd", "Its sd; null while df ≤ 2", True),
-    Column("lower", "Lower end of the next result's interval, in reported units", True),
-    Column("upper", "Upper end of that interval", True),
-    Column("p_exceed", "P(next > threshold)", True, "threshold"),
-    Column("p_below", "P(next < lower_threshold)", True, "lower_threshold"),
-    Column("pit", "P(next ≤ this result) under the forecast made before it", True),
-    Column("drift_score", "Evidence of drift, where 1 is the alarm limit", True, "monitor"),
-    Column("alarm", "Kind of drift, on the row that shows it", True, "monitor", "label", ALARMS),
-    Column("df", "Degrees of freedom; infinite for a known variance"),
-    Column("predictive_scale", "Scale of the next result's Student-t"),
-    Column("p_mean_exceeds", "P(true mean > threshold)", needs="threshold"),
-    Column("log_p_exceed", "Natural log of p_exceed, which never underflows", needs="threshold"),
-    Column("log_score", "Log density (if censored, probability) of this result, as forecast"),
-    Column("outlier", "Whether this result lay outside outlier_level", kind="switch"),
-    Column("effective_n", "Total weight of the results, which half_life keeps below n"),
-    Column("result", "The number or limit that was learned from, in the stream's unit"),
-    Column("censoring", "Side of the limit it lay on", kind="label", labels=("below", "above")),
-    Column("previous_mean", "predictive_mean before this result"),
-    Column("previous_scale", "predictive_scale before this result"),
-    Column("previous_df", "df before this result"),
-    Column("previous_p_exceed", "p_exceed before this result", needs="threshold"),
-)
-COLUMNS = {column.name: column for column in _ALL}
+COLUMNS: dict[str, "Column[Any]"] = {}
+_PLAIN = {"count": int, "switch": bool}
+
+
+@dataclass
+class Column(Generic[T]):
+    """An emitted column, and the attribute that reads it from a `Row`.
+
+    Attributes
+    ----------
+    usual : bool
+        Whether it is emitted by default, provided that the settings it `needs` are set.
+    of_row : bool
+        Whether it describes one result, rather than the stream as it stands after it.
+    """
+
+    meaning: str
+    usual: bool = False
+    needs: tuple[str, ...] = ()
+    of_row: bool = False
+    kind: Literal["number", "count", "switch", "label"] = "number"
+    labels: tuple[str, ...] = ()
+    name: str = field(init=False)
+    position: int = field(init=False)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name, self.position, self.__doc__ = name, len(COLUMNS), self.meaning
+        COLUMNS[name] = self
+
+    def __get__(self, row: "Row | None", owner: object = None) -> T | None:
+        cell: Any = self if row is None else row._cells[self.position]
+        if cell != cell:
+            return None
+        if self.kind != "number" and row is not None:
+            cell = self.labels[int(cell)] if self.labels else _PLAIN[self.kind](cell)
+        return cell  # type: ignore[no-any-return]
+
+
+Number, Count, Switch, Label = Column[float], Column[int], Column[bool], Column[str]
+
+_THRESHOLD, _LOWER, _MONITOR = ("threshold",), ("lower_threshold",), ("monitor",)
+
+
+class Row:
+    """Every column as an attribute, with None for null."""
+
+    __slots__ = ("_cells",)
+    _cells: Sequence[float]
+
+    status = Label("What became of the row", True, of_row=True, kind="label", labels=STATUSES)
+    n = Count("Results learned from", True, kind="count")
+    sample_mean = Number("Their mean, weighted if there is a half_life", True)
+    posterior_mean = Number("Centre of the stream's true mean, after this result", True)
+    posterior_sd = Number("Its sd; null while df ≤ 2", True)
+    predictive_mean = Number("Centre of the next result, after this one", True)
+    predictive_sd = Number("Its sd; null while df ≤ 2", True)
+    lower = Number("Lower end of the next result's interval, in reported units", True)
+    upper = Number("Upper end of that interval", True)
+    p_exceed = Number("P(next > threshold)", True, _THRESHOLD)
+    p_below = Number("P(next < lower_threshold)", True, _LOWER)
+    pit = Number("P(next ≤ this result) under the forecast made before it", True, of_row=True)
+
+    drift_score = Number("Evidence of drift, where 1 is the alarm limit", True, _MONITOR)
+    alarm = Label("Kind of drift, on the row that shows it", True, _MONITOR, True, "label", ALARMS)
+
+    df = Number("Degrees of freedom; infinite for a known variance")
+    predictive_scale = Number("Scale of the next result's Student-t")
+    p_mean_exceeds = Number("P(true mean > threshold)", needs=_THRESHOLD)
+    log_p_exceed = Number("Natural log of p_exceed, which never underflows", needs=_THRESHOLD)
+    log_score = Number(
+        "Log density (if censored, probability) of this result, as forecast", of_row=True
+    )
+    outlier = Switch("Whether this result lay outside outlier_level", of_row=True, kind="switch")
+    effective_n = Number("Total weight of the results, which half_life keeps below n")
+    result = Number("The number or limit that was learned from, in the stream's unit", of_row=True)
+    censoring = Label(
+        "Side of the limit it lay on", of_row=True, kind="label", labels=("below", "above")
+    )
+    previous_mean = Number("predictive_mean before this result", of_row=True)
+    previous_scale = Number("predictive_scale before this result", of_row=True)
+    previous_df = Number("df before this result", of_row=True)
+    previous_p_exceed = Number("p_exceed before this result", needs=_THRESHOLD, of_row=True)

@@ -144,14 +144,15 @@ class Settings(ReadingSettings, StreamSettings):
         return self.streams.get(first_key) or self.streams[None]
 
     def anywhere(self, name: str) -> bool:
-        """Whether a stream setting is set for any key."""
-        values = (getattr(stream, name) for stream in self.streams.values())
-        return any(value is not None and value is not False for value in values)
+        """Whether a setting is set, for any key."""
+        owners = self.streams.values() if name in StreamSettings.model_fields else [self]
+        values = (getattr(owner, name) for owner in owners)
+        return any(value is not None and value is not False and value != () for value in values)
 
     @cached_property
     def available(self) -> tuple[str, ...]:
         """Names of all the columns that these settings can give."""
-        return tuple(c.name for c in COLUMNS.values() if not c.needs or self.anywhere(c.needs))
+        return tuple(c.name for c in COLUMNS.values() if all(map(self.anywhere, c.needs)))
 
     @cached_property
     def emitted(self) -> tuple[str, ...]:
@@ -165,7 +166,8 @@ class Settings(ReadingSettings, StreamSettings):
             if name not in COLUMNS:
                 raise SettingsError(_unknown("emitted column", name, COLUMNS))
             if name not in available:
-                raise SettingsError(f"the column {name} needs {COLUMNS[name].needs}: set it too")
+                unset = next(each for each in COLUMNS[name].needs if not self.anywhere(each))
+                raise SettingsError(f"the column {name} needs {unset}: set it too")
         return names
 
     @model_validator(mode="after")

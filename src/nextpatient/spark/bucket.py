@@ -4,10 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextpatient.engine.arrays import Integers, Mask
-from nextpatient.engine.layout import Slots
+from nextpatient.engine.rows import Integers, Slots
 from nextpatient.errors import InputError, StateError
-from nextpatient.spark.places import absent, describe, repeated
+from nextpatient.spark.places import Mask, absent, describe, repeated
 from nextpatient.spark.plan import Plan
 from nextpatient.spark.share import Share, named
 from nextpatient.updater import serial

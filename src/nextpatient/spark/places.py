@@ -4,15 +4,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextpatient.engine.arrays import Mask, to_mask
+from nextpatient.engine.arrays import filled
 from nextpatient.engine.keys import grown
-from nextpatient.engine.layout import Slots
+from nextpatient.engine.rows import Slots
 from nextpatient.errors import InputError
+
+Mask = np.typing.NDArray[np.bool_]
 
 
 def absent(places: pa.RecordBatch) -> Mask:
     """Which rows have no place, because a part of it is null or NaN."""
-    parts = [to_mask(pc.is_null(column, nan_is_null=True)) for column in places.columns]
+    parts = [filled(pc.is_null(column, nan_is_null=True), True) for column in places.columns]
     mask: Mask = np.logical_or.reduce(parts)
     return mask
 
@@ -21,7 +23,7 @@ def repeated(places: pa.RecordBatch) -> Mask:
     """Which rows have the place of the row before."""
     mask = np.arange(len(places)) > 0
     for column in places.columns if len(places) > 1 else ():
-        mask[1:] &= to_mask(pc.equal(column[1:], column[:-1]))
+        mask[1:] &= filled(pc.equal(column[1:], column[:-1]), False)
     return mask
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.emission import schema_of
-from nextpatient.engine.layout import Slots
+from nextpatient.engine.rows import Slots
 from nextpatient.errors import InputError, InvalidRowError
 from nextpatient.spark.places import describe
 from nextpatient.spark.plan import Plan

@@ -53,12 +53,8 @@ class Start:
         own = _streams_of(self)
         slots = np.zeros(1, np.uint32)
         if streams.settings.key:
-            known = own.index.count
-            try:
-                slots = own.index.add(streams.index.names()[first:])
-            finally:
-                own.index.truncate(known)
-            slots = slots[slots < known]
+            slots = own.index.find(streams.index.names()[first:])
+            slots = slots[slots > 0]
         streams.restore(own.export(slots))
 
 

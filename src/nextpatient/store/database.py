@@ -1,39 +1,45 @@
-"""The SQLite file: its tables, its one writer, its transactions and its refusals."""
+"""The SQLite file: its tables and their checksums, its one writer, and its transactions."""
 
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
+
+from nextpatient.engine.transaction import Transaction
 from nextpatient.errors import StateError
+from nextpatient.store import migration
 
 APPLICATION_ID = int.from_bytes(b"nxpt")
-VERSION = 1
+VERSION = 2
 
-_TABLES = """
-CREATE TABLE settings (
-    first INTEGER NOT NULL, made TEXT NOT NULL, settings TEXT NOT NULL, started_from TEXT
-);
-CREATE TABLE results (
-    number INTEGER PRIMARY KEY, previous INTEGER NOT NULL, name BLOB NOT NULL DEFAULT x'',
-    record BLOB NOT NULL, id TEXT, unit TEXT, patient TEXT, unreadable TEXT,
-    version INTEGER NOT NULL DEFAULT 1, until INTEGER NOT NULL DEFAULT 0
-);
-CREATE INDEX versions ON results (id) WHERE id IS NOT NULL AND version;
-CREATE TABLE streams (
-    name BLOB PRIMARY KEY, head INTEGER NOT NULL, latest_time INTEGER NOT NULL,
-    late INTEGER NOT NULL, since_snapshot INTEGER NOT NULL, state BLOB NOT NULL
-);
-CREATE TABLE snapshots (
-    name BLOB NOT NULL, number INTEGER NOT NULL, state BLOB NOT NULL, PRIMARY KEY (name, number)
-);
-CREATE TABLE files (
-    name TEXT NOT NULL, loaded TEXT NOT NULL, size INTEGER NOT NULL, sha256 TEXT NOT NULL,
-    value TEXT NOT NULL, sheet TEXT, first INTEGER NOT NULL, last INTEGER NOT NULL
+R = TypeVar("R")
+Columns = Mapping[str, Sequence[Any]]
+
+# Each of these tables ends with one more column, which is the checksum of the others.
+_CHECKED = {
+    "layouts": "number INTEGER PRIMARY KEY, layout BLOB",
+    "settings": "first INTEGER, made TEXT, settings TEXT, started_from TEXT",
+    "results": "number INTEGER PRIMARY KEY, previous INTEGER, name BLOB, record BLOB, id TEXT, "
+    "unit TEXT, patient TEXT, unreadable TEXT, version INTEGER, until INTEGER, layout INTEGER",
+    "streams": "name BLOB PRIMARY KEY, head INTEGER, latest_time INTEGER, late INTEGER, "
+    "since_snapshot INTEGER, state BLOB, layout INTEGER",
+    "snapshots": "name BLOB, number INTEGER, state BLOB, layout INTEGER",
+}
+_NAMES = {table: [part.split()[0] for part in text.split(",")] for table, text in _CHECKED.items()}
+_CREATE = (
+    *(f"CREATE TABLE {table} ({text}, checksum INTEGER)" for table, text in _CHECKED.items()),
+    "CREATE TABLE files (name TEXT, loaded TEXT, size INTEGER, sha256 TEXT, value TEXT, "
+    "sheet TEXT, first INTEGER, last INTEGER)",
+    "CREATE INDEX versions ON results (id) WHERE id IS NOT NULL AND version",
+    "CREATE UNIQUE INDEX places ON snapshots (name, number)",
+    f"PRAGMA application_id = {APPLICATION_ID}",
 )
-"""
 _WRITER = (
     "page_size = 8192",  # Quicker for a bulk load. Larger pages would slow each small commit.
     "journal_mode = WAL",
@@ -41,7 +47,6 @@ _WRITER = (
     "fullfsync = ON",  # On macOS, a plain fsync leaves the data in the drive's cache.
     "cache_size = -131072",
     "journal_size_limit = 67108864",
-    "temp_store = MEMORY",  # Results stay out of the shared temporary folder.
 )
 _PARAMETERS = 900  # The oldest SQLite in use takes 999 in one statement.
 _REMEDIES = {
@@ -54,30 +59,175 @@ _REMEDIES = {
 
 
 class Database:
-    """A connection, for one thread at a time. A writer holds the store until it is closed."""
+    """A connection whose calls take turns. A writer holds the store until it is closed.
+
+    Attributes
+    ----------
+    was_blank : bool
+        Whether the file had no tables when it was opened.
+    """
 
     def __init__(self, path: Path, *, writer: bool) -> None:
-        self.path, self._real = path, path.resolve()
+        self.path, self._real, self.transaction = path, path.resolve(), Transaction()
         self._lock: sqlite3.Connection | None = None
+        self._process, self._closed, self._is_current = os.getpid(), False, False
         if writer:
             _create_private(self._real, path)
         elif not path.exists():
             raise StateError(f"there is no store {path}: replay, stream or serve makes one")
-        with self.explained():
-            self.connection = _connect(self._real, timeout=10)
+        self.connection = self._explained(_connect, self._real, 10)
         try:
-            with self.explained():
-                self.is_blank()  # A file that is not ours is left as it was.
-                if writer:
-                    self._take_lock()
-                for pragma in _WRITER if writer else ["query_only = ON"]:
-                    self.connection.execute(f"PRAGMA {pragma}").fetchall()
+            self._version()  # A file that is not ours is refused before anything changes it.
+            if writer:
+                self._explained(self._take_lock)
+            self.was_blank = self._version() == 0
+            if self.was_blank and not writer:
+                raise StateError(f"{path} is empty: replay, stream or serve fills it")
+            self.all("PRAGMA temp_store = MEMORY")  # Results stay out of the temporary folder.
+            for pragma in _WRITER if writer else ():
+                self.all(f"PRAGMA {pragma}")
         except BaseException:
             self.close()
             raise
 
-    def is_blank(self) -> bool:
-        """Whether there are no tables yet. Anything else but a store of this format is refused."""
+    def check_usable(self) -> None:
+        """Refuse a connection that is closed, or that a forked process has inherited."""
+        if os.getpid() != self._process:
+            raise StateError(
+                f"{self.path.name} was opened by the process that this one was forked from: "
+                "send results to that process, and open the store again to read it"
+            )
+        if self._closed:
+            raise StateError(f"{self.path.name} has been closed: open it again")
+
+    def run(self, work: Callable[[], R]) -> R:
+        """`Transaction.run`, for work that opens an SQL transaction with `atomically`."""
+        self.check_usable()  # A forked process may have inherited a lock that is never released.
+        return self.transaction.run(work)
+
+    def atomically(self, work: Callable[[], R]) -> R:
+        """Call `work` in an SQL transaction. A call within it may fail alone."""
+
+        def attempt() -> R:
+            if self.connection.in_transaction:
+                self.all("SAVEPOINT part")
+                self.transaction.on_rollback(lambda: self._roll_back("ROLLBACK TO part"))
+                return work()
+            self.transaction.on_rollback(lambda: self._roll_back("ROLLBACK"))
+            self.begin()
+            result = work()
+            self.all("COMMIT" if self._lock else "ROLLBACK")
+            return result
+
+        return self.run(attempt)
+
+    def begin(self) -> None:
+        """Open an SQL transaction, within which the file has the tables of the present format."""
+        self.all("BEGIN IMMEDIATE" if self._lock else "BEGIN")
+        if self._is_current:
+            return
+        version = self._version()
+        self._is_current = version == VERSION
+        if version == 0:
+            for statement in _CREATE:
+                self.all(statement)
+        elif version == 1:
+            self.connection.create_function("checksum", -1, lambda *row: _checksums([row])[0])
+            for statement, *parameters in migration.from_format_1(in_place=bool(self._lock)):
+                self.all(statement, *parameters)
+        if self._lock and not self._is_current:
+            self.all(f"PRAGMA user_version = {VERSION}")
+
+    def all(self, query: str, *parameters: object) -> list[Any]:
+        """Every row of a statement."""
+        return self._explained(lambda: self.connection.execute(query, parameters).fetchall())
+
+    def one(self, query: str, *parameters: object) -> Any:
+        """The only row of a query, or None."""
+        return next(iter(self.all(query, *parameters)), None)
+
+    def among(self, query: str, wanted: Sequence[object]) -> list[Any]:
+        """The rows of a query that ends in IN, for any number of values."""
+        rows = []
+        for start in range(0, len(wanted), _PARAMETERS):
+            some = wanted[start : start + _PARAMETERS]
+            rows += self.all(f"{query} ({'?,' * (len(some) - 1)}?)", *some)
+        return rows
+
+    def chunks(self, size: int, query: str, *parameters: object) -> Iterator[list[Any]]:
+        """The rows of a query, so many at a time."""
+        cursor = self._explained(self.connection.execute, query, parameters)
+        while rows := self._explained(cursor.fetchmany, size):
+            yield rows
+
+    def last_number(self) -> int:
+        """How many rows the ledger has."""
+        return int(self.one("SELECT coalesce(max(number), 0) FROM results")[0])
+
+    def checked(self, table: str, rows: Sequence[Any]) -> Columns:
+        """Whole rows of a table as columns, if they agree with their checksums."""
+        *columns, stored = [*zip(*rows, strict=True)] or [()] * (len(_NAMES[table]) + 1)
+        for expected, found in zip(stored, _checksums(zip(*columns, strict=True)), strict=True):
+            if expected not in (found, None):  # Results from format 1 have no checksum.
+                remedy = "run `nextpatient rebuild`, or " * (table in ("streams", "snapshots"))
+                raise StateError(
+                    f"{self.path} is damaged in its {table}: {remedy}restore it from a copy"
+                )
+        return dict(zip(_NAMES[table], columns, strict=True))
+
+    def insert(self, table: str, columns: Columns, replacing: str = "") -> None:
+        """Add rows with their checksums, in place of any with the same `replacing` columns."""
+        count = len(next(iter(columns.values())))
+        rows = zip(*(columns.get(name, repeat(None, count)) for name in _NAMES[table]), strict=True)
+        columns = {**columns, "checksum": _checksums(rows)}
+        width = len(columns)
+        cells: list[Any] = [None] * (width * count)
+        for position, column in enumerate(columns.values()):
+            cells[position::width] = column
+        # The transaction undoes a failure. To undo its own, each statement would copy its pages.
+        insert, row = f"INSERT OR FAIL INTO {table} ({','.join(columns)})", ",".join("?" * width)
+        changes = ",".join(
+            f"{name} = excluded.{name}" for name in columns if name not in replacing.split(", ")
+        )
+        upsert = f"ON CONFLICT ({replacing}) DO UPDATE SET {changes}" if replacing else ""
+        many = _PARAMETERS // width  # Many rows to a statement is quicker than one each.
+        whole = count // many * many
+        for each, start, stop in ((many, 0, whole), (1, whole, count)):
+            if stop > start:
+                statement = f"{insert} VALUES {','.join([f'({row})'] * each)} {upsert}"
+                groups = (
+                    cells[at * width : (at + each) * width] for at in range(start, stop, each)
+                )
+                self._explained(self.connection.executemany, statement, groups)
+
+    def close(self, *, unless_used: bool = False) -> None:
+        """Let go of the file, and roll back whatever is not committed.
+
+        With `unless_used`, delete a store that this writer began and that has no results, so that
+        a first run that is refused does not fix the settings that it was refused for.
+        """
+        if os.getpid() != self._process:
+            return
+        with self.transaction.lock:
+            if self._closed:
+                return
+            self._roll_back("ROLLBACK")
+            remove = unless_used and self.was_blank and not (self._version() and self.last_number())
+            self._closed = True
+            self.connection.close()
+            if remove:
+                self._real.unlink(missing_ok=True)
+            if self._lock:
+                self._lock.close()
+                if remove:
+                    Path(f"{self._real}-lock").unlink(missing_ok=True)
+
+    def _roll_back(self, statement: str) -> None:
+        if self.connection.in_transaction:  # A full disk has rolled it back already.
+            self.all(statement)
+
+    def _version(self) -> int:
+        """The file's format, which is 0 if it is blank. A foreign or newer file is refused."""
         application, version, tables = self.one(
             "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
             "FROM pragma_application_id, pragma_user_version"
@@ -89,79 +239,15 @@ class Database:
                 f"{self.path} has format version {version}, which is newer than this nextpatient "
                 f"reads ({VERSION}): upgrade nextpatient"
             )
-        return not tables
+        return int(version) if tables else 0
 
-    def create_tables(self) -> None:
-        """Within a transaction, make a blank file a store."""
-        stamps = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}"
-        for statement in f"{_TABLES}; {stamps}".split(";"):
-            self.connection.execute(statement)
-
-    def all(self, query: str, *parameters: object) -> list[Any]:
-        """Every row of a statement."""
-        return self.connection.execute(query, parameters).fetchall()
-
-    def one(self, query: str, *parameters: object) -> Any:
-        """The only row of a query, or None."""
-        return next(iter(self.all(query, *parameters)), None)
-
-    def among(self, query: str, wanted: Sequence[object]) -> list[Any]:
-        """The rows of a query that ends in IN, for any number of values."""
-        rows = []
-        for start in range(0, len(wanted), _PARAMETERS):
-            some = wanted[start : start + _PARAMETERS]
-            rows += self.connection.execute(f"{query} ({'?,' * (len(some) - 1)}?)", some).fetchall()
-        return rows
-
-    def insert(self, table: str, columns: dict[str, list[Any]]) -> None:
-        """Add rows, many to a statement, which is quicker than one each."""
-        width, lists = len(columns), list(columns.values())
-        cells: list[Any] = [None] * (width * len(lists[0]))
-        for position, column in enumerate(lists):
-            cells[position::width] = column
-        row, size = f"({'?,' * (width - 1)}?)", _PARAMETERS // width * width
-        # The transaction undoes a failure. To undo its own, each statement would copy its pages.
-        insert = f"INSERT OR FAIL INTO {table} ({', '.join(columns)}) VALUES {row}"
-        whole = len(cells) // size * size
-        for count, start, stop in ((size, 0, whole), (width, whole, len(cells))):
-            if stop > start:
-                groups = (cells[at : at + count] for at in range(start, stop, count))
-                self.connection.executemany(insert + f",{row}" * (count // width - 1), groups)
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Commit at the end, durably, or undo everything if the block raises. These nest."""
-        connection, nested = self.connection, self.connection.in_transaction
-        begin = "BEGIN IMMEDIATE" if self._lock else "BEGIN"
-        with self.explained():
-            connection.execute("SAVEPOINT part" if nested else begin)
-            try:
-                yield
-                connection.execute("RELEASE part" if nested else "COMMIT")
-            except BaseException:
-                if connection.in_transaction:  # A full disk has undone it already.
-                    for undo in ("ROLLBACK TO part", "RELEASE part") if nested else ["ROLLBACK"]:
-                        connection.execute(undo)
-                raise
-
-    @contextmanager
-    def explained(self) -> Iterator[None]:
-        """Turn SQLite's errors into refusals that give the remedy."""
+    def _explained(self, call: Callable[..., R], *arguments: object) -> R:
+        """Make a call, and turn SQLite's errors into refusals that give the remedy."""
         try:
-            yield
+            return call(*arguments)
         except sqlite3.DatabaseError as error:
             code = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
             raise StateError(f"cannot use {self.path}: {_REMEDIES.get(code, error)}") from None
-
-    def close(self, *, remove: bool = False) -> None:
-        """Let go of the file, after deleting it if asked."""
-        self.connection.close()
-        if remove:
-            self._real.unlink(missing_ok=True)
-        if self._lock:
-            self._lock.close()
-            if remove:
-                Path(f"{self._real}-lock").unlink(missing_ok=True)
 
     def _take_lock(self) -> None:
         """SQLite's lock on a second, empty file, which any system releases if the process dies."""
@@ -187,6 +273,10 @@ class Database:
 def files_of(path: str | os.PathLike[str]) -> list[str]:
     """The files that hold a store's content, which no output may replace."""
     return [f"{Path(path).resolve()}{suffix}" for suffix in ("", "-wal", "-shm")]
+
+
+def _checksums(rows: Iterable[Sequence[Any]]) -> list[int]:
+    return [*map(zlib.crc32, map(msgspec.msgpack.encode, rows))]
 
 
 def _connect(path: Path, timeout: float) -> sqlite3.Connection:

@@ -10,8 +10,8 @@ from nextpatient.errors import InputError
 from nextpatient.formats.header import folded
 from nextpatient.formats.inputs import Input
 from nextpatient.settings import Settings
+from nextpatient.store.cells import AUDIT_BLANK, records_in
 from nextpatient.store.database import Database
-from nextpatient.store.records import records_in
 from nextpatient.store.settings import now
 
 _MORE_THAN_A_HEADER = 4096
@@ -87,11 +87,11 @@ def refuse_overlap(database: Database, first: int, name: str) -> None:
 
 def _runs(database: Database, start: int, stop: int) -> Iterator[tuple[int, tuple[int, ...]]]:
     """For each number, the hashes of the key, value, time and patient of a run of rows from it."""
-    query = "SELECT name, record FROM results WHERE number >= ? AND number < ? ORDER BY number"
-    rows = database.all(query, start, stop)
-    records = records_in([record for _, record in rows])
+    query = "SELECT * FROM results WHERE number >= ? AND number < ? ORDER BY number"
+    rows = database.checked("results", database.all(query, start, stop))
+    records = records_in(database, rows, AUDIT_BLANK)
     numbers = (records[name].view(np.int64).tolist() for name in ("value", "time", "patient"))
-    marks = [*map(hash, zip((name for name, _ in rows), *numbers, strict=True))]
+    marks = [*map(hash, zip(rows["name"], *numbers, strict=True))]
     return enumerate(zip(*(marks[at:] for at in range(_RUN)), strict=False), start)
 
 

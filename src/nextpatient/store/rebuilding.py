@@ -1,121 +1,118 @@
-"""A store's state from elsewhere than its next rows: from a saved updater, or from its ledger."""
+"""Where a store's state comes from, other than new rows: a saved updater, or its own ledger."""
 
 import hashlib
 import os
+from typing import TypeAlias
 
 import numpy as np
 
 from nextpatient.errors import SettingsError, StateError
-from nextpatient.ledger.revising import Run
-from nextpatient.model.types import Records
+from nextpatient.ledger import flow
+from nextpatient.ledger.entries import by_place, entries_in, standing_at
 from nextpatient.settings import Settings, StreamSettings
-from nextpatient.store.book import ENTRY_COLUMNS, StoredBook
+from nextpatient.store import cells
 from nextpatient.store.database import Database
-from nextpatient.store.records import records_of
-from nextpatient.store.settings import Given, resolved, write_settings
-from nextpatient.store.taking import texts_in, write
+from nextpatient.store.ledger import STREAMS_AT_ONCE, StoredLedger, texts_in
+from nextpatient.store.settings import Given, read_settings, resolved, write_settings
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
-_CHUNK_ROWS = 16_384
+Saved: TypeAlias = str | os.PathLike[str] | ConjugateNormalUpdater
+
 _NOT_LEARNED_BY = {"threshold", "lower_threshold", "level", "outlier_level"}
 
 
-def start_from(
-    database: Database, state: str | os.PathLike[str] | ConjugateNormalUpdater, given: Given
-) -> None:
-    """Make a blank file a store that carries on from an updater, unless it is that already."""
-    if not isinstance(state, ConjugateNormalUpdater):
-        state = ConjugateNormalUpdater.load(state)
-    digest = hashlib.sha256(state.to_bytes()).hexdigest()
-    if not database.is_blank():
-        if not database.one("SELECT 1 FROM settings WHERE started_from = ?", digest):
+def start(database: Database, given: Given, state: Saved | None) -> Settings:
+    """Give a blank store its settings and any saved state. Returns the settings that it has."""
+    if state is not None:
+        if not isinstance(state, ConjugateNormalUpdater):
+            state = ConjugateNormalUpdater.load(state)
+        digest = hashlib.sha256(state.to_bytes()).hexdigest()
+        if database.was_blank:
+            _start_from(database, given, state, digest)
+        elif not database.one("SELECT 1 FROM settings WHERE started_from = ?", digest):
             raise StateError(
                 f"{database.path} has already started, and not from this state: name a new store"
             )
-        return
-    stored = resolved(state.settings, given, "the saved state")
+    elif database.was_blank:
+        write_settings(database, Settings.parse(**given))
+    return read_settings(database)
+
+
+def _start_from(
+    database: Database, given: Given, updater: ConjugateNormalUpdater, digest: str
+) -> None:
+    stored = resolved(updater.settings, given, "the saved state")
     if stored.anywhere("monitor"):  # Whether it allows for patients is part of its state.
-        patient = state.settings.patient
+        patient = updater.settings.patient
         stored = stored.replace(patient=patient and (stored.patient or patient))
-    database.create_tables()
     write_settings(database, stored, digest)
-    book = StoredBook(database, stored)
-    _copy(state, book)
-    book.flush()
-
-
-def _copy(updater: ConjugateNormalUpdater, book: StoredBook) -> None:
-    streams, theirs = book.streams, updater.streams
+    ledger = StoredLedger(database, stored)
+    slots = ledger.streams.restore(updater.streams.export(updater.streams.in_order()))
+    ledger.load_opened()
     if updater.ledger:
-        versions = updater.ledger.versions
-        slots = streams.open_names(theirs.index.names())
-        units = np.array([*map(streams.units.code, theirs.units.names)], np.uint32)
-        book.load_opened()
-        for start in range(1, versions.count, _CHUNK_ROWS):
-            entries = versions.entries[start : min(start + _CHUNK_ROWS, versions.count)].copy()
-            entries["slot"], entries["unit"] = slots[entries["slot"]], units[entries["unit"]]
-            np.maximum.at(book.heads, entries["slot"], entries["number"])
-            ids = texts_in(versions.ids_of(entries))
-            write(book, entries, records_of(entries, None), {"id": ids})
-        book.database.all("DELETE FROM snapshots")  # They were of streams that had learned nothing.
-    slots = streams.open_names(theirs.index.names().take(theirs.in_order()))
-    book.load_opened()
-    streams.restore(theirs.export(theirs.in_order()))
-    book.changed(slots, book.next_number - 1)
-    book.snapshot(slots, book.next_number - 1)  # With no ledger that is 0, and it stays for good.
+        exported = updater.ledger.export()
+        for first in range(0, len(exported), ledger.chunk_rows):
+            chunk = exported.slice(first, ledger.chunk_rows)
+            entries = entries_in(chunk, ledger.streams, first + 1)
+            ledger.link(entries)
+            ledger.write(
+                entries, cells.records_of(entries, (), None), {"id": texts_in(chunk["id"])}
+            )
+    ledger.adopt(slots)
+    ledger.flush()
 
 
-def check_rebuildable(book: StoredBook, old: Settings, new: Settings) -> None:
-    """Refuse settings that would change what was learned before the ledger began."""
-    if not _has_older_past(book):
-        return
-    for key in {*old.streams, *new.streams}:
-        for name in StreamSettings.model_fields.keys() - _NOT_LEARNED_BY:
-            if getattr(old.stream(key), name) != getattr(new.stream(key), name):
-                raise SettingsError(_no_past(book, name))
-    if old.anywhere("monitor") and (old.patient is None) != (new.patient is None):
-        raise SettingsError(_no_past(book, "patient"))
+def rebuild(database: Database, old: Settings, new: Settings) -> int:
+    """Record new settings, and make every stream again from the results that stand.
 
-
-def relearn(book: StoredBook) -> int:
-    """Make every stream of a new book from the results that stand. Returns how many do."""
-    database, streams = book.database, book.streams
-    database.all("DELETE FROM snapshots WHERE number > 0")
-    book.open_all()
-    slots = streams.in_order()
-    for slot in slots.tolist() if _has_older_past(book) else ():
-        if (first := book.snapshot_before(slot, 1)[1]) is not None:
-            streams.restore(first)
+    It reads no state but a saved one that the store started from, so it mends any other that is
+    damaged. Returns the number of results in the new forecasts.
+    """
+    if database.one("SELECT 1 FROM snapshots WHERE number = 0 LIMIT 1"):
+        _check_same_learning(database, old, new)
+    write_settings(database, new)
+    database.all("DELETE FROM streams")
+    database.all("DELETE FROM snapshots WHERE number != 0")
+    ledger = StoredLedger(database, new)
+    streams, last, ledger.count = ledger.streams, ledger.count, 0
+    for chunk in [*database.chunks(STREAMS_AT_ONCE, "SELECT * FROM snapshots")]:
+        for states in cells.states_in(database, database.checked("snapshots", chunk)):
+            slots = streams.restore(states)
+            ledger.load_opened()
+            ledger.adopt(slots)
 
     # A correction counts in the place of its original, which may be many chunks earlier.
-    query = f"SELECT {ENTRY_COLUMNS} FROM results WHERE"
-    moved = _standing(
-        book.entries_in(database.all(f"{query} number IN (SELECT until FROM results WHERE until)"))
-    )
-    moved = moved[np.argsort(moved["place"])]
-    for start in range(1, book.next_number, _CHUNK_ROWS):
-        stop = start + _CHUNK_ROWS
-        entries = book.entries_in(database.all(f"{query} number >= ? AND number < ?", start, stop))
-        entries = _standing(entries[entries["place"] == entries["number"]])
-        entries = np.concatenate(
-            [entries, moved[slice(*np.searchsorted(moved["place"], [start, stop]))]]
+    query = "SELECT * FROM results WHERE number IN (SELECT until FROM results WHERE until)"
+    moved = ledger.entries_in(database.checked("results", database.all(query)))
+    moved = by_place(standing_at(moved, last))
+    for chunk in database.chunks(ledger.chunk_rows, "SELECT * FROM results ORDER BY number"):
+        rows = database.checked("results", chunk)
+        entries, first = ledger.entries_in(rows), ledger.count
+        ledger.link(entries)
+        own = standing_at(entries[entries["place"] == entries["number"]], last)
+        arrived = moved[slice(*np.searchsorted(moved["place"], [first, ledger.count], "right"))]
+        flow.learn(streams, by_place(np.concatenate([own, arrived])))
+        ledger.tally(entries["slot"], cells.records_in(database, rows, cells.AUDIT_BLANK).copy())
+        ledger.take_due_snapshots(entries["slot"])
+    ledger.flush()
+    slots = streams.in_order()
+    counts = streams.forecasts(slots, ("n",))
+    return int(counts["n"].to_numpy().sum())
+
+
+def _check_same_learning(database: Database, old: Settings, new: Settings) -> None:
+    """Refuse settings that would change what was learned before the ledger began."""
+    changed = [
+        name
+        for key in {*old.streams, *new.streams}
+        for name in StreamSettings.model_fields.keys() - _NOT_LEARNED_BY
+        if getattr(old.stream(key), name) != getattr(new.stream(key), name)
+    ]
+    if old.anywhere("monitor") and (old.patient is None) != (new.patient is None):
+        changed.append("patient")
+    if changed:
+        raise SettingsError(
+            f"{database.path} was started from a saved state, whose results it does not hold, so "
+            f"{changed[0]} cannot change: make that state again under the new settings, and start "
+            "a new store"
         )
-        Run(entries, streams).learn(0, len(entries), book.next_number)
-        book.changed(np.ascontiguousarray(entries["slot"]), min(stop, book.next_number) - 1)
-    book.changed(slots, book.next_number - 1)
-    return int(streams.records["count"][slots].sum())
-
-
-def _standing(entries: Records) -> Records:
-    return entries.compress((entries["place"] > 0) & (entries["until"] == 0))
-
-
-def _has_older_past(book: StoredBook) -> bool:
-    return bool(book.database.one("SELECT 1 FROM snapshots WHERE number = 0 LIMIT 1"))
-
-
-def _no_past(book: StoredBook, name: str) -> str:
-    return (
-        f"{book.database.path} was started from a saved state, whose results it does not hold, so "
-        f"{name} cannot change: make that state again under the new settings, and start a new store"
-    )

@@ -1,5 +1,6 @@
 """Which settings a store fixes, which it only remembers, and which belong to one input."""
 
+import functools
 import json
 import logging
 from collections.abc import Collection, Sequence
@@ -36,22 +37,24 @@ def given_by(settings: Settings | None, changes: Given) -> Given:
 
 def read_settings(database: Database) -> Settings:
     """The settings that a store now has."""
-    (text,) = database.one("SELECT settings FROM settings ORDER BY rowid DESC LIMIT 1")
+    last = database.all("SELECT * FROM settings")[-1:]
     try:
-        return Settings.parse(**json.loads(text))
+        return _parsed(*database.checked("settings", last)["settings"])
     except SettingsError as error:
         raise StateError(f"{database.path} needs a newer nextpatient: {error}") from None
+
+
+@functools.lru_cache(16)
+def _parsed(text: str) -> Settings:
+    return Settings.parse(**json.loads(text))
 
 
 def write_settings(database: Database, settings: Settings, started_from: str | None = None) -> None:
     """Record the settings for all results from the next on. Earlier ones stay on record."""
     kept = {name: value for name, value in settings.given().items() if name in _REMEMBERED}
-    database.all(
-        "INSERT INTO settings SELECT coalesce(max(number), 0) + 1, ?, ?, ? FROM results",
-        now(),
-        json.dumps(kept, sort_keys=True),
-        started_from,
-    )
+    first, text = database.last_number() + 1, json.dumps(kept, sort_keys=True)
+    row = {"first": first, "made": now(), "settings": text, "started_from": started_from}
+    database.insert("settings", {name: [cell] for name, cell in row.items()})
 
 
 def now() -> str:

@@ -2,38 +2,39 @@
 
 import logging
 import os
-import threading
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
-from nextpatient.engine.layout import Slots
+from nextpatient.engine.rows import Slots
 from nextpatient.errors import InputError, SettingsError, StateError
 from nextpatient.formats.clinical.rows import ROLES as CLINICAL_ROLES
 from nextpatient.settings import ROLES, Settings
-from nextpatient.store import reading, rebuilding, taking
-from nextpatient.store.book import StoredBook
+from nextpatient.store import reading, rebuilding
+from nextpatient.store.commits import Batch, Writer
 from nextpatient.store.database import Database
+from nextpatient.store.ledger import StoredLedger
 from nextpatient.store.settings import (
     FIXED,
     Given,
     absent,
     check_keys,
     given_by,
+    of_the_model,
     read_settings,
     resolved,
     unnamed_roles,
-    write_settings,
 )
-from nextpatient.store.sharing import Waiting, commit
+from nextpatient.updater import versions
 from nextpatient.updater.forecast import Forecast
-from nextpatient.updater.tables import as_table
+from nextpatient.updater.tables import answer_for, as_table
 from nextpatient.updater.updater import ConjugateNormalUpdater, Key
+
+R = TypeVar("R")
 
 _MOST_RESOLVED = 64
 
@@ -95,35 +96,29 @@ class Store:
         /,
         *,
         read_only: bool = False,
-        start_from: str | os.PathLike[str] | ConjugateNormalUpdater | None = None,
+        start_from: rebuilding.Saved | None = None,
         clinical: bool = False,
         **settings: Any,
     ) -> None:
         self.path, self._given = Path(path).absolute(), given_by(base, settings)
         self._database = database = Database(Path(path), writer=not read_only)
-        self._read_only, self._created = read_only, False
-        self._book: StoredBook | None = None
-        self._write_lock, self._reader = threading.RLock(), reading.Reader(self.path)
-        self._waiting: deque[Waiting] = deque()
+        self._writer = None if read_only else Writer(database)
         self._resolved: dict[str, Settings] = {}
+        self._forecaster: tuple[Settings, ConjugateNormalUpdater] | None = None
+        implied = CLINICAL_ROLES if clinical and start_from is None else {}
+
+        def start() -> None:
+            self.stored = rebuilding.start(database, implied | self._given, start_from)
+            self.settings = resolved(self.stored, self._given, path)
+            if clinical:  # History with no ids must not make live resends count twice.
+                self.settings = self.settings.replace(**unnamed_roles(self.settings, self._given))
+
         try:
-            with database.transaction():
-                if database.is_blank() and read_only:
-                    raise StateError(f"{path} is empty: replay, stream or serve fills it")
-                self._created = database.is_blank()
-                if start_from is not None:
-                    rebuilding.start_from(database, start_from, self._given)
-                elif self._created:
-                    database.create_tables()
-                    implied = CLINICAL_ROLES if clinical else {}
-                    write_settings(database, Settings.parse(**(implied | self._given)))
-                self.stored = read_settings(database)
-                self.settings = resolved(self.stored, self._given, path)
-                if clinical:  # History with no ids must not make live resends count twice.
-                    unnamed = unnamed_roles(self.settings, self._given)
-                    self.settings = self.settings.replace(**unnamed)
+            database.atomically(start)
+            # Reads have a connection of their own, so that they never hold up the writer.
+            self._reader = database if read_only else Database(Path(path), writer=False)
         except BaseException:
-            database.close(remove=self._created)
+            database.close(unless_used=True)
             raise
 
     def update_batch(
@@ -144,13 +139,11 @@ class Store:
             Column names, `strict` or `columns`, for this batch alone. A column whose name the
             store only remembers may be absent, unless it is a key.
         """
-        outcome: Future[pa.RecordBatch] = Future()
-        self._waiting.append(Waiting(*self._checked(data, base, settings), outcome))
-        with self._write_lock:
-            if not outcome.done():
-                commit(self.writing, [self._waiting.popleft() for _ in range(len(self._waiting))])
-        emitted = outcome.result()
-        return emitted if isinstance(data, pa.RecordBatch) else pa.Table.from_batches([emitted])
+        answer, batch = answer_for(data), self.batch(data, base, **settings)
+        self.writer.commit([batch])
+        if isinstance(emitted := batch.outcome, Exception):
+            raise emitted
+        return answer(emitted)
 
     def update_batches(
         self, batches: Iterable[tuple[Any, Settings | None]]
@@ -159,27 +152,25 @@ class Store:
 
         Returns each one's emitted rows, or the error that it would have raised.
         """
-        group: list[Waiting] = []
-        outcomes: list[Future[pa.RecordBatch]] = []
+        group: list[Batch | Exception] = []
         for data, settings in batches:
-            outcomes.append(Future())
             try:
-                group.append(Waiting(*self._checked(data, settings, {}), outcomes[-1]))
+                group.append(self.batch(data, settings))
             except Exception as error:
-                outcomes[-1].set_exception(error)
-        with self._write_lock:
-            commit(self.writing, group)
-        return [outcome.exception() or outcome.result() for outcome in outcomes]
+                group.append(error)
+        self.writer.commit([each for each in group if isinstance(each, Batch)])
+        return [each.outcome if isinstance(each, Batch) else each for each in group]
 
     def reset(self, key: Key = None) -> None:
         """Start a stream afresh from its prior, as for a new reagent lot. Its alarms are kept."""
-        with self.writing() as book:
-            name = book.updater.name_of(key)
-            if name and not book.database.one("SELECT 1 FROM streams WHERE name = ?", name):
+
+        def reset(ledger: StoredLedger) -> None:
+            name = ledger.updater.name_of(key)
+            if name and not ledger.database.one("SELECT 1 FROM streams WHERE name = ?", name):
                 raise InputError(f"there is no stream {key!r} to reset: forecasts lists the keys")
-            slot = book.streams.open_one(name) if name else 0
-            book.load_opened()
-            taking.take_reset(book, slot)
+            ledger.reset(ledger.streams.open_one(name) if name else 0)
+
+        self.writer.write(reset)
 
     def rebuild(
         self, base: Settings | None = None, /, *, unset: Collection[str] = (), **settings: Any
@@ -189,27 +180,34 @@ class Store:
         Settings that are not given stay, unless they are named in `unset`. What was emitted at the
         time is kept. Returns the number of results in the new forecasts.
         """
-        with self._write_lock:
+        writer, database, changes = self.writer, self._database, given_by(base, settings)
+
+        def follow_the_file(editions: int) -> None:
+            """Adopt the new settings if they were committed, even if an interrupt came after."""
+            writer.ledger = None
+            if database.one("SELECT count(*) FROM settings")[0] > editions:
+                changed = {*FIXED, *unset, *changes}
+                self._given = {n: value for n, value in self._given.items() if n not in changed}
+                self.stored, self._resolved = read_settings(database), {}
+                self.settings = resolved(self.stored, self._given, self.path.name)
+
+        def rebuild() -> int:
             for name in (name for name in unset if name not in self.stored.given()):
                 raise SettingsError(f"cannot unset {name!r}, which {self.path.name} has not set")
             kept = {name: value for name, value in self.stored.given().items() if name not in unset}
-            new = Settings.model_construct(**kept).replace(**given_by(base, settings))
+            new = Settings.model_construct(**kept).replace(**changes)
             check_keys(self.stored, new, self.path.name)
-            with self.writing() as book:
-                rebuilding.check_rebuildable(book, self.stored, new)
-                write_settings(book.database, new)
-                self._book = StoredBook(book.database, new)
-                count = rebuilding.relearn(self._book)
-            changed = {*FIXED, *unset, *given_by(base, settings)}
-            self._given = {n: value for n, value in self._given.items() if n not in changed}
-            self.stored, self._resolved = read_settings(self._database), {}
-            self.settings = resolved(self.stored, self._given, self.path.name)
-        return count
+            (editions,) = database.one("SELECT count(*) FROM settings")
+            database.transaction.on_rollback(lambda: follow_the_file(editions))
+            count = database.atomically(lambda: rebuilding.rebuild(database, self.stored, new))
+            follow_the_file(editions)
+            return count
+
+        return database.run(rebuild)
 
     def forecast(self, key: Key = None) -> Forecast:
         """A stream's forecast as last committed. For a key with no results, it is the prior's."""
-        with self._reader.stream(key) as (updater, _):
-            return updater.forecast(key)
+        return self._read_stream(key, lambda updater, _: updater.forecast(key))
 
     def forecasts(self, columns: tuple[str, ...] | None = None) -> pa.Table:
         """The forecast of every key, as `ConjugateNormalUpdater.forecasts` gives it."""
@@ -219,69 +217,62 @@ class Store:
         """The alarms of every stream or of one, as `ConjugateNormalUpdater.alarms` gives them."""
         if key is None:
             return self.updater().alarms()
-        with self._reader.stream(key) as (updater, slots):
-            return updater.streams.alarms(slots)
+        return self._read_stream(key, lambda updater, slots: updater.streams.alarms(slots))
 
     def updater(self) -> ConjugateNormalUpdater:
         """A copy of every stream as last committed. It knows no ids, and writes nothing back."""
-        with self._reader.at_length() as (database, stored):
-            return reading.updater_of(database, stored)
+        with closing(self._long_read()) as database:
+            updater = ConjugateNormalUpdater(of_the_model(read_settings(database)))
+            for states in reading.states(database):
+                updater.streams.restore(states)
+            return updater
 
     def recent(self, key: Key = None, count: int = 200) -> pa.Table:
         """The last rows of one stream, oldest first, with the columns of `audit`."""
-        with self._reader.briefly() as (database, stored, updater):
-            return reading.recent(database, stored, updater.name_of(key), count)
+        reader = self._reader
+        return reader.atomically(
+            lambda: reading.recent(reader, self._updater().name_of(key), count)
+        )
 
     def late(self) -> pa.Table:
         """For each key that has any, how many results came after one with a later `time`."""
-        with self._reader.briefly() as (database, stored, _):
-            return reading.late_counts(database, stored)
+        return self._reader.atomically(lambda: reading.late_counts(self._reader))
 
     def audit(self) -> Iterator[pa.RecordBatch]:
         """Every row received, in order, with what was emitted for it at the time."""
-        with self._reader.at_length() as (database, stored):
-            yield from reading.audit(database, stored)
+        with closing(self._long_read()) as database:
+            yield from reading.audit(database)
 
     @property
     def late_added(self) -> int:
-        """How many results were late, of those taken since the store was opened or last failed."""
-        return self._book.late_added if self._book else 0
+        """How many results were late, of those taken since the store was opened or rebuilt."""
+        return self._writer.ledger.late_added if self._writer and self._writer.ledger else 0
 
     def __len__(self) -> int:
         """How many rows the ledger has."""
-        with self._reader.briefly() as (database, _, _):
-            return int(database.one("SELECT coalesce(max(number), 0) FROM results")[0])
+        return self._reader.atomically(self._reader.last_number)
 
     def __bool__(self) -> bool:
         return True
 
     def emit(self, data: Any, columns: tuple[str, ...]) -> tuple[pa.RecordBatch, Slots]:
-        """For the layers above: `ConjugateNormalUpdater.emit`, with the slots of `writing`."""
-        table, settings = self._checked(data, None, {})
-        with self.writing() as book:
-            return taking.take(book, settings, table, columns)
+        """For the layers above: `ConjugateNormalUpdater.emit`, in a commit of its own."""
+        batch = self.batch(data)
+        return self.writer.write(
+            lambda ledger: versions.emit(ledger, batch.table, batch.settings, columns)
+        )
 
     def states_since(self, number: int) -> Iterator[pa.RecordBatch]:
         """For the layers above: the exported streams that rows after a number have changed."""
-        with self._reader.at_length() as (database, _):
+        with closing(self._long_read()) as database:
             yield from reading.states_since(database, number)
 
-    @contextmanager
-    def writing(self) -> Iterator[StoredBook]:
-        """For the layers above: one transaction, which commits if the block ends well."""
-        if self._read_only:
+    @property
+    def writer(self) -> Writer:
+        """For the layers above: what commits each `batch`."""
+        if self._writer is None:
             raise StateError(f"{self.path.name} was opened read_only: open it without")
-        with self._write_lock:
-            self._reader.check_open()
-            try:
-                with self._database.transaction():
-                    self._book = self._book or StoredBook(self._database, self.stored)
-                    yield self._book
-                    if self._book:
-                        self._book.flush()
-            except BaseException:
-                self._book = None  # The disk has the truth, and streams load again as needed.
-                raise
+        return self._writer
 
     def close(self) -> None:
         """Let another writer have the store. Everything is on disk already."""
@@ -291,21 +282,11 @@ class Store:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        with self._write_lock:
-            if not self._reader.close():
-                return
-            # A first run that is refused must not fix the settings that it was refused for.
-            unused = (
-                failure
-                and self._created
-                and not self._database.one("SELECT 1 FROM results LIMIT 1")
-            )
-            self._database.close(remove=bool(unused))
+        self._reader.close()
+        self._database.close(unless_used=bool(failure))
 
-    def _checked(
-        self, data: Any, base: Settings | None, changes: Given
-    ) -> tuple[taking.Data, Settings]:
-        """A batch in Arrow, and the settings to take it by."""
+    def batch(self, data: Any, base: Settings | None = None, /, **changes: Any) -> Batch:
+        """For the layers above: the arguments of `update_batch`, checked and ready to commit."""
         lacking: Given = {}
         if base is None:
             given = self._given | given_by(None, changes)
@@ -321,7 +302,32 @@ class Store:
             settings = self._resolved[text] = resolved(self.stored, given, self.path.name)
             if "id" in lacking:
                 _log.warning(f"Results with no {self.stored.id!r} count again if they are resent.")
-        return as_table(data, settings), settings
+        return Batch(as_table(data, settings), settings)
+
+    def _long_read(self) -> Database:
+        """A connection that sees one commit until it is closed."""
+        self._reader.check_usable()
+        database = Database(self.path, writer=False)
+        database.begin()
+        return database
+
+    def _updater(self) -> ConjugateNormalUpdater:
+        """Within a read: an updater with the store's settings, in which to work out forecasts."""
+        stored = read_settings(self._reader)
+        if self._forecaster is None or self._forecaster[0] is not stored:
+            self._forecaster = stored, ConjugateNormalUpdater(of_the_model(stored))
+        return self._forecaster[1]
+
+    def _read_stream(self, key: Key, read: Callable[[ConjugateNormalUpdater, Slots], R]) -> R:
+        """Call `read` with an updater that has one stream, and its slot if the store has it."""
+
+        def work() -> R:
+            updater, slots = self._updater(), np.zeros(0, np.uint32)
+            for states in reading.states(self._reader, "WHERE name = ?", updater.name_of(key)):
+                slots = updater.streams.restore(states)
+            return read(updater, slots)
+
+        return self._reader.atomically(work)
 
 
 def _names_in(data: Any) -> Collection[str] | None:

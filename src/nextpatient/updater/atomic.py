@@ -2,10 +2,13 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+_OPEN_FILES = Path("/proc/self/fd")
 
 
 @contextmanager
@@ -19,25 +22,39 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target = target.resolve()
     draft = target.with_name(f".{os.urandom(6).hex()}.draft")
     try:
-        file = draft.open("xb")
+        descriptor, opened = _create(draft)
     except OSError as error:
         raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
     try:
-        with file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-        _sync(draft, os.O_RDWR)
+        try:
+            with os.fdopen(descriptor, "wb", closefd=False) as file:
+                if target.exists():
+                    shutil.copymode(target, opened)
+                yield file
+            os.fsync(descriptor)
+            if opened != draft:  # Python follows the link in /proc only if it has a src_dir_fd.
+                os.link(opened, draft, src_dir_fd=descriptor)
+        finally:
+            os.close(descriptor)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
     if os.name == "posix":
-        _sync(target.parent, os.O_RDONLY)
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
-def _sync(path: Path, mode: int) -> None:
-    descriptor = os.open(path, mode)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _create(draft: Path) -> tuple[int, Path]:
+    """A new file's descriptor, and a path to it.
+
+    Where the system allows, the file has no name yet, so that a killed process leaves nothing.
+    """
+    if sys.platform == "linux" and _OPEN_FILES.exists():
+        with suppress(OSError):
+            descriptor = os.open(draft.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+            return descriptor, _OPEN_FILES / str(descriptor)
+    flags = os.O_CREAT | os.O_EXCL | os.O_WRONLY | getattr(os, "O_BINARY", 0)
+    return os.open(draft, flags, 0o666), draft

@@ -1,15 +1,11 @@
 """Updaters and forecasts as small tables, for a terminal or a notebook."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-from nextpatient.engine.keys import SEPARATOR
-from nextpatient.settings import COLUMNS
+from nextpatient.engine.streams import Streams
+from nextpatient.settings import COLUMNS, StreamSettings
 from nextpatient.updater.numerals import in_table, stated_percent
-
-if TYPE_CHECKING:
-    from nextpatient.updater.forecast import Forecast
-    from nextpatient.updater.updater import ConjugateNormalUpdater
 
 _MOST_KEYS = 20
 _OF_A_KEY = ("n", "predictive_mean", "predictive_sd", "lower", "upper", "p_exceed", "p_below")
@@ -55,9 +51,8 @@ class Display(NamedTuple):
         return f"<tr>{''.join(marked)}</tr>"
 
 
-def of_forecast(forecast: "Forecast") -> Display:
+def of_forecast(forecast: Any, settings: StreamSettings) -> Display:
     """Each column that has a value, and what it means."""
-    settings = forecast.settings
     meanings = {
         "lower": f"Lower end of the next result's {stated_percent(settings.level)} interval",
         "p_exceed": f"P(next > {settings.threshold or 0:.15g})",
@@ -65,43 +60,37 @@ def of_forecast(forecast: "Forecast") -> Display:
     }
     rows = [
         [name, _cell(value), meanings.get(name, COLUMNS[name].meaning.partition(";")[0])]
-        for name, value in forecast.to_dict().items()
+        for name, value in forecast.items()
         if value is not None
     ]
-    note = "There is no forecast yet." if forecast.df is None else _scale_note([forecast])
+    note = "There is no forecast yet." if forecast.df is None else _scale_note([settings])
     return Display("Forecast", rows, range(1, 2), note)
 
 
-def of_updater(updater: "ConjugateNormalUpdater") -> Display:
+def of_streams(title: str, streams: Streams) -> Display:
     """The settings, and the present forecast of the first keys."""
-    settings, streams = updater.settings, updater.streams
-    slots = streams.in_order()
-    names = streams.index.names().take(slots[:_MOST_KEYS]).to_pylist()
-    keys = [
-        tuple(part.decode() for part in name.split(SEPARATOR)) if name else () for name in names
-    ]
-    forecasts = [updater.forecast(key or None) for key in keys]
-    columns = [name for name in _OF_A_KEY if name in settings.available]
-    rows = [
-        [*map(_cell, key), *(_cell(getattr(forecast, name)) for name in columns)]
-        for key, forecast in zip(keys, forecasts, strict=True)
-    ]
+    settings, slots = streams.settings, streams.in_order()
+    shown = slots[:_MOST_KEYS]
+    columns = tuple(name for name in _OF_A_KEY if name in settings.available)
+    table = streams.after_keys(shown, streams.forecasts(shown, columns))
+    rows = [[*map(_cell, row.values())] for row in table.to_pylist()]
+    scale_note = _scale_note(streams.model_of(slot).settings for slot in shown)
     given = [f"{name}={value!r}" for name, value in settings.given().items() if name != "overrides"]
     given += ["overrides={…}"] if settings.overrides else []
-    hidden = len(slots) - len(keys)
+    hidden = len(slots) - len(shown)
     more = f"{hidden:,} more keys are in forecasts(). " if hidden else ""
     header = [*map(_cell, settings.key), *columns]
     return Display(
-        f"{type(updater).__name__}({', '.join(given)})",
+        f"{title}({', '.join(given)})",
         [header, *rows],
         range(len(settings.key), len(header)),
-        (more + _scale_note(forecasts)).strip() if keys else "There are no results yet.",
+        (more + scale_note).strip() if rows else "There are no results yet.",
         headed=True,
     )
 
 
-def _scale_note(forecasts: Sequence["Forecast"]) -> str:
-    if all(forecast.settings.power is None for forecast in forecasts):
+def _scale_note(streams: Iterable[StreamSettings]) -> str:
+    if all(stream.power is None for stream in streams):
         return ""
     return "Under a transform, means and sds are on its scale, and intervals in reported units."
 

@@ -3,21 +3,20 @@
 import math
 import numbers
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from nextpatient.engine.layout import STREAM
-from nextpatient.engine.step import LARGEST
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError, SettingsError
+from nextpatient.model.conjugate import LARGEST
 from nextpatient.model.scale import to_reported
 from nextpatient.settings import Settings, StreamSettings
 
 
 def add_summary(streams: Streams, slot: int, n: int, mean: float, sd: float | None) -> None:
     """Teach a stream `n` results with this mean and sample sd, on the model's scale."""
-    index = streams.records[slot]["model"]
-    model, settings = streams.models.records[index], streams.models.streams[index]
+    _, settings, model, _ = streams.model_of(slot)
     if streams.settings.id:
         raise SettingsError("a summary has no ids to correct it by: give it as a prior instead")
     if not (isinstance(n, numbers.Real) and 1 <= n <= 2**53 and n == int(n)):
@@ -30,7 +29,7 @@ def add_summary(streams: Streams, slot: int, n: int, mean: float, sd: float | No
             raise InputError(f"a summary's {name} cannot be {number!r}")
 
     with np.errstate(all="ignore"):
-        centre = to_reported(mean - model["offset"], model["power"])
+        centre = to_reported(np.float64(mean - model["offset"]), np.float64(model["power"]))
     reachable = settings.power is None or 1e-30 < centre < 1e30
     if not (reachable and model["lowest"] <= centre <= model["highest"]):
         raise InputError(
@@ -41,10 +40,10 @@ def add_summary(streams: Streams, slot: int, n: int, mean: float, sd: float | No
     # Under forgetting, the results weigh what any n results in a row would.
     decay = float(model["decay"])
     weight = n if decay == 1.0 else (1.0 - decay**n) / (1.0 - decay)
-    summary = np.zeros(1, STREAM)
-    summary["count"], summary["weight"], summary["mean"] = n, weight, mean - model["offset"]
-    summary["squares"] = math.pow(sd or 0.0, 2) * (n - 1) * (weight / n)
-    streams.absorb(np.array([slot], np.uint32), summary, decay**n)
+    squares = math.pow(sd or 0.0, 2) * (n - 1) * (weight / n)
+    summary = Streams(streams.settings)
+    summary.state.moments[0] = n, weight, mean - model["offset"], squares
+    streams.absorb(np.array([slot], np.uint32), summary, np.zeros(1, np.uint32), decay**n)
 
 
 def add_sites(pooled: Streams, sites: Sequence[Streams]) -> None:
@@ -53,19 +52,22 @@ def add_sites(pooled: Streams, sites: Sequence[Streams]) -> None:
         raise SettingsError("an updater is given twice, so its results would count twice")
     for site in sites:
         _check_mergeable(pooled.settings, site.settings)
-        theirs = site.in_order()
-        ours = pooled.open_names(site.index.names().take(theirs))
-        codes = np.array([*map(pooled.units.code, site.units.names)], np.uint32)
-        their_units, our_units = codes[site.records["unit"][theirs]], pooled.records["unit"][ours]
-        for row in np.flatnonzero((their_units != our_units) & (their_units > 0) & (our_units > 0)):
-            key = [column[0].as_py() for column in pooled.key_columns(ours[[row]]).values()]
-            first, second = (pooled.units.names[units[row]] for units in (our_units, their_units))
-            raise InputError(
-                f"cannot merge {', '.join(key) or 'results'} in {first} and in {second}: "
-                "replay both sites with expected_unit and unit_factors"
-            )
-        pooled.records["unit"][ours] = np.maximum(our_units, their_units)
-        pooled.absorb(ours, site.records[theirs])
+        site.transaction.run(partial(_add_site, pooled, site))
+
+
+def _add_site(pooled: Streams, site: Streams) -> None:
+    theirs = site.in_order()
+    ours = pooled.open_names(site.index.names().take(theirs))
+    codes = np.array([*map(pooled.units.code, site.units.names)], np.uint32)
+    their_units, our_units = codes[site.units_of(theirs)], pooled.units_of(ours)
+    for row in np.flatnonzero((their_units != our_units) & (their_units > 0) & (our_units > 0)):
+        first, second = (pooled.units.names[units[row]] for units in (our_units, their_units))
+        raise InputError(
+            f"cannot merge {', '.join(pooled.key_of(ours[row])) or 'results'} in {first} and in "
+            f"{second}: replay both sites with expected_unit and unit_factors"
+        )
+    pooled.set_units(ours, np.maximum(our_units, their_units))
+    pooled.absorb(ours, site, theirs)
 
 
 def _check_mergeable(ours: Settings, theirs: Settings) -> None:

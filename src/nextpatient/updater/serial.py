@@ -17,7 +17,7 @@ import pyarrow as pa
 from nextpatient.errors import SettingsError, StateError
 from nextpatient.settings import Settings
 
-VERSION = 1
+VERSION = 2
 
 MAGIC = b"nextpatient\0"
 _HEADER = struct.Struct("<12sI32s")

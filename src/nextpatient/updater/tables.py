@@ -1,16 +1,15 @@
 """Whatever holds results (Arrow, pandas, Polars, NumPy, lists) as Arrow columns."""
 
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from nextpatient.engine.arrays import from_numpy
 from nextpatient.engine.keys import texts_of
 from nextpatient.errors import InputError
-from nextpatient.settings import ROLES, Settings
+from nextpatient.settings import COLUMNS, ROLES, Settings
 
 _UNIT_NAMES = ("unit", "units", "uom")
 
@@ -53,6 +52,32 @@ def as_table(data: Any, settings: Settings) -> pa.Table | pa.RecordBatch:
             raise _no_such_column(name, names)
     unit_column(settings, names)
     return data
+
+
+def answer_for(data: Any) -> Callable[[pa.RecordBatch], pa.Table | pa.RecordBatch]:
+    """A function that gives emitted rows the form that suits some data.
+
+    pandas lines rows up by their index, so one that is not 0, 1, 2, … goes with them.
+    """
+    if isinstance(data, pa.RecordBatch):
+        return lambda emitted: emitted
+    pandas = sys.modules.get("pandas")
+    indexed = pandas and isinstance(data, pandas.DataFrame | pandas.Series)
+    if not (pandas and indexed) or data.index.equals(pandas.RangeIndex(len(data))):
+        return lambda emitted: pa.Table.from_batches([emitted])
+    names = [None if name in COLUMNS else name for name in data.index.names]
+    try:
+        no_columns = pandas.Index([], dtype=str)
+        index = pa.Table.from_pandas(
+            pandas.DataFrame(None, data.index.set_names(names), no_columns)
+        )
+    except pa.ArrowException as error:
+        raise InputError(f"Arrow cannot hold this index ({error}): call reset_index") from None
+    return lambda emitted: pa.table(
+        [*emitted.columns, *index.columns],
+        [*emitted.schema.names, *index.schema.names],
+        metadata=index.schema.metadata,
+    )
 
 
 def whole(table: pa.Table | pa.RecordBatch, name: str) -> pa.Array:
@@ -147,7 +172,7 @@ def _column(data: Any) -> pa.Array | pa.ChunkedArray:
     if getattr(data, "ndim", 1) != 1 or isinstance(data, set | frozenset):
         raise InputError("results must be in one dimension, and in order")
     if type(data) is np.ndarray and data.dtype.kind in "fiu":  # NaN means missing as it is.
-        return from_numpy(data.astype(data.dtype.newbyteorder("="), copy=False))
+        return pa.array(data.astype(data.dtype.newbyteorder("="), copy=False))
     try:
         return pa.array(data, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):  # Numbers among text, such as "<0.01".

@@ -1,37 +1,34 @@
 """`ConjugateNormalUpdater`: the library's front door."""
 
-import functools
-import math
 import os
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 import pyarrow as pa
 
-from nextpatient.engine.keys import SEPARATOR
-from nextpatient.engine.layout import INVALID, Slots
-from nextpatient.engine.monitors import patient_of
-from nextpatient.engine.rows import Rows, rows_of
+from nextpatient.engine.arrays import filled
+from nextpatient.engine.emission import CELLS
+from nextpatient.engine.rows import INVALID, Slots
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError, InvalidRowError, SettingsError
-from nextpatient.model.types import EXACT, UNREADABLE
-from nextpatient.settings import COLUMNS, Settings
-from nextpatient.updater import display, pooling, serial
+from nextpatient.ledger.memory import Ledger
+from nextpatient.model.predictive import Samples
+from nextpatient.model.types import EXACT
+from nextpatient.settings import COLUMNS, Keywords, Settings
+from nextpatient.updater import display, pooling, serial, versions
 from nextpatient.updater.atomic import replacing
-from nextpatient.updater.draws import Samples
-from nextpatient.updater.forecast import NO_ROW, Forecast, forecast_class
-from nextpatient.updater.tables import as_table, as_text, batches_of, value_column
+from nextpatient.updater.forecast import Forecast
+from nextpatient.updater.rows import rows_of
+from nextpatient.updater.single import Key as Key
+from nextpatient.updater.single import Single, name_of
+from nextpatient.updater.tables import answer_for, as_table, as_text, batches_of, value_column
 from nextpatient.updater.values import parse_value
 
-if TYPE_CHECKING:
-    from nextpatient.ledger.memory import Ledger
-
-Key = str | int | tuple[str | int | None, ...] | None
-
-_MOST_KNOWN = 1 << 16
-_make = tuple.__new__  # Without the Python-level constructor of a named tuple.
+_CELL_COUNT = len(CELLS)
+_new = object.__new__
 
 
 class ConjugateNormalUpdater:
@@ -39,7 +36,7 @@ class ConjugateNormalUpdater:
 
     After every result it gives the posterior of the mean, the forecast of the next result, and
     the probability that the next result crosses the threshold. A call that raises leaves the
-    state as it was. Use an updater from one thread at a time.
+    state as it was, and calls from several threads take turns.
 
     Parameters
     ----------
@@ -61,22 +58,17 @@ class ConjugateNormalUpdater:
     ['used', 'missing', 'censored']
     """
 
-    def __init__(self, base: Settings | None = None, /, **settings: Any) -> None:
+    def __init__(self, base: Settings | None = None, /, **settings: Unpack[Keywords]) -> None:
         if base is not None and not isinstance(base, Settings):
             raise SettingsError("give settings by name, or read a file of them with from_config")
         if base is None or settings:
             base = base.replace(**settings) if base else Settings.parse(**settings)
         self.streams = Streams(base)
-        self._strict = base.strict
-        self._classes: dict[int, type[Forecast]] = {}
-        self.ledger: Ledger | None = None
-        if base.id:
-            from nextpatient.ledger import memory
-
-            self.ledger = memory.Ledger(self.streams)
+        self.ledger = Ledger(self.streams) if base.id else None
+        self._transaction, self._single = self.streams.transaction, Single(self.streams)
 
     @classmethod
-    def from_config(cls, path: str | os.PathLike[str], /, **settings: Any) -> Self:
+    def from_config(cls, path: str | os.PathLike[str], /, **settings: Unpack[Keywords]) -> Self:
         """Make an updater from a TOML file of settings. Keyword arguments beat the file."""
         return cls(Settings.from_config(path, **settings))
 
@@ -110,20 +102,30 @@ class ConjugateNormalUpdater:
             With the setting `id`: which result this is, and whether it is final, preliminary,
             corrected or withdrawn.
         """
-        if id is not None or result_status is not None:
-            return self._update_version(value, key, unit, patient, id, result_status)
-        streams, kind, code = self.streams, EXACT, 0
-        try:
-            slot, record = streams.known[key]
-        except (KeyError, TypeError):
-            return self._update_with_care(value, key, unit, patient)
-        if type(value) is not float:
-            value, kind = parse_value(value)
-        if unit is not None:
-            value, code = streams.units.convert(value, as_text(unit), record._model)
-        step = streams.step if patient is None else self._step_for(patient)
-        fields = step(streams.records, streams.models.records, streams.one, value, kind, slot, code)
-        return _make(record, fields)  # type: ignore[no-any-return]
+        if id is not None or result_status is not None or self.ledger:
+            roles = {"unit": unit, "patient": patient, "id": id, "result_status": result_status}
+            return self._transaction.run(partial(self._update_in_ledger, value, key, roles))
+
+        # The usual call is short, since all else that it could do would take longer than the step.
+        single, transaction, number, kind, code = self._single, self._transaction, value, EXACT, 0
+        with transaction.lock:
+            if single.bound_at == transaction.savepoint and patient is None:
+                try:
+                    slot, model = single.known[key]
+                except (KeyError, TypeError):
+                    pass
+                else:
+                    if type(number) is not float:
+                        number, kind = parse_value(number)
+                    if unit is not None:
+                        number, code = self.streams.units.convert(
+                            number, as_text(unit), model.number
+                        )
+                    if single.run(number, kind, slot, code, 0):
+                        forecast = _new(Forecast)
+                        forecast._cells, forecast._model = single.cells[:_CELL_COUNT], model
+                        return forecast
+        return transaction.run(partial(single.update, value, key, unit, patient))
 
     def update_batch(self, data: Any) -> pa.Table | pa.RecordBatch:
         """Learn from many results in order, and return the emitted columns for each row.
@@ -137,31 +139,17 @@ class ConjugateNormalUpdater:
         Returns
         -------
         pyarrow.RecordBatch for a RecordBatch, and otherwise pyarrow.Table
+            For a pandas frame or series, the table's `to_pandas` has the same index.
         """
-        emitted, _ = self.emit(data, self.settings.emitted)
-        return emitted if isinstance(data, pa.RecordBatch) else pa.Table.from_batches([emitted])
+        answer, table = answer_for(data), as_table(data, self.settings)
+        return self._transaction.run(lambda: answer(self._emit(table, self.settings.emitted)[0]))
 
     def emit(self, data: Any, columns: tuple[str, ...]) -> tuple[pa.RecordBatch, Slots]:
         """`update_batch` for the layers above: any columns, and the slot of each row's stream.
 
         The slots are empty if there are no keys.
         """
-        table = as_table(data, self.settings)
-        if self.ledger:
-            return self.ledger.emit(table, columns)
-
-        def work() -> tuple[pa.RecordBatch, Slots]:
-            rows = rows_of(table, self.streams)
-            if not self._strict:
-                return self.streams.advance(rows, columns), rows.slots
-            emitted = self.streams.advance(rows, tuple(dict.fromkeys((*columns, "status"))))
-            for row in np.flatnonzero(emitted["status"].indices.to_numpy() == INVALID)[:1]:
-                value = table[value_column(self.settings, table.schema.names)][row].as_py()
-                keyless = len(rows.slots) and rows.slots[row] == 0
-                raise InvalidRowError(int(row), value, keyless=bool(keyless))
-            return emitted.select(columns), rows.slots
-
-        return self.streams.transaction.run(work)
+        return self._transaction.run(partial(self._emit, as_table(data, self.settings), columns))
 
     def replay(self, reader: Any) -> Iterator[pa.Table | pa.RecordBatch]:
         """Call `update_batch` on each batch of a reader or an iterable, as it is asked for."""
@@ -175,10 +163,12 @@ class ConjugateNormalUpdater:
         `mean` and the sample `sd` are on the model's scale. A known variance needs no `sd`.
         """
         name = self.name_of(key)
-        self.streams.transaction.run(
-            lambda: pooling.add_summary(self.streams, self.streams.open_one(name), n, mean, sd)
-        )
-        return self.forecast(key)
+
+        def work() -> Forecast:
+            pooling.add_summary(self.streams, self.streams.open_one(name), n, mean, sd)
+            return self.forecast(key)
+
+        return self._transaction.run(work)
 
     def merge(self, *others: "ConjugateNormalUpdater") -> Self:
         """A new updater that has learned all that this one and the others have.
@@ -193,13 +183,17 @@ class ConjugateNormalUpdater:
 
     def reset(self, key: Key = None) -> None:
         """Start a stream afresh from its prior, as for a new reagent lot. Its alarms are kept."""
-        slot = self.streams.index.slot(self.name_of(key), add=False)
-        if self.settings.key and slot == 0:
-            raise InputError(f"there is no stream {key!r} to reset: forecasts lists the keys")
-        if self.ledger:
-            self.ledger.reset(slot)
-        else:
-            self.streams.start_over(np.array([slot], np.uint32))
+
+        def work() -> None:
+            slot = self.streams.index.slot(self.name_of(key), add=False)
+            if self.settings.key and slot == 0:
+                raise InputError(f"there is no stream {key!r} to reset: forecasts lists the keys")
+            if self.ledger:
+                self.ledger.reset(slot)
+            else:
+                self.streams.start_over(np.array([slot], np.uint32))
+
+        self._transaction.run(work)
 
     def alarms(self) -> pa.Table:
         """The monitor's alarms, by key and then in order: up to the latest 1,000 of each key.
@@ -218,18 +212,11 @@ class ConjugateNormalUpdater:
         >>> updater.alarms().select(["kind", "start", "mixed"]).to_pylist()
         [{'kind': 'mean_up', 'start': 201, 'mixed': True}]
         """
-        return self.streams.alarms(self.streams.in_order())
+        return self._transaction.run(lambda: self.streams.alarms(self.streams.in_order()))
 
     def forecast(self, key: Key = None) -> Forecast:
         """A stream's present forecast. For a key with no results yet, it is the prior's."""
-        streams, name = self.streams, self.name_of(key)
-        records, slot = streams.records, streams.index.slot(name, add=False) if name else 0
-        model = streams.model_of(name)
-        if name and slot == 0:
-            records = streams.fresh(np.array([model], np.uint32))
-        step, models = streams.step, streams.models.records
-        fields = step(records, models, streams.one, math.nan, NO_ROW, slot, 0)
-        return _make(self._class(model), fields)
+        return self._transaction.run(partial(self._single.forecast, self.name_of(key)))
 
     def forecasts(self, columns: tuple[str, ...] | None = None) -> pa.Table:
         """The present forecast of every key, in the order of keys.
@@ -239,9 +226,12 @@ class ConjugateNormalUpdater:
         names = self.settings.checked(
             columns or (name for name in self.settings.emitted if not COLUMNS[name].of_row)
         )
-        slots = self.streams.in_order()
-        emitted = self.streams.advance(Rows(np.full(len(slots), np.nan), slots=slots), names)
-        return self.streams.after_keys(slots, emitted)
+
+        def work() -> pa.Table:
+            slots = self.streams.in_order()
+            return self.streams.after_keys(slots, self.streams.forecasts(slots, names))
+
+        return self._transaction.run(work)
 
     def sample_posterior(self, *sizes: int, key: Key = None, **options: Any) -> Samples:
         """`Forecast.sample_posterior` of a stream's present forecast."""
@@ -253,10 +243,12 @@ class ConjugateNormalUpdater:
 
     def to_bytes(self) -> bytes:
         """The settings and all that has been learned, versioned and checksummed."""
-        tables = {"streams": self.streams.export(self.streams.in_order())}
-        if self.ledger:
-            tables["ledger"] = self.ledger.export()
-        return serial.dump(self.settings, tables)
+
+        def tables() -> dict[str, pa.RecordBatch]:
+            streams = {"streams": self.streams.export(self.streams.in_order())}
+            return streams | ({"ledger": self.ledger.export()} if self.ledger else {})
+
+        return serial.dump(self.settings, self._transaction.run(tables))
 
     @classmethod
     def from_bytes(cls, state: bytes, name: str = "the state") -> Self:
@@ -284,7 +276,7 @@ class ConjugateNormalUpdater:
 
     def name_of(self, key: Key) -> bytes:
         """For the layers above: the name by which `streams` knows a key."""
-        name = self._name(key)
+        name = name_of(key, self.settings)
         if self.settings.key and not name:
             raise InputError(
                 f"say which stream: give key, a value of {', '.join(self.settings.key)}"
@@ -299,72 +291,30 @@ class ConjugateNormalUpdater:
         return f"{type(self).__name__}({given})"
 
     def __str__(self) -> str:
-        return display.of_updater(self).text()
+        return self._display().text()
 
     def _repr_html_(self) -> str:
-        return display.of_updater(self).html()
+        return self._display().html()
 
-    def _update_with_care(
-        self, value: object, key: Key, unit: str | None, patient: object
-    ) -> Forecast:
-        """`update` where it may have to be undone: for a key that is not known, or under strict."""
-        if self.ledger:  # It leaves `known` empty, so that no row passes it by.
-            return self._update_version(value, key, unit, patient, None, None)
-        streams, name = self.streams, self._name(key)
-        keyless, record = bool(self.settings.key) and not name, self._class(streams.model_of(name))
-        number, kind = parse_value(value)
-        number, code = streams.units.convert(number, as_text(unit), record._model)
+    def _display(self) -> display.Display:
+        return self._transaction.run(partial(display.of_streams, type(self).__name__, self.streams))
 
-        def work() -> tuple[int, tuple[Any, ...]]:
-            slot = streams.open_one(name) if name else 0
-            streams.will_change(np.array([slot], np.uint32))
-            own = UNREADABLE if keyless else kind
-            step, models = self._step_for(patient), streams.models.records
-            fields = step(streams.records, models, streams.one, number, own, slot, code)
-            if self._strict and fields[0] == INVALID:
-                raise InvalidRowError(None, value, keyless)
-            return slot, fields
+    def _emit(
+        self, table: pa.Table | pa.RecordBatch, columns: tuple[str, ...]
+    ) -> tuple[pa.RecordBatch, Slots]:
+        if self.ledger:
+            return versions.emit(self.ledger, table, self.settings, columns)
+        rows = rows_of(table, self.settings, self.streams)
+        if not self.settings.strict:
+            return self.streams.advance(rows, columns), rows.slots
+        emitted = self.streams.advance(rows, tuple(dict.fromkeys((*columns, "status"))))
+        for row in np.flatnonzero(filled(emitted["status"], 0) == INVALID)[:1]:
+            value = table[value_column(self.settings, table.schema.names)][row].as_py()
+            keyless = len(rows.slots) and rows.slots[row] == 0
+            raise InvalidRowError(int(row), value, keyless=bool(keyless))
+        return emitted.select(columns), rows.slots
 
-        slot, fields = streams.transaction.run(work)
-        if not (self._strict or keyless) and isinstance(key, Hashable):
-            if len(streams.known) == _MOST_KNOWN:
-                streams.known.clear()
-            streams.known[key] = slot, record
-        return _make(record, fields)
-
-    def _update_version(
-        self, value: object, key: Key, unit: object, patient: object, id: object, status: object
-    ) -> Forecast:
-        """`update` through the ledger."""
+    def _update_in_ledger(self, value: object, key: Key, roles: dict[str, object]) -> Forecast:
         if not self.ledger:
             raise SettingsError("this updater keeps no ids: set id='id'")
-        self._step_for(patient)  # For its refusal.
-        name, texts = self._name(key), map(as_text, (unit, patient, id, status))
-        slot, fields = self.ledger.step(value, name, *texts)
-        return _make(self._class(int(self.streams.records["model"][slot])), fields)
-
-    def _step_for(self, patient: object) -> Callable[..., tuple[Any, ...]]:
-        monitors = self.streams.monitors
-        if patient is None or monitors is None:
-            return self.streams.step
-        if not monitors.by_patient:
-            raise SettingsError("this monitor has no memory for patients: set patient='patient'")
-        return functools.partial(monitors.step, patient=patient_of(as_text(patient)))
-
-    def _class(self, model: int) -> type[Forecast]:
-        if model not in self._classes:
-            self._classes[model] = forecast_class(self.streams.models, model)
-        return self._classes[model]
-
-    def _name(self, key: Key) -> bytes:
-        """A key's name, which is empty if there are no keys or a part of this one is missing."""
-        columns = self.settings.key
-        if key is None:
-            return b""
-        if not columns:
-            raise InputError(f"this updater has no keys, so it has no stream {key!r}: set key")
-        parts = key if isinstance(key, tuple | list) else (key,)
-        if len(parts) != len(columns):
-            raise InputError(f"a key has one part for each of {', '.join(columns)}: not {key!r}")
-        texts = [(as_text(part) or "").encode() for part in parts]
-        return SEPARATOR.join(texts) if all(texts) else b""
+        return self._single.update_in(self.ledger, value, key, roles)

@@ -3,6 +3,7 @@
 import math
 import numbers
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 from functools import lru_cache
 
@@ -27,7 +28,6 @@ _REPORT = re.compile(
     rf"|=)? ?(?P<number>{_NUMBER})"
     r" ?(?:[*!↑↓]+|hh?|ll?|\((?:hh?|ll?)\))?"  # To lose flagged results would trim the tails.
 )
-_SEVERAL = (list, tuple, pa.Array, pa.ChunkedArray)
 _BLANKS = frozenset(("", "-", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"))
 _AFTER_A_DIGIT = re.compile(r"(?<=\d)")
 _FLAG = re.compile(r" (?:[*!↑↓]+|hh?|ll?|\((?:hh?|ll?)\))$", re.IGNORECASE)
@@ -52,8 +52,11 @@ def parse_value(value: object, decimal: str | None = None) -> tuple[float, int]:
                 return float(value), EXACT
             except (OverflowError, ValueError):
                 return math.nan, UNREADABLE
-        if isinstance(value, _SEVERAL) or getattr(value, "shape", None):
-            raise InputError("update takes one result: give several to update_batch")
+        if isinstance(value, Iterable) and getattr(value, "shape", None) != ():
+            raise InputError(
+                f"update takes one result, not a {type(value).__name__}: give several results, "
+                "or a row with its columns, to update_batch"
+            )
     text = _folded(str(value))
     report = None if decimal == "comma" else _REPORT.fullmatch(text)
     if report := report or _REPORT.fullmatch(with_point(text, decimal)):

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from nextpatient.engine.layout import MODEL, STREAM
+from nextpatient.engine.models import MODEL
+from nextpatient.model.conjugate import MOMENTS as STREAM
 from nextpatient.model.monitor import history as kernel
 from nextpatient.model.types import EXACT
 

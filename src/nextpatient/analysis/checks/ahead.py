@@ -19,7 +19,7 @@ from nextpatient.analysis.checks.finding import (
 from nextpatient.analysis.checks.survey import EVEN, Crossings, Survey
 from nextpatient.analysis.rounding import normal_scores
 from nextpatient.analysis.sentences import on_scale
-from nextpatient.updater.draws import on_model_scale
+from nextpatient.model.scale import on_model_scale
 from nextpatient.updater.numerals import figure, percent, stated_percent
 
 _MOST_EXCUSED = 2.0  # A prior that never fades can bias forecasts, but a worse miss still fails.

@@ -17,12 +17,10 @@ from nextpatient.analysis.checks.finding import FALSE_FAILURES, RUN_FIT, Finding
 from nextpatient.analysis.checks.replicated import Statistic
 from nextpatient.analysis.checks.survey import EVEN, Survey, forecasts_of
 from nextpatient.analysis.results import CHUNK_ROWS, Results, chunks
-from nextpatient.engine.arrays import from_numpy, literal
-from nextpatient.engine.layout import Slots
-from nextpatient.engine.rows import Rows
+from nextpatient.engine.rows import Rows, Slots
 from nextpatient.errors import SettingsError
+from nextpatient.model.scale import in_reported_units
 from nextpatient.model.types import Floats
-from nextpatient.updater.draws import in_reported_units, parameters_of, predictive_draws
 from nextpatient.updater.forecast import Forecast
 
 FEWEST_RESULTS = 10
@@ -126,7 +124,7 @@ class KeyChecks:
         """The results, up to 5,000, that the final forecast describes. Limits stand as values."""
         count = min(self.n, _MOST_REPLICATED)
         if self.forecast:
-            count = min(count, max(round(self.forecast.raw_weight), FEWEST_RESULTS))
+            count = min(count, max(round(self.forecast.effective_n or 0), FEWEST_RESULTS))
         return self._rows.values[-count:]
 
     def datasets(self, count: int) -> Iterator[Floats]:
@@ -137,7 +135,9 @@ class KeyChecks:
         random, size = np.random.default_rng(self._seed), len(self.latest)
         for start in range(0, count, 50):
             if self.forecast:
-                true = predictive_draws(self.forecast, (min(50, count - start),), size, random)
+                true = self.forecast.distribution.predictive_draws(
+                    (min(50, count - start),), size, random
+                )
                 yield from self._survey.rounding.reported(true)
 
 
@@ -189,10 +189,10 @@ def check_results(
     short = slots[~np.isin(slots, list(checked))]
     known = {
         "key": results.labels(short),
-        "check": pa.repeat(literal("enough results"), len(short)),
-        "observed": from_numpy(counts[short].astype(np.float64)),
-        "expected": from_numpy(np.full(len(short), float(FEWEST_RESULTS))),
-        "sentence": pa.repeat(literal(_TOO_FEW), len(short)),
+        "check": pa.repeat(pa.scalar("enough results"), len(short)),
+        "observed": pa.array(counts[short].astype(np.float64)),
+        "expected": pa.array(np.full(len(short), float(FEWEST_RESULTS))),
+        "sentence": pa.repeat(pa.scalar(_TOO_FEW), len(short)),
     }
     columns = [known.get(each.name, pa.nulls(len(short), each.type)) for each in SCHEMA]
     keys = [checked[slot] for slot in slots[np.isin(slots, list(checked))].tolist()]
@@ -240,7 +240,8 @@ class _Checker:
         settings, seed = forecast.settings, self._seed_of(key)
         random = np.random.default_rng(seed)
         moves = settings.half_life or settings.restart_on_alarm
-        normal = None if moves else parameters_of(forecast)[:2]
+        posterior = forecast.distribution
+        normal = None if moves else (float(posterior.centres[0]), float(posterior.sds[0]))
         survey = Survey(rows, forecasts, settings, normal, random)
         if survey.forecasts < _FEWEST_FORECASTS:
             return None
@@ -262,9 +263,9 @@ class _Checker:
     def of_pools(self, short: Slots) -> Iterator[KeyChecks]:
         """Short streams that start from one prior, such as patients, are checked together."""
         streams, parts = self.updater.streams, len(self.results.settings.key)
-        models = streams.records["model"][short]
+        models = streams.models_of(short)
         for first_key, model in streams.models.index.items():
-            settings, members = streams.models.streams[model], short[models == model]
+            settings, members = streams.models.each[model].settings, short[models == model]
             if len(members) < 2 or settings.prior_mean is None:
                 continue
             key = (first_key or "*", *"*" * (parts - 1))

@@ -26,8 +26,8 @@ from nextpatient.analysis.checks.finding import (
 from nextpatient.analysis.checks.survey import Crossings, Series, Survey
 from nextpatient.analysis.sentences import on_scale
 from nextpatient.errors import InputError
+from nextpatient.model.scale import in_reported_units
 from nextpatient.model.types import Floats
-from nextpatient.updater.draws import in_reported_units, parameters_of, posterior_draws
 from nextpatient.updater.forecast import Forecast
 from nextpatient.updater.numerals import figure, percent
 
@@ -50,8 +50,9 @@ def against_posterior(
     survey: Survey, forecast: Forecast, extremes: tuple[float, float], random: np.random.Generator
 ) -> Iterator[Finding]:
     """For a model that stands still. `extremes` are the lowest and highest reported values."""
-    draws = posterior_draws(forecast, (_MIXED_OVER,), random)
-    _, spread, _, df = parameters_of(forecast)
+    posterior = forecast.distribution
+    draws = posterior.posterior_draws((_MIXED_OVER,), random)
+    spread, df = float(posterior.sds[0]), float(posterior.dfs[0])
     yield _extreme(survey, -1, draws, extremes[0])
     yield _extreme(survey, 1, draws, extremes[1])
     yield _sd(survey, survey.results, spread, df, f"The sd{on_scale(survey.settings.power)}")

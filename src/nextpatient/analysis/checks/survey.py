@@ -14,20 +14,25 @@ import numpy as np
 from nextpatient.analysis.results import chunks
 from nextpatient.analysis.rounding import Rounding, completed, normal_scores
 from nextpatient.engine.arrays import filled
-from nextpatient.engine.compiler import Entry
-from nextpatient.engine.emit import upper_tails
+from nextpatient.engine.compiler import Kernel
 from nextpatient.engine.rows import Rows
 from nextpatient.engine.streams import Streams
+from nextpatient.model.scale import on_model_scale
+from nextpatient.model.tails import upper_tail
 from nextpatient.model.types import Floats
 from nextpatient.settings import StreamSettings
-from nextpatient.updater.draws import on_model_scale
 
 PIT_BINS = 200
 EVEN = np.linspace(0, 1, PIT_BINS + 1)
 _LATEST = 100
 
 _FORECAST = ("previous_mean", "previous_scale", "previous_df", "log_score")
-_upper_tails = Entry(upper_tails)
+
+
+@Kernel
+def _upper_tails(t: Floats, df: Floats, tails: Floats, learned: bool | None) -> None:
+    for i in range(len(t)):
+        tails[i] = upper_tail(t[i], df[i], learned)
 
 
 def forecasts_of(rows: Rows, streams: Streams) -> Iterator[list[Floats]]:
@@ -37,7 +42,7 @@ def forecasts_of(rows: Rows, streams: Streams) -> Iterator[list[Floats]]:
     """
     for chunk in chunks(rows):
         emitted = streams.advance(chunk, _FORECAST)
-        yield [filled(column, np.float64, np.nan) for column in emitted.columns]
+        yield [filled(column, np.nan) for column in emitted.columns]
 
 
 class Series:
@@ -222,7 +227,7 @@ class Survey:
 
     def _tails(self, t: Floats, df: Floats) -> Floats:
         tails, learned = np.empty(len(t)), self.settings.variance is None
-        _upper_tails.sized(len(t))(t.clip(-1e100, 1e100), df, tails, len(t), learned)
+        _upper_tails.sized(len(t))(t.clip(-1e100, 1e100), df, tails, learned or None)
         return tails
 
 

@@ -15,9 +15,9 @@ from nextpatient.analysis.fitting.groups import Groups, Model
 from nextpatient.analysis.fitting.search import FEWEST_PATIENTS, FEWEST_RESULTS, KeyFit, Search
 from nextpatient.analysis.results import Results, without
 from nextpatient.errors import InputError, SettingsError
+from nextpatient.model.scale import in_reported_units
 from nextpatient.settings import Settings, StreamSettings
 from nextpatient.updater.atomic import replacing
-from nextpatient.updater.draws import in_reported_units
 from nextpatient.updater.numerals import interval
 
 _FEW_WRONG_UNITS = 10
@@ -57,13 +57,14 @@ def _refuse_stray_units(results: Results) -> None:
     """A config pins each stream's unit, so a stray first row must not be what decided it."""
     streams = results.updater.streams
     for slot, wrong in results.wrong_units.items():
-        record = streams.records[slot]
-        pinned = streams.models.streams[record["model"]].expected_unit
-        if not pinned and wrong > max(record["count"], _FEW_WRONG_UNITS):
+        count = results.updater.forecast(results.key(slot) or None).n or 0
+        if not streams.model_of(slot).settings.expected_unit and wrong > max(
+            count, _FEW_WRONG_UNITS
+        ):
             raise InputError(
                 f"the first of {' / '.join(results.key(slot)) or 'the results'} is in "
-                f"{streams.units.names[record['unit']]}, but {wrong:,} are in another unit, "
-                f"against {record['count']:,.0f} in that one: set expected_unit, and unit_factors "
+                f"{streams.unit_of(slot)}, but {wrong:,} are in another unit, "
+                f"against {count:,} in that one: set expected_unit, and unit_factors "
                 "for the others"
             )
 

@@ -3,10 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.analysis.results import Results, chunks
-from nextpatient.engine.arrays import entries_of, filled, from_numpy, to_numpy
+from nextpatient.engine.arrays import entries_of, filled
 from nextpatient.engine.rows import Rows
 from nextpatient.engine.streams import Streams
 from nextpatient.model.types import Floats, Records
@@ -77,9 +78,9 @@ class Groups:
             firsts = streams.key_columns(slots)[shared[0]]
             names = pc.unique(firsts).sort()
             self.names = names.to_pylist()
-            of_slot[slots] = to_numpy(pc.index_in(firsts, names), np.int32)
+            of_slot[slots] = pc.index_in(firsts, names)
         self.units: list[set[str]] = [set() for _ in self.names]
-        pairs = zip(of_slot[slots].tolist(), streams.records["unit"][slots].tolist(), strict=True)
+        pairs = zip(of_slot[slots].tolist(), streams.units_of(slots).tolist(), strict=True)
         for group, unit in set(pairs):
             self.units[group] |= {streams.units.names[unit]} if unit else set()
 
@@ -88,7 +89,7 @@ class Groups:
         rank[slots[np.argsort(of_slot[slots], kind="stable")]] = np.arange(len(slots))
         numbers, self.group_of = rank[rows.slots], np.sort(of_slot[slots])
         if patient:
-            codes = entries_of(from_numpy(rows.patients).dictionary_encode())
+            codes = entries_of(pa.array(rows.patients).dictionary_encode())
             both, places = np.unique(numbers.astype(np.int64) << 32 | codes, return_inverse=True)
             numbers, self.group_of = places.astype(np.uint32), self.group_of[both >> 32]
         self.rows = Rows(rows.values, rows.kinds, numbers)
@@ -111,7 +112,7 @@ class Groups:
         streams = self._streams(models)
         for chunk in chunks(self.rows):
             streams.advance(chunk, ())
-        return streams.records
+        return streams.records_of("moments", np.arange(len(self.group_of), dtype=np.uint32))
 
     def emitted(self, models: Models, column: str, wanted: Switches | None = None) -> Floats:
         """A column for every row, under a model for each group; it may skip those not `wanted`."""
@@ -123,12 +124,12 @@ class Groups:
             span = slice(start, start + _CHUNK_ROWS)
             place = span if chosen is None else chosen[span]
             batch = streams.advance(self.rows.take(place), (column,))
-            numbers[place] = filled(batch[column], np.float64, np.nan)
+            numbers[place] = filled(batch[column], np.nan)
         return numbers
 
     def _streams(self, models: Models) -> Streams:
         first, *others = (model._asdict() for model in models.distinct)
         overrides = {str(place): model for place, model in enumerate(others)}
         streams = Streams(Settings.parse(key="model", overrides=overrides, **first))
-        streams.records = streams.fresh(models.of_group[self.group_of].astype(np.uint32))
+        streams.open_numbered(models.of_group[self.group_of].astype(np.uint32))
         return streams

@@ -4,9 +4,8 @@ import numpy as np
 
 from nextpatient.analysis.fitting.groups import Groups, Model, Models, Switches
 from nextpatient.analysis.rounding import completed
-from nextpatient.model.scale import offset
+from nextpatient.model.scale import offset, on_model_scale
 from nextpatient.model.types import ABOVE, BELOW, Floats
-from nextpatient.updater.draws import on_model_scale
 
 _SETTLING_ROUNDS, _AVERAGED_ROUNDS = 15, 10
 

@@ -8,8 +8,8 @@ from scipy import special
 
 from nextpatient.analysis.checks import KeyChecks
 from nextpatient.errors import InputError
+from nextpatient.model.scale import in_reported_units, on_model_scale
 from nextpatient.model.types import Floats
-from nextpatient.updater.draws import in_reported_units, on_model_scale
 from nextpatient.updater.forecast import Forecast
 from nextpatient.updater.updater import ConjugateNormalUpdater
 

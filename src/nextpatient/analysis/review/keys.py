@@ -151,9 +151,9 @@ class Review:
 
     def _of(self, slot: int) -> KeyReview:
         traces, streams = self._traces, self._traces.updater.streams
-        key, statuses = traces.key(slot), by_status(self._counts["statuses"][slot])
+        key, statuses = streams.key_of(slot), by_status(self._counts["statuses"][slot])
         forecast = traces.updater.forecast(key or None)
-        unit = forecast.settings.expected_unit or streams.units.names[streams.records["unit"][slot]]
+        unit = streams.unit_of(slot)
         zone, trace, checks = self.settings.timezone, traces.of(slot), self._checked.get(slot)
         return KeyReview(key, unit or "", zone, statuses, forecast, trace, checks, traces, slot)
 

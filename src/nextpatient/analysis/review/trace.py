@@ -14,12 +14,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from nextpatient.analysis.results import Results
-from nextpatient.engine.arrays import filled, to_mask
+from nextpatient.engine.arrays import filled
 from nextpatient.engine.keys import grown
-from nextpatient.engine.layout import Slots
+from nextpatient.engine.rows import Slots
+from nextpatient.model.scale import in_reported_units
 from nextpatient.model.types import Floats
 from nextpatient.settings import STATUSES, StreamSettings
-from nextpatient.updater.draws import in_reported_units
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 Columns = dict[str, NDArray[Any]]
@@ -113,7 +113,7 @@ class Traces(Results):
             self._counts = grown(self._counts, keys)
         np.add.at(self._counts["statuses"], (slots, _codes(emitted["status"])), 1)
 
-        results = filled(emitted["result"], np.float64, np.nan)
+        results = filled(emitted["result"], np.nan)
         order = np.flatnonzero(~np.isnan(results))
         order = order[self._by_slot(slots[order])]
         rows: Columns = {"slot": slots[order], "result": results[order]}
@@ -126,7 +126,7 @@ class Traces(Results):
         for name in (*_FORECAST, *_CHANCES):
             if name in self.columns:
                 kept = ranged if name in _CHANCES else rows
-                kept[name] = filled(emitted[name], np.float64, np.nan)[order]
+                kept[name] = filled(emitted[name], np.nan)[order]
         for name, values in ranged.items():
             rows[f"lowest_{name}"] = rows[f"highest_{name}"] = values
         self._spans.append(self._thinned(rows))
@@ -153,7 +153,7 @@ class Traces(Results):
             pieces.append({name: column[start:stop] for name, column in columns.items()})
         spans, outliers, alarms = pieces
         streams, count = self.updater.streams, self._counts["results"][slot]
-        settings = streams.models.streams[streams.records["model"][slot]]
+        settings = streams.model_of(slot).settings
         return Trace(
             int(count), 1 << int(self._doublings(count)), spans, outliers, alarms, settings
         )
@@ -167,7 +167,7 @@ class Traces(Results):
         return numbers
 
     def _mark(self, rows: Columns, emitted: pa.RecordBatch, order: NDArray[np.intp]) -> None:
-        outlying = np.flatnonzero(to_mask(emitted["outlier"])[order])
+        outlying = np.flatnonzero(filled(emitted["outlier"], False)[order])
         self._marks["outliers"].append({name: rows[name][outlying] for name in _MARKED})
         watched = "alarm" in self.columns
         kinds = _codes(emitted["alarm"])[order] if watched else np.zeros(0, np.int8)
@@ -221,7 +221,7 @@ def _starts(*columns: NDArray[Any]) -> NDArray[np.intp]:
 
 
 def _codes(labels: pa.DictionaryArray) -> NDArray[np.int8]:
-    return filled(labels.indices, np.int8, -1)
+    return filled(labels, -1)
 
 
 def _times(batch: pa.RecordBatch | pa.Table, name: str | None) -> NDArray[np.datetime64]:
@@ -229,5 +229,5 @@ def _times(batch: pa.RecordBatch | pa.Table, name: str | None) -> NDArray[np.dat
     if name and (pa.types.is_timestamp(batch[name].type) or pa.types.is_date(batch[name].type)):
         column = batch[name].cast(pa.timestamp("us"), safe=False).cast(pa.int64())
         whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-        micros = filled(whole, np.int64, _NO_TIME)
+        micros = filled(whole, _NO_TIME)
     return micros.view("datetime64[us]")

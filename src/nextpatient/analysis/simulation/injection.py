@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from nextpatient.analysis.rounding import Rounding
 from nextpatient.engine.rows import Rows
+from nextpatient.model.scale import in_reported_units, on_model_scale
 from nextpatient.model.types import ABOVE, BELOW, EXACT, Codes, Floats
-from nextpatient.updater.draws import in_reported_units, on_model_scale
 
 _WILD = 20.0  # Results this many robust sds from the median do not count towards the sd.
 _WIDEST_STEP = 20.0  # In median gaps. A wider gap is an absence of results, not a rounding step.

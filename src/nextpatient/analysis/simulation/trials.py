@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from nextpatient.analysis.results import Results
 from nextpatient.analysis.simulation.injection import Analyser, Error
-from nextpatient.engine.arrays import to_mask
+from nextpatient.engine.arrays import filled
 from nextpatient.engine.rows import Rows
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError, SettingsError
@@ -153,4 +153,4 @@ class _Trials:
         return delays
 
     def _alarmed(self, rows: Rows) -> NDArray[np.bool_]:
-        return to_mask(self._streams.advance(rows, ("alarm",))["alarm"].is_valid())
+        return filled(self._streams.advance(rows, ("alarm",))["alarm"], -1) >= 0

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from nextpatient.model.censoring import empty_pools, keep, learn_beside_pools
-from nextpatient.model.conjugate import Moments, fade, pool, posterior
+from nextpatient.model.censoring import empty_pools, learn_beside_pools
+from nextpatient.model.conjugate import Moments, fade, keep, pool, posterior
 from nextpatient.model.elementary import log, sqrt
 from nextpatient.model.marks import formula, routine
 from nextpatient.model.monitor.history import (
@@ -62,7 +62,7 @@ def estimate(alarm: Record, watch: Record, stream: Record, model: Record, lane: 
 
 
 @routine
-def rebuild(stream: Record, model: Record, history: Record, start: int) -> None:
+def rebuild(stream: Record, limits: Record, model: Record, history: Record, start: int) -> None:
     """Make a stream forget all but the results from `start` on."""
     moments, reached = (0.0, 0.0, 0.0), 0
     for span in range(SPANS):
@@ -73,11 +73,12 @@ def rebuild(stream: Record, model: Record, history: Record, start: int) -> None:
                 moments, weight = fade(moments, model["decay"]), weight * model["decay"] + 1.0
             moments = pool(moments, (weight, mean, squares * (weight / count)))
         reached += int(count)
-    keep(stream, moments)
-    empty_pools(stream)
+    empty_pools(limits)
     for index in range(max(start, reached), int(history["taken"])):
         at = index & (RECENT - 1)
-        learn_beside_pools(stream, model, history["values"][at], int(history["kinds"][at]))
+        y, kind = history["values"][at], int(history["kinds"][at])
+        moments = learn_beside_pools(moments, limits, model, y, kind)
+    keep(stream, moments)
     stream["count"] = history["taken"] - start
 
 

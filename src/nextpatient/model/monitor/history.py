@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from nextpatient.model.censoring import beyond, moments_of
-from nextpatient.model.conjugate import Moments, pool, posterior
+from nextpatient.model.censoring import beyond
+from nextpatient.model.conjugate import Moments, moments_of, pool, posterior
 from nextpatient.model.elementary import sqrt
 from nextpatient.model.marks import formula, routine
 from nextpatient.model.types import ABOVE, EXACT, Record

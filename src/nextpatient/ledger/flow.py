@@ -1,0 +1,216 @@
+"""The ledger's flow: judge a batch, take the step, relearn whatever it revises, and record it.
+
+A value is never subtracted, since that loses the digits of all the others. The stream goes back to
+a snapshot from before the value, and learns what now stands from there on.
+"""
+
+import bisect
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from nextpatient.engine.keys import grown
+from nextpatient.engine.rows import INVALID, USED, WRONG_UNIT, Rows, Slots
+from nextpatient.engine.streams import Streams
+from nextpatient.ledger.entries import Received, by_place, rows_in, standing_at
+from nextpatient.ledger.rules import CORRECTED, RESET, UNKNOWN, Numbers, link
+from nextpatient.ledger.versions import Judged
+from nextpatient.model.types import EXACT, Codes, Records
+from nextpatient.settings import ALARMS
+
+SNAPSHOT_EVERY = 256
+"""The fewest entries of a stream between two of its snapshots."""
+
+ACTIONS: dict[int, Callable[[Streams, Slots], object]] = {
+    RESET: lambda streams, slots: streams.start_over(slots),
+}
+"""What each action does. Its entry is replayed in its place whenever the stream is relearned."""
+
+
+class BaseLedger(ABC):
+    """Every row that some streams have been given. A subclass keeps them in memory or in SQLite.
+
+    Call it within `streams.transaction.run`, so that a call that raises changes nothing.
+
+    Attributes
+    ----------
+    count : int
+        How many entries there are.
+    heads : array
+        The number of the last entry of each slot.
+    """
+
+    chunk_rows = 2**62
+    """The most rows to give to `add` at once."""
+    logged: tuple[str, ...] = ("status",)
+    """The emitted columns that are needed whether or not the caller asks for them."""
+
+    def __init__(self, streams: Streams, count: int = 0) -> None:
+        self.streams, self.count = streams, count
+        self.heads: Numbers = np.zeros(1, np.int64)
+
+    def add(self, received: Received, columns: tuple[str, ...]) -> tuple[pa.RecordBatch, Records]:
+        """Take a batch. Returns these and the logged columns, and the entry, for each row."""
+        judged = self._enter(received)
+        emitted = self._advance(judged, tuple(dict.fromkeys((*columns, *self.logged))))
+        self._record(received, judged, emitted)
+        own = emitted if isinstance(judged.given, slice) else emitted.take(judged.given)
+        return own, judged.entries[judged.given]
+
+    def act(self, stage: int, slot: int) -> None:
+        """Carry out one of the `ACTIONS` on a stream, and record it."""
+        rows = Rows(np.full(1, math.nan), slots=only(slot))
+        received = Received(rows, np.array([stage], np.int8), pa.nulls(1, pa.large_binary()))
+        judged = self._enter(received)
+        learn(self.streams, judged.entries)
+        self._record(received, judged, None)
+
+    def reset(self, slot: int) -> None:
+        """Start a stream afresh from its prior."""
+        self.act(RESET, slot)
+
+    def link(self, entries: Records) -> None:
+        """Make some entries the latest of the ledger and of their streams."""
+        if self.streams.index.count > len(self.heads):
+            self.heads = grown(self.heads, self.streams.index.count)
+        slots = entries["slot"].copy()
+        count, heads = self.count, self.heads[slots]
+
+        def undo() -> None:
+            self.count, self.heads[slots] = count, heads
+
+        self.streams.transaction.on_rollback(undo)
+        link.sized(len(entries))(entries, self.heads)
+        self.count += len(entries)
+
+    @abstractmethod
+    def _judge(self, received: Received) -> Judged:
+        """Compare a batch with the earlier versions of its results."""
+
+    @abstractmethod
+    def _record(self, received: Received, judged: Judged, emitted: pa.RecordBatch | None) -> None:
+        """Keep a batch that has been taken."""
+
+    @abstractmethod
+    def _entries_after(self, slot: int, number: int, batch: Records) -> Records:
+        """A stream's entries after a number, including those of the batch in hand."""
+
+    @abstractmethod
+    def _snapshot_before(self, slot: int, place: int) -> tuple[int, pa.RecordBatch | None]:
+        """The number and the content of a stream's last snapshot before a place, or 0 and None."""
+
+    @abstractmethod
+    def _drop_snapshots(self, slot: int, place: int) -> None:
+        """Drop a stream's snapshots from a place on."""
+
+    @abstractmethod
+    def _take_snapshots(self, slots: Slots, number: int) -> None:
+        """Keep a copy of some streams, which have learned all places up to a number."""
+
+    def _enter(self, received: Received) -> Judged:
+        judged = self._judge(received)
+        self.link(judged.entries)
+        return judged
+
+    def _advance(self, judged: Judged, columns: tuple[str, ...]) -> pa.RecordBatch:
+        """Take the step for each entry, and stop to relearn at each one that revises the past."""
+        streams, entries = self.streams, judged.entries
+        rows, verdicts = rows_in(entries), entries["verdict"].copy()
+        # Only a row that is simply the next result is learned here. The others emit the forecast.
+        others = np.flatnonzero(verdicts != USED)
+        rows.values[others], rows.kinds[others] = math.nan, EXACT
+        if not len(others):
+            return streams.advance(rows, columns)
+
+        revisions = self._revisions(judged)
+        earliest: dict[int, int] = {}
+        for place, slots in revisions.values():
+            earliest |= {slot: min(place, earliest.get(slot, place)) for slot in slots}
+        pasts = {slot: self._past(slot, place, entries) for slot, place in earliest.items()}
+
+        batches, alarms = list[pa.RecordBatch](), dict[int, int]()
+        for start, stop in pairwise([0, *revisions, len(entries)]):
+            if batches:
+                (place, slots), entry = revisions[start], entries[start]
+                if verdicts[start] == CORRECTED and streams.settings.key and not entry["slot"]:
+                    verdicts[start] = INVALID
+                for slot in slots:
+                    watched = "alarm" in columns and slot == entry["slot"]
+                    before = len(streams.alarms(only(slot))) if watched else 0
+                    status = self._relearn(slot, pasts[slot], place, int(entry["number"]))
+                    if status in (INVALID, WRONG_UNIT):
+                        verdicts[start] = status
+                    if watched and len(after := streams.alarms(only(slot))) > before:
+                        alarms[start] = ALARMS.index(after["kind"][-1].as_py())
+            batches.append(streams.advance(rows.take(slice(start, stop)), columns))
+        emitted = _relabelled(pa.concat_batches(batches), "status", others, verdicts[others])
+        return _relabelled(emitted, "alarm", [*alarms], [*alarms.values()]) if alarms else emitted
+
+    def _revisions(self, judged: Judged) -> dict[int, tuple[int, set[int]]]:
+        """For each row that revises the past: from which place, and in which streams."""
+        revisions, no_stream = {}, {0} if self.streams.settings.key else set()
+        for row, old in zip(judged.revisions.tolist(), judged.replaced, strict=True):
+            new = judged.entries[row]
+            slots = {int(old["slot"]), int((new if new["place"] else old)["slot"])}
+            revisions[row] = int(old["place"]), slots - no_stream
+        return revisions
+
+    def _past(self, slot: int, place: int, batch: Records) -> Records:
+        """The entries that it takes to relearn a stream from a place, in the order of places."""
+        return by_place(self._entries_after(slot, self._snapshot_before(slot, place)[0], batch))
+
+    def _relearn(self, slot: int, past: Records, place: int, now: int) -> int:
+        """Make a stream what it would be if its results had always been those that stand `now`.
+
+        Returns the status of the entry numbered `now`, if that has a place in this stream.
+        """
+        self._drop_snapshots(slot, place)
+        number, snapshot = self._snapshot_before(slot, place)
+        if snapshot is None:
+            self.streams.erase(only(slot))
+        else:
+            self.streams.restore(snapshot)
+        first, last = (bisect.bisect_right(past["place"], each) for each in (number, now))
+        entries = standing_at(past[first:last], now)
+
+        # Snapshots thin out with age, so a later revision costs in proportion to its reach.
+        start, statuses = 0, []
+        for stop in (len(entries) - SNAPSHOT_EVERY * 8**power for power in reversed(range(8))):
+            if stop - start >= SNAPSHOT_EVERY:
+                statuses.append(learn(self.streams, entries[start:stop]))
+                self._take_snapshots(only(slot), int(entries["place"][stop - 1]))
+                start = stop
+        statuses.append(learn(self.streams, entries[start:]))
+        own = np.concatenate(statuses)[entries["number"] == now]
+        return int(own[0]) if len(own) else USED
+
+
+def learn(streams: Streams, entries: Records) -> Codes:
+    """Learn from entries in order, carry out the actions among them, and return their statuses."""
+    rows, statuses = rows_in(entries), list[Codes]()
+    actions = np.flatnonzero(entries["stage"] > UNKNOWN).tolist()
+    for start, stop in pairwise([0, *actions, len(entries)]):
+        if statuses:
+            ACTIONS[int(entries["stage"][start])](streams, only(rows.slots[start]))
+        emitted = streams.advance(rows.take(slice(start, stop)), ("status",))
+        statuses.append(emitted.column(0).indices.to_numpy())
+    return np.concatenate(statuses)
+
+
+def only(slot: int) -> Slots:
+    """One slot as an array."""
+    return np.array([slot], np.uint32)
+
+
+def _relabelled(
+    emitted: pa.RecordBatch, name: str, rows: Numbers | list[int], codes: Codes | list[int]
+) -> pa.RecordBatch:
+    """A batch in which some rows have other labels in one column."""
+    indices = emitted[name].indices.fill_null(-1).to_numpy().copy()
+    indices[rows] = codes
+    labels = pa.DictionaryArray.from_arrays(indices, emitted[name].dictionary, mask=indices < 0)
+    return emitted.set_column(emitted.schema.get_field_index(name), name, labels)

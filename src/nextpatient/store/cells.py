@@ -1,0 +1,138 @@
+"""How the numbers of a row and the state of a stream are written in SQLite's cells.
+
+Each cell is stored with the number of its layout, which names its fields. So a later release can
+add a field, and still read every earlier cell as it is.
+"""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from nextpatient.engine.emission import schema_of
+from nextpatient.engine.records import layout_of, read_records
+from nextpatient.engine.rows import NO_TIME
+from nextpatient.errors import StateError
+from nextpatient.ledger.entries import PORTABLE, blank_entries, repeated
+from nextpatient.model.types import Records
+from nextpatient.settings import COLUMNS
+from nextpatient.store.database import Columns, Database
+
+IN_COLUMNS = ("number", "previous", "until", "version")
+"""The fields of an entry that queries need. Its record holds the other portable ones."""
+
+AUDITED = (*(name for name, column in COLUMNS.items() if column.usual), "result", "censoring")
+"""The emitted columns of the audit trail. A record holds those that the settings made available."""
+
+_IN_RECORD = [name for name in PORTABLE if name not in IN_COLUMNS]
+_PLAIN, _COMPRESSED = b"m", b"z"
+_WORTH_COMPRESSING = 4000
+_SIZE_BYTES = 4
+
+
+@functools.cache
+def _blank_record(logged: tuple[str, ...]) -> Records:
+    """The numbers of a row that says nothing. Times are in microseconds, and a null label is -1."""
+    fields: dict[str, Any] = {"received": np.int64(0), "time": np.int64(NO_TIME)}
+    fields |= {name: blank_entries(1)[name][0] for name in _IN_RECORD} | {"late": np.int8(0)}
+    fields |= {n: np.int8(-1) if COLUMNS[n].labels else np.float64(math.nan) for n in logged}
+    return np.array([tuple(fields.values())], [(n, blank.dtype) for n, blank in fields.items()])
+
+
+AUDIT_BLANK = _blank_record(AUDITED)
+
+
+def records_of(
+    entries: Records, logged: tuple[str, ...], emitted: pa.RecordBatch | None
+) -> Records:
+    """The records of some entries, with what was emitted for them if that is known."""
+    records = repeated(_blank_record(logged), len(entries))
+    for name in _IN_RECORD:
+        records[name] = entries[name]
+    if emitted is not None:
+        for name in logged:
+            if (column := emitted[name]).null_count < len(column):
+                if COLUMNS[name].labels:
+                    column = column.indices.fill_null(-1) if column.null_count else column.indices
+                records[name] = column.to_numpy(zero_copy_only=False)
+    return records
+
+
+def emitted_of(records: Records, name: str) -> pa.Array:
+    """One of the `AUDITED` columns of some records."""
+    numbers = records[name].copy()
+    if labels := COLUMNS[name].labels:
+        return pa.DictionaryArray.from_arrays(numbers, pa.array(labels), mask=numbers < 0)
+    return pa.array(numbers, from_pandas=True).cast(schema_of([name]).types[0])
+
+
+def record_cells(database: Database, records: Records) -> Columns:
+    """The columns `record` and `layout` for some records."""
+    layout = _number_of(database, layout_of(records.dtype).encode())
+    cells = records.view(f"V{records.itemsize}").tolist()
+    return {"record": cells, "layout": [layout] * len(cells)}
+
+
+def records_in(database: Database, rows: Columns, blank: Records) -> Records:
+    """The reverse of `record_cells`, with the fields of `blank`. The result may be read-only."""
+    parts = [
+        read_records(b"".join(cells), layout.decode(), blank)
+        for layout, cells in _by_layout(database, rows["layout"], rows["record"])
+    ]
+    return parts[0] if len(parts) == 1 else np.concatenate([blank[:0], *parts])
+
+
+def state_cells(database: Database, exported: pa.RecordBatch) -> Columns:
+    """The columns `state` and `layout` for some exported streams. A state is MessagePack."""
+    layout = _number_of(database, exported.schema.serialize().to_pybytes())
+    rows = zip(*(column.to_pylist() for column in exported.columns), strict=True)
+    cells = [_compressed(msgspec.msgpack.encode(row)) for row in rows]
+    return {"state": cells, "layout": [layout] * len(cells)}
+
+
+def states_in(database: Database, rows: Columns) -> Iterator[pa.RecordBatch]:
+    """The reverse of `state_cells`. Each batch has the schema that it was stored under."""
+    for layout, cells in _by_layout(database, rows["layout"], rows["state"]):
+        schema = pa.ipc.read_schema(pa.py_buffer(layout))
+        states = (msgspec.msgpack.decode(_decompressed(cell)) for cell in cells)
+        columns = map(pa.array, zip(*states, strict=True), schema.types)
+        yield pa.RecordBatch.from_arrays([*columns], schema=schema)
+
+
+def _number_of(database: Database, layout: bytes) -> int:
+    if found := database.all("SELECT * FROM layouts WHERE layout = ?", layout):
+        return int(database.checked("layouts", found)["number"][0])
+    (number,) = database.one("SELECT coalesce(max(number), 0) + 1 FROM layouts")
+    database.insert("layouts", {"number": [number], "layout": [layout]})
+    return int(number)
+
+
+def _by_layout(
+    database: Database, numbers: Sequence[int], cells: Sequence[bytes]
+) -> Iterator[tuple[bytes, Iterator[bytes]]]:
+    """Each run of cells that have the same layout, after that layout."""
+    for number, run in groupby(zip(numbers, cells, strict=True), itemgetter(0)):
+        if not (found := database.all("SELECT * FROM layouts WHERE number = ?", number)):
+            raise StateError(f"{database.path} is damaged in its layouts: restore it from a copy")
+        yield database.checked("layouts", found)["layout"][0], map(itemgetter(1), run)
+
+
+def _compressed(state: bytes) -> bytes:
+    if len(state) < _WORTH_COMPRESSING:
+        return _PLAIN + state
+    compressed: bytes = pa.compress(state, "zstd", asbytes=True)
+    return _COMPRESSED + len(state).to_bytes(_SIZE_BYTES, "little") + compressed
+
+
+def _decompressed(cell: bytes) -> bytes:
+    if cell.startswith(_PLAIN):
+        return cell[1:]
+    size = int.from_bytes(cell[1 : 1 + _SIZE_BYTES], "little")
+    state: bytes = pa.decompress(cell[1 + _SIZE_BYTES :], size, "zstd", asbytes=True)
+    return state

@@ -1,0 +1,276 @@
+"""The ledger in SQLite, with the streams that its writer has needed so far."""
+
+import functools
+import logging
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from nextpatient.engine.keys import grown, texts_of
+from nextpatient.engine.rows import CENSORED, NO_TIME, Slots
+from nextpatient.engine.transaction import Transaction
+from nextpatient.errors import InputError
+from nextpatient.formats import table
+from nextpatient.formats.times import INSTANT, TimeReader
+from nextpatient.ledger import flow, panels
+from nextpatient.ledger.entries import Received, blank_entries, unit_codes
+from nextpatient.ledger.rules import WITHDRAWAL, Numbers, mark_late
+from nextpatient.ledger.versions import Judged, Versions
+from nextpatient.model.types import UNREADABLE, Records
+from nextpatient.settings import Settings
+from nextpatient.store import cells
+from nextpatient.store.database import Columns, Database
+from nextpatient.store.settings import of_the_model
+from nextpatient.updater.tables import value_column, whole
+from nextpatient.updater.updater import ConjugateNormalUpdater
+
+R = TypeVar("R")
+
+STREAMS_AT_ONCE = 2048
+
+CHAIN = """
+WITH RECURSIVE chain(link) AS (
+    SELECT ? UNION ALL SELECT previous FROM results, chain WHERE number = link AND previous > ?
+    AND previous < number LIMIT ?
+) SELECT results.* FROM chain CROSS JOIN results ON number = link
+"""
+"""A stream's rows, newest first: from one number, back to another, and at most so many."""
+
+_VERSIONS = "SELECT * FROM results WHERE id IS NOT NULL AND version AND id"
+_SNAPSHOT_BYTES_A_ROW = 32
+
+# For each stream: the latest time among its results, how many came late, and how many entries it
+# has had since its last regular snapshot.
+_TALLIED = ("latest_time", "late", "since_snapshot")
+_TALLY = np.dtype([(name, "<i8") for name in _TALLIED])
+
+_log = logging.getLogger("nextpatient")
+
+
+class StoredLedger(flow.BaseLedger):
+    """Call it within an SQL transaction, and call `flush` before that commits.
+
+    Attributes
+    ----------
+    late_added : int
+        How many of the results that it has taken were late.
+    """
+
+    chunk_rows = 16_384  # This bounds the memory of a batch, and the gap between snapshots.
+
+    def __init__(self, database: Database, stored: Settings) -> None:
+        self.database, self.updater = database, ConjugateNormalUpdater(of_the_model(stored))
+        super().__init__(self.updater.streams, database.last_number())
+        self.logged = tuple(name for name in cells.AUDITED if name in stored.available)
+        self.late_added = 0
+        self._tallies: Records = np.zeros(1, _TALLY)
+        self._names: list[bytes] = [b""] if stored.key else []  # Of the slots that are loaded.
+        self._changed: set[int] = set()
+
+    def atomically(self, work: Callable[[], R]) -> R:
+        """Call `work` in a transaction of the streams, which holds one of the file."""
+        return self.streams.transaction.run(lambda: self.database.atomically(work))
+
+    def load_opened(self) -> None:
+        """Give each stream that has just been opened what the store knows of it."""
+        start, stop = len(self._names), self.streams.index.count
+        if stop == start:
+            return
+
+        def undo() -> None:
+            del self._names[start:]
+            self._changed = {slot for slot in self._changed if slot < start}
+
+        self.streams.transaction.on_rollback(undo)
+        if stop > len(self.heads):
+            self.heads = grown(self.heads, stop)
+        if stop > len(self._tallies):
+            self._tallies = grown(self._tallies, stop)
+        self.heads[start:stop], self._tallies[start:stop] = 0, (NO_TIME, 0, 0)
+        self._names += self.streams.index.names()[start:].to_pylist()
+        for some in _in_groups(np.arange(start, stop, dtype=np.uint32)):
+            found = self.database.among("SELECT * FROM streams WHERE name IN", self._names_of(some))
+            if found:
+                self._load(self.database.checked("streams", found))
+
+    def entries_in(self, rows: Columns) -> Records:
+        """The entries in some rows of `results`. Their streams are loaded."""
+        entries = cells.records_in(self.database, rows, blank_entries(1))
+        if len(entries):
+            for name in cells.IN_COLUMNS:
+                entries[name] = rows[name]
+            entries["unit"] = unit_codes(rows["unit"], self.streams)
+            entries["slot"] = self.streams.open_names(pa.array(rows["name"], pa.large_binary()))
+            self.load_opened()
+        return entries
+
+    def write(self, entries: Records, records: Records, texts: Columns) -> None:
+        """Add some entries to `results`, with their records and the texts that they came with."""
+        records["received"] = time.time_ns() // 1000
+        columns = {name: entries[name].astype(np.int64).tolist() for name in cells.IN_COLUMNS}
+        columns["name"] = self._names_of(entries["slot"])
+        if entries["unit"].any():
+            columns["unit"] = [*map(self.streams.units.names.__getitem__, entries["unit"].tolist())]
+        row_cells = cells.record_cells(self.database, records)
+        self.database.insert("results", {**columns, **texts, **row_cells})
+
+    def tally(self, slots: Slots, records: Records) -> None:
+        """Count some rows in their streams, and mark in `records` those that came late."""
+        distinct, counts = np.unique(slots, return_counts=True)
+        before = self.late_added, self._tallies[distinct]
+
+        def undo() -> None:
+            self.late_added, self._tallies[distinct] = before
+
+        self.streams.transaction.on_rollback(undo)
+        self._changed.update(distinct.tolist())
+        self._tallies["since_snapshot"][distinct] += counts
+        was_learned = (records["status"] >= 0) & (records["status"] <= CENSORED)
+        if len(timed := np.flatnonzero(was_learned & (records["time"] != NO_TIME))):
+            late = np.empty(len(timed), np.bool_)
+            mark_late.sized(len(late))(slots[timed], records["time"][timed], self._tallies, late)
+            records["late"][timed] = late
+            self.late_added += int(np.count_nonzero(late))
+
+    def take_due_snapshots(self, slots: Slots) -> None:
+        """Take a snapshot of those of some streams that have had enough entries for their size."""
+        since = self._tallies["since_snapshot"]
+        for some in _in_groups(self._streams_among(slots[since[slots] >= flow.SNAPSHOT_EVERY])):
+            sizes = self.streams.export(some[:1]).nbytes
+            due = some[since[some] >= flow.SNAPSHOT_EVERY + sizes // _SNAPSHOT_BYTES_A_ROW]
+            self._take_snapshots(due, self.count)
+            since[due] = 0
+
+    def adopt(self, slots: Slots) -> None:
+        """Store some streams as they are, as the ground for whatever the ledger takes next."""
+        self._changed.update(slots.tolist())
+        self._take_snapshots(slots, self.count)  # With no entries that is 0, and it stays for good.
+
+    def flush(self) -> None:
+        """Write the streams that have changed."""
+        for some in _in_groups(self._streams_among(np.array([*self._changed], np.uint32))):
+            columns = {"name": self._names_of(some), "head": self.heads[some].tolist()}
+            columns |= {name: self._tallies[name][some].tolist() for name in _TALLIED}
+            states = cells.state_cells(self.database, self.streams.export(some))
+            self.database.insert("streams", {**columns, **states}, replacing="name")
+        self._changed = set()
+
+    def _load(self, rows: Columns) -> None:
+        slots = np.concatenate([*map(self.streams.restore, cells.states_in(self.database, rows))])
+        self.heads[slots] = rows["head"]
+        for name in _TALLIED:
+            self._tallies[name][slots] = rows[name]
+
+    def _judge(self, received: Received) -> Judged:
+        self.load_opened()
+        versions, rows = Versions(bool(self.streams.settings.key)), self._versions_of(received)
+        if rows["id"]:
+            versions.load(pa.array(rows["id"], pa.large_binary()), self.entries_in(rows))
+        judged = versions.judge(received, self.count + 1, Transaction())  # Nothing of it is kept.
+        if len(ended := judged.replaced[judged.replaced["number"] <= self.count]):
+            at = np.searchsorted(rows["number"], ended["number"]).tolist()
+            changed = {name: [column[each] for each in at] for name, column in rows.items()}
+            changed["until"] = ended["until"].tolist()
+            self.database.insert("results", changed, replacing="number")
+        return judged
+
+    def _versions_of(self, received: Received) -> Columns:
+        """The earlier versions of a batch's results, and of their panels and components."""
+        wanted, rows = [*filter(None, texts_in(received.ids))], []
+        for row, name in panels.concerned(received.ids, received.stages):
+            wanted += map(bytes.decode, panels.panels_of(name))
+            if received.stages[row] == WITHDRAWAL:
+                bounds = (name + panels.PART).decode(), f"{name.decode()}{chr(panels.PART[0] + 1)}"
+                rows += self.database.all(f"{_VERSIONS} >= ? AND id < ?", *bounds)
+        rows += self.database.among(f"{_VERSIONS} IN", sorted(wanted))
+        return self.database.checked("results", sorted({row[0]: row for row in rows}.values()))
+
+    def _record(self, received: Received, judged: Judged, emitted: pa.RecordBatch | None) -> None:
+        entries, texts = judged.entries, {}
+        records = cells.records_of(entries, self.logged, emitted)
+        if received.source and len(entries):
+            data, settings = received.source
+            if settings.time:
+                records["time"][judged.given] = _instants(whole(data, settings.time), settings)
+            if settings.id:
+                texts["id"] = texts_in(judged.ids)
+            if settings.patient:
+                texts["patient"] = _by_entry(whole(data, settings.patient), judged)
+            if (unreadable := received.rows.kinds == UNREADABLE).any():
+                values = texts_of(whole(data, value_column(settings, data.schema.names)))
+                chosen = pa.array(np.arange(len(data)), mask=~unreadable)
+                texts["unreadable"] = _by_entry(values.take(chosen), judged)
+        self.tally(entries["slot"], records)
+        self.write(entries, records, texts)
+        self.take_due_snapshots(entries["slot"])
+
+    def _entries_after(self, slot: int, number: int, batch: Records) -> Records:
+        recent = batch[batch["slot"] == slot]
+        head = int(recent["previous"][0] if len(recent) else self.heads[slot])
+        chunks = self.database.chunks(self.chunk_rows, CHAIN, head, number, -1)
+        parts = [self.entries_in(self.database.checked("results", rows)) for rows in chunks]
+        return np.concatenate([*(part[::-1] for part in reversed(parts)), recent])
+
+    def _snapshot_before(self, slot: int, place: int) -> tuple[int, pa.RecordBatch | None]:
+        query = "SELECT * FROM snapshots WHERE name = ? AND number < ? ORDER BY number DESC LIMIT 1"
+        if not (found := self.database.all(query, self._names[slot], place)):
+            return 0, None
+        rows = self.database.checked("snapshots", found)
+        return rows["number"][0], next(cells.states_in(self.database, rows))
+
+    def _drop_snapshots(self, slot: int, place: int) -> None:
+        query = "DELETE FROM snapshots WHERE name = ? AND number >= ?"
+        self.database.all(query, self._names[slot], place)
+        self._changed.add(slot)
+
+    def _take_snapshots(self, slots: Slots, number: int) -> None:
+        for some in _in_groups(slots):
+            states = cells.state_cells(self.database, self.streams.export(some))
+            places: Columns = {"name": self._names_of(some), "number": [number] * len(some)}
+            self.database.insert("snapshots", {**places, **states}, replacing="name, number")
+
+    def _names_of(self, slots: Slots) -> list[bytes]:
+        return [*map(self._names.__getitem__, slots.tolist())]
+
+    def _streams_among(self, slots: Slots) -> Slots:
+        """The distinct slots, without the one that rows with no key are given."""
+        return np.unique(slots[slots > 0] if self.streams.settings.key else slots)
+
+
+def texts_in(column: pa.Array) -> list[str | None]:
+    """A column as text, with None where it is empty."""
+    texts: list[str | None] = texts_of(column).view(pa.large_string()).to_pylist()
+    return [text or None for text in texts] if "" in texts else texts
+
+
+def _by_entry(column: pa.Array, judged: Judged) -> list[str | None]:
+    """The texts of a batch's rows, with None for each entry that a row only implied."""
+    texts = np.full(len(judged.entries), None, object)
+    texts[judged.given] = texts_in(column)
+    return [*texts]
+
+
+def _in_groups(slots: Slots) -> Iterator[Slots]:
+    return (slots[at : at + STREAMS_AT_ONCE] for at in range(0, len(slots), STREAMS_AT_ONCE))
+
+
+def _instants(column: pa.Array, settings: Settings) -> Numbers:
+    """A time does not decide a live result's place, so one that cannot be read is only unknown."""
+    if column.type != INSTANT:
+        rows = table.Chunk(pa.RecordBatch.from_arrays([column], ["time"]), range(len(column)))
+        source = table.Table("input", rows.batch.schema, lambda: iter([rows]), clinical=True)
+        try:
+            column = TimeReader(source, "time", settings, {}).read(rows)
+        except InputError:
+            _warn_of_dates()
+            return np.full(len(column), NO_TIME)
+    times: Numbers = column.view(pa.int64()).fill_null(NO_TIME).to_numpy()
+    return times
+
+
+@functools.cache
+def _warn_of_dates() -> None:
+    _log.warning("Some dates can be read in two ways, and are not kept: give --date-order.")

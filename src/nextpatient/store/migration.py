@@ -1,0 +1,66 @@
+"""From format 1 to format 2, which adds the layout of each cell and the checksum of each row.
+
+No cell is rewritten. The layouts below are frozen copies of what format 1 stored, and never change.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nextpatient.engine.records import layout_of
+
+_RECORD = np.dtype(
+    [
+        *((name, "<i8") for name in ("received", "time", "place", "patient")),
+        ("value", "<f8"),
+        *((name, "i1") for name in ("kind", "stage", "verdict", "late", "status")),
+        *((name, "<f8") for name in ("n", "sample_mean", "posterior_mean", "posterior_sd")),
+        *((name, "<f8") for name in ("predictive_mean", "predictive_sd", "lower", "upper")),
+        *((name, "<f8") for name in ("p_exceed", "p_below", "pit", "drift_score")),
+        *(("alarm", "i1"), ("result", "<f8"), ("censoring", "i1")),
+    ]
+)
+_LEARNED = (
+    *("count", "weight", "mean", "squares"),
+    *(f"pool_{at}_{part}" for at in range(4) for part in ("weight", "limit")),
+    *("exact_weight", "exact_mean", "exact_squares"),
+)
+_STATE = pa.schema(
+    [
+        *(("name", pa.large_binary()), ("unit", pa.string())),
+        *((name, pa.float64()) for name in _LEARNED),
+        *(("watch", pa.large_binary()), ("alarms", pa.large_binary())),
+    ]
+)
+
+# For each table: the number of its cells' layout, and the columns that its checksum covers.
+# Results get no checksum, so that a migration takes no longer for a longer history.
+_TABLES = {
+    "settings": (None, "first, made, settings, started_from"),
+    "results": (1, None),
+    "streams": (2, "name, head, latest_time, late, since_snapshot, state, layout"),
+    "snapshots": (2, "name, number, state, layout"),
+}
+
+
+def from_format_1(*, in_place: bool) -> Iterator[tuple[Any, ...]]:
+    """Each statement of the migration, followed by its parameters.
+
+    Unless it is `in_place`, the file is left as it is, behind temporary views with the new columns.
+    """
+    where = "main" if in_place else "temp"
+    yield (f"CREATE TABLE {where}.layouts (number INTEGER PRIMARY KEY, layout BLOB, checksum)",)
+    for row in enumerate([layout_of(_RECORD).encode(), _STATE.serialize().to_pybytes()], 1):
+        yield "INSERT INTO layouts VALUES (?1, ?2, checksum(?1, ?2))", *row
+    for table, (layout, covered) in _TABLES.items():
+        added = ({"layout": layout} if layout else {}) | {"checksum": "NULL"}
+        if in_place:
+            for name, default in added.items():
+                yield (f"ALTER TABLE {table} ADD COLUMN {name} INTEGER DEFAULT {default}",)
+            if covered:
+                yield (f"UPDATE {table} SET checksum = checksum({covered})",)
+        else:
+            columns = ", ".join(f"{default} AS {name}" for name, default in added.items())
+            yield (f"CREATE TEMP VIEW {table} AS SELECT *, {columns} FROM main.{table}",)

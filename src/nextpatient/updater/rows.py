@@ -1,0 +1,39 @@
+"""Input columns as the numbers that the step takes."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+from nextpatient.engine.arrays import entries_of
+from nextpatient.engine.keys import hashes_of, texts_of
+from nextpatient.engine.rows import Rows, Slots
+from nextpatient.engine.streams import Streams
+from nextpatient.errors import InputError
+from nextpatient.settings import Settings
+from nextpatient.updater.tables import value_column, whole
+from nextpatient.updater.values import parse_values
+
+
+def rows_of(table: pa.Table | pa.RecordBatch, settings: Settings, streams: Streams) -> Rows:
+    """Read the columns that the settings name, and open a stream for each new key."""
+    name = value_column(settings, table.schema.names)
+    try:
+        rows = Rows(*parse_values(whole(table, name)))
+    except InputError as error:
+        raise InputError(f"column {name!r}: {error}") from None
+    if settings.key and len(table):
+        rows = rows._replace(slots=streams.open([whole(table, name) for name in settings.key]))
+    if settings.unit and len(table):
+        rows = rows._replace(units=codes_of(whole(table, settings.unit), streams.units.code))
+    if settings.patient:
+        rows = rows._replace(patients=hashes_of(whole(table, settings.patient)))
+    return rows
+
+
+def codes_of(column: pa.Array, code: Callable[[str | None], int]) -> Slots:
+    """The code of each row's text, worked out once for each distinct text."""
+    if not pa.types.is_dictionary(column.type):
+        column = texts_of(column).dictionary_encode()
+    texts = texts_of(column.dictionary).cast(pa.large_string()).to_pylist()
+    return np.array([*map(code, [*texts, None])], np.uint32).take(entries_of(column))

@@ -1,0 +1,146 @@
+"""One result at a time, without the cost of a table."""
+
+import math
+from collections.abc import Callable, Hashable
+from functools import cached_property, partial
+
+import numpy as np
+import pyarrow as pa
+
+from nextpatient.engine.arrays import filled
+from nextpatient.engine.emission import CELLS, SingleRow
+from nextpatient.engine.keys import SEPARATOR, hashes_of_names, parts_of
+from nextpatient.engine.models import Model
+from nextpatient.engine.rows import INVALID
+from nextpatient.engine.streams import Streams
+from nextpatient.errors import InputError, InvalidRowError, SettingsError
+from nextpatient.ledger.memory import Ledger
+from nextpatient.model.types import EXACT, UNREADABLE
+from nextpatient.settings import COLUMNS, ROLES, Settings
+from nextpatient.updater import versions
+from nextpatient.updater.forecast import Forecast
+from nextpatient.updater.tables import as_text
+from nextpatient.updater.values import parse_value
+
+Key = str | int | tuple[str | int | None, ...] | None
+
+_MOST_KNOWN = 1 << 16
+_STATUS = COLUMNS["status"].position
+
+
+def name_of(key: Key, settings: Settings) -> bytes:
+    """A key's name, which is empty if there are no keys or a part of this one is missing."""
+    if key is None:
+        return b""
+    if not settings.key:
+        raise InputError(f"this updater has no keys, so it has no stream {key!r}: set key")
+    parts = key if isinstance(key, tuple | list) else (key,)
+    if len(parts) != len(settings.key):
+        raise InputError(f"a key has one part for each of {', '.join(settings.key)}: not {key!r}")
+    texts = [(as_text(part) or "").encode() for part in parts]
+    return SEPARATOR.join(texts) if all(texts) else b""
+
+
+class Single:
+    """Takes results through the step one by one. Call it within a transaction of the streams.
+
+    Compiled code cannot be interrupted, so a call that is nothing else needs no transaction.
+    `ConjugateNormalUpdater.update` makes such calls itself, with these attributes.
+
+    Attributes
+    ----------
+    known : dict
+        The slot and the model of some keys whose streams are open.
+    run : callable
+        The compiled step, bound to the state as it was at the transaction's savepoint `bound_at`.
+    """
+
+    run: Callable[..., bool]
+
+    def __init__(self, streams: Streams) -> None:
+        self.streams, self.bound_at = streams, -1
+        self.known: dict[Hashable, tuple[int, Model]] = {}
+        self._row = SingleRow(streams.models.features)
+        self.cells = self._row.cells
+
+    def update(self, value: object, key: Key, unit: object, patient: object) -> Forecast:
+        """Learn from one result."""
+        streams, settings = self.streams, self.streams.settings
+        self._check_patient(patient)
+        name, (number, kind) = name_of(key, settings), parse_value(value)
+        slot = streams.open_one(name) if name else 0
+        keyless, model = bool(settings.key) and slot == 0, streams.model_of(slot)
+        number, code = streams.units.convert(number, as_text(unit), model.number)
+        whose = (
+            int(hashes_of_names((as_text(patient) or "").encode())[0]) if patient is not None else 0
+        )
+
+        streams.will_change(np.array([slot], np.uint32))
+        self._step(streams, number, UNREADABLE if keyless else kind, slot, code, whose)
+        if settings.strict and self.cells[_STATUS] == INVALID:
+            raise InvalidRowError(None, value, keyless)
+        if not (settings.strict or keyless) and isinstance(key, Hashable):
+            if len(self.known) == _MOST_KNOWN:
+                self.known.clear()
+            streams.transaction.on_rollback(self.known.clear)
+            self.known[key] = slot, model
+        return Forecast(self.cells[: len(CELLS)], model)
+
+    def update_in(
+        self, ledger: Ledger, value: object, key: Key, roles: dict[str, object]
+    ) -> Forecast:
+        """Learn from one result by way of a ledger, as a table of one row.
+
+        `roles` has the row's unit, id and so on under the names of their settings.
+        """
+        settings = self.streams.settings
+        self._check_patient(roles["patient"])
+        parse_value(value)  # It refuses a list or a dict, which would pass for text below.
+        parts = parts_of(name_of(key, settings)) or (None,) * len(settings.key)
+        keys = {f"key {place}": part for place, part in enumerate(parts)}
+        row = {**keys, "value": value, **roles}
+        names = {role: role if role in row else None for role in ROLES}
+        own = settings.model_copy(update={**names, "key": tuple(keys)})
+        table = pa.record_batch({n: pa.array([as_text(c)], pa.string()) for n, c in row.items()})
+        try:
+            emitted, slots = versions.emit(ledger, table, own, settings.available)
+        except InvalidRowError as error:
+            error.row = None
+            raise
+        slot = int(slots[0]) if len(slots) else 0
+        self._step(self.streams, math.nan, EXACT, slot, 0, 0)
+        for name, column in zip(settings.available, emitted.columns, strict=True):
+            self.cells[COLUMNS[name].position] = (
+                filled(column, 0)[0] if column[0].is_valid else math.nan
+            )
+        return Forecast(self.cells[: len(CELLS)], self.streams.model_of(slot))
+
+    def forecast(self, name: bytes) -> Forecast:
+        """A stream's present forecast. For a name with no results yet, it is the prior's."""
+        streams = self.streams
+        slot = streams.index.slot(name, add=False) if name else 0
+        if name and slot == 0:
+            first_key = name.partition(SEPARATOR)[0].decode()
+            streams, slot = self._priors, streams.models.index.get(first_key, 0)
+        self._step(streams, math.nan, EXACT, slot, 0, 0)
+        self.cells[_STATUS] = math.nan
+        return Forecast(self.cells[: len(CELLS)], streams.model_of(slot))
+
+    @cached_property
+    def _priors(self) -> Streams:
+        """A stream for each model that has learned nothing."""
+        priors = Streams(self.streams.settings)
+        priors.open_numbered(np.arange(len(priors.models.records), dtype=np.uint32))
+        return priors
+
+    def _check_patient(self, patient: object) -> None:
+        settings = self.streams.settings
+        if patient is not None and settings.anywhere("monitor") and not settings.patient:
+            raise SettingsError("this monitor has no memory for patients: set patient='patient'")
+
+    def _step(self, streams: Streams, *row: float) -> None:
+        kernel, bound = self._row.kernel, (streams.state, *self._row.scratch)
+        code = kernel.machine_code((*bound, *row), rows=1)
+        (code or kernel.interpreted)(*bound, *row)
+        if code and streams is self.streams:
+            self.run, self.bound_at = partial(code, *bound), streams.transaction.savepoint
