@@ -1,6 +1,7 @@
 """A flag for every setting, made from its one definition."""
 
 import functools
+import re
 import tomllib
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, get_args, get_origin
@@ -13,6 +14,7 @@ from nextpatient.settings import ReadingSettings, Settings, StreamSettings
 _METAVARS = {
     "transform": "log|POWER",
     "valid_range": "LOW,HIGH",
+    "prior_mixture": "weight=W,mean=M,n=N",
     "columns": "NAME",
     "missing_values": "CODE",
     "unit_factors": "UNIT=FACTOR",
@@ -79,7 +81,7 @@ def _option(name: str, field: FieldInfo) -> Callable[[Callable[..., Any]], Calla
     flag, description = name.replace("_", "-"), field.description or ""
     if field.annotation is bool:
         return click.option(f"--{flag}/--no-{flag}", name, default=None, help=description)
-    if repeated := get_origin(field.annotation) in (tuple, dict):
+    if repeated := get_origin(field.annotation) in (tuple, dict) or name == "prior_mixture":
         description += " Repeat for several."
     elif isinstance(field.default, int | float):
         description += f" Default {field.default}."
@@ -122,10 +124,10 @@ def _pairs(values: tuple[str, ...]) -> dict[str, str]:
 
 def _overrides(values: tuple[str, ...]) -> dict[str, dict[str, Any]]:
     overrides: dict[str, dict[str, Any]] = {}
-    for path, text in _pairs(values).items():
-        key, _, name = path.rpartition(".")
-        if not key:
-            raise click.UsageError(f"write the override {path!r} as KEY.SETTING=VALUE")
+    for given in values:
+        if not (parts := re.fullmatch(r"(.+?)\.([\w-]+)=(.*)", given)):
+            raise click.UsageError(f"write the override {given!r} as KEY.SETTING=VALUE")
+        key, name, text = parts.groups()
         try:
             value = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:  # A bare word, such as log.
@@ -138,5 +140,6 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "columns": _commas,
     "valid_range": _commas,
     "unit_factors": _pairs,
+    "prior_mixture": lambda parts: [_pairs(tuple(_commas((part,)))) for part in parts],
     "overrides": _overrides,
 }

@@ -18,6 +18,18 @@ Positive = Annotated[Number, Field(gt=0)]
 Mass = Annotated[Number, Field(gt=0, lt=1)]
 
 _SMALLEST_POWER, _LARGEST_POWER = 1e-4, 10.0
+MOST_COMPONENTS = 8
+
+
+class Component(BaseModel):
+    """One Normal of a `prior_mixture`. Its width is a variance, or how many results it is worth."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    weight: Positive
+    mean: Number
+    variance: Positive | None = None
+    n: Positive | None = None
 
 
 class StreamSettings(BaseModel):
@@ -39,6 +51,12 @@ class StreamSettings(BaseModel):
         None, description="Variance of the prior on the mean. Needs variance."
     )
     prior_n: Positive | None = Field(None, description="How many results prior_mean is worth.")
+    prior_mixture: tuple[Component, ...] | None = Field(
+        None, description="A mixed prior on the mean: each part's weight, mean, and variance or n."
+    )
+    robust_weight: Mass | None = Field(
+        None, description="Weight of a vague part, worth one result, that is added to the prior."
+    )
     variance_guess: Positive | None = Field(
         None, description="Prior guess at a learned variance. Goes with variance_df."
     )
@@ -84,6 +102,51 @@ class StreamSettings(BaseModel):
             return self.variance / self.prior_variance
         return self.prior_n or 0.0
 
+    @property
+    def prior_components(self) -> tuple[tuple[float, float, float], ...]:
+        """The weight, mean and κ₀ of each part of the prior on the mean. A flat one has κ₀ = 0."""
+        parts = [(1.0, self.prior_mean or 0.0, self.prior_weight)]
+        if self.prior_mixture:
+            total, known = sum(part.weight for part in self.prior_mixture), self.variance or 0.0
+            parts = [
+                (part.weight / total, part.mean, part.n or known / (part.variance or 1.0))
+                for part in self.prior_mixture
+            ]
+        if robust := self.robust_weight:
+            centre = sum(weight * mean for weight, mean, _ in parts)
+            parts = [(weight * (1 - robust), mean, n) for weight, mean, n in parts]
+            parts.append((robust, centre, 1.0))
+        return tuple(parts)
+
+    @property
+    def prior_df(self) -> float:
+        """ν₀, less 1 where the mean has no prior. It is infinite for a known variance."""
+        flat = not (self.prior_mixture or self.prior_weight)
+        return math.inf if self.variance else (self.variance_df or 0.0) - flat
+
+    @property
+    def prior_squares(self) -> float:
+        """ν₀ times the guess at the variance, or the variance itself if that is known."""
+        return self.variance or (self.variance_df or 0.0) * (self.variance_guess or 0.0)
+
+    @field_validator("prior_mixture", mode="wrap")
+    @classmethod
+    def _usable_mixture(cls, value: Any, validate: Any) -> Any:
+        try:
+            parts = validate(value)
+            if any((part.variance is None) == (part.n is None) for part in parts or ()):
+                raise ValueError
+        except ValueError:
+            raise ValueError(
+                "give a list of parts, each with a positive weight, a mean, and either a positive "
+                "variance (not an sd) or n"
+            ) from None
+        if parts is not None and not 1 <= len(parts) <= MOST_COMPONENTS:
+            raise ValueError(f"give from 1 to {MOST_COMPONENTS} parts")
+        if parts and abs(sum(part.weight for part in parts) - 1) > 0.015:
+            raise ValueError("its weights must add up to 1")
+        return parts
+
     @field_validator("transform", mode="wrap")
     @classmethod
     def _usable_power(cls, value: Any, validate: Any) -> Any:
@@ -100,6 +163,7 @@ class StreamSettings(BaseModel):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         self._check_priors()
+        self._check_mixture()
         self._check_limits()
         if self.unit_factors and self.expected_unit is None:
             raise ValueError("unit_factors needs expected_unit, the unit that they convert to")
@@ -127,6 +191,17 @@ class StreamSettings(BaseModel):
             )
         if (self.variance_guess is None) != (self.variance_df is None):
             raise ValueError("variance_guess and variance_df go together: give both")
+
+    def _check_mixture(self) -> None:
+        if self.prior_mixture and self.prior_mean is not None:
+            raise ValueError("prior_mixture and prior_mean are both priors on the mean: give one")
+        if self.robust_weight and not self.prior_mixture and self.prior_mean is None:
+            raise ValueError("robust_weight needs a prior: give prior_mixture or prior_mean too")
+        if not self.variance and any(part.variance for part in self.prior_mixture or ()):
+            raise ValueError(
+                "a variance in prior_mixture needs a known variance: give variance too, or give "
+                "each part an n (the variance of results over its own) to have the variance learned"
+            )
 
     def _check_limits(self) -> None:
         low, high = self.valid_range or (-math.inf, math.inf)

@@ -33,11 +33,13 @@ ROLES = ("value", "comparator", "unit", "time", "id", "result_status", "version"
 _REPLACES = {
     "prior_n": ("prior_variance",),
     "prior_variance": ("prior_n",),
+    "prior_mixture": ("prior_mean", "prior_variance", "prior_n"),
+    "prior_mean": ("prior_mixture",),
     "variance": ("variance_guess", "variance_df"),
     "variance_guess": ("variance",),
     "expected_unit": ("unit_factors",),
 }
-_ON_SCALE = ("variance", "prior_mean", "prior_variance", "variance_guess")
+_ON_SCALE = ("variance", "prior_mean", "prior_variance", "prior_mixture", "variance_guess")
 
 # The nearest name to one of these is a wrong setting, which would be taken without complaint.
 _SQUARED = {
@@ -187,7 +189,8 @@ class Settings(ReadingSettings, StreamSettings):
 
 def _overlaid(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     changed = {name for name, value in changes.items() if value != base.get(name)}
-    replaced = {other for name in changed if changes[name] for other in _REPLACES.get(name, ())}
+    chosen = (name for name in changed if changes[name] is not None)
+    replaced = {other for name in chosen for other in _REPLACES.get(name, ())}
     if changes.get("monitor") is False:
         replaced.add("restart_on_alarm")
     merged = {name: value for name, value in base.items() if name not in replaced} | changes
