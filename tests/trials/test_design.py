@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from nextpatient import InputError, Settings, SettingsError
+from nextpatient.trials.contrast import Contrast
+from nextpatient.trials.design import operating_characteristics
+from nextpatient.trials.prior import Prior
+from tests.trials.published import ACTIVE, KNOWN, MIXTURE, ROBUST, RULE
+
+
+@pytest.mark.parametrize(("mixture", "error"), [(ROBUST, 0.0814), (MIXTURE, 0.1314)])
+def test_published_type_one_errors_under_a_wrong_prior(mixture, error):
+    placebo = KNOWN | {"prior_mixture": mixture}
+    table = operating_characteristics(
+        placebo, ACTIVE, looks=[(20, 40)], true_means=[(-120, -120)], rule=RULE
+    )
+    assert table.success.item() == pytest.approx(error, abs=5e-5)
+
+
+def test_the_design_of_gsponer_and_others():
+    treated = KNOWN | {"prior_mean": 0, "prior_variance": 2782.8**2}
+    placebo = KNOWN | {"prior_mean": -49, "prior_variance": 19.677398**2}
+    gaps = np.array([0, 40, 50, 60, 70])
+    success = operating_characteristics(
+        treated, placebo, looks=[(20, 10)], true_means=[(gap - 49, -49) for gap in gaps], rule=RULE
+    ).success.to_numpy()
+    # RBesT's figures differ from the closed form below by up to 9e-5.
+    assert success == pytest.approx([0.01076, 0.32279, 0.49991, 0.67704, 0.82098], abs=1e-4)
+    kappas = np.array([20, 10]) + (88 / np.array([2782.8, 19.677398])) ** 2
+    needed = max(stats.norm.ppf(0.95) * 88 * np.sum(1 / kappas) ** 0.5, 50)
+    mean, sd = 20 / kappas[0] * (gaps - 49) + 49, 88 * np.sum([20, 10] / kappas**2) ** 0.5
+    assert success == pytest.approx(stats.norm.sf(needed, mean, sd), abs=1e-8)
+
+
+def test_uneven_looks_match_the_multivariate_normal():
+    looks = np.array([(5, 8), (12, 10), (30, 45)])
+    sds = np.sqrt(4 / looks[:, 0] + 1 / looks[:, 1])
+    means = stats.multivariate_normal([0.5] * 3, np.minimum.outer(sds, sds) ** 2, seed=0)
+    table = operating_characteristics(
+        {"variance": 4}, {"variance": 1}, looks=looks, true_means=[(0.5, 0)], rule=[(0.975, 0)]
+    )
+    never = means.cdf(stats.norm.ppf(0.975) * sds)
+    assert table.success.iloc[-1] == pytest.approx(1 - never, abs=3e-5)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "looks"),
+    [
+        (KNOWN | {"prior_mixture": ROBUST}, ACTIVE, [(5, 10), (10, 20), (20, 40)]),
+        (KNOWN | {"prior_mixture": ROBUST}, KNOWN, [(0, 10), (0, 25)]),
+        (KNOWN, KNOWN | {"prior_mixture": ROBUST}, [(10, 5), (10, 15), (20, 15)]),
+        ({}, {"prior_mean": -90, "prior_n": 9, "robust_weight": 0.2}, [(12, 10), (13, 25)]),
+    ],
+)
+def test_success_futility_and_size_match_simulated_patients(first, second, looks):
+    random, trials = np.random.default_rng(0), 20_000
+    results = random.normal([[[-70]], [[-105]]], 80, (2, trials, 40))
+    priors = [Prior.of_settings(Settings.parse(**arm)) for arm in (first, second)]
+    won, lost, size, expected = np.zeros(trials, bool), np.zeros(trials, bool), np.zeros(trials), []
+    for look in looks:
+        size[~(won | lost)] = sum(look)
+        arms = []
+        for prior, own, n in zip(priors, results, look, strict=True):
+            some = own[:, : max(n, 1)]
+            arms.append(prior.after(n, some.mean(axis=1), n * some.var(axis=1)))
+        over = Contrast(*arms).p_exceeds
+        won |= ~lost & (over(0) > 0.95) & (over(50) > 0.5)
+        lost |= ~won & (over(40) < 0.3)
+        expected.append((won.mean(), lost.mean(), size.mean() / 40))
+    table = operating_characteristics(
+        first,
+        second,
+        looks=looks,
+        true_means=[(-70, -105)],
+        rule=RULE,
+        futility=[(0.7, 40)],
+        true_sd=80,
+    )
+    found = np.c_[table.success, table.futility, table.expected_n / 40]
+    assert found == pytest.approx(np.array(expected), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("arm", "change", "error", "words"),
+    [
+        ({}, {}, InputError, "give true_sd"),
+        (KNOWN, {"true_sd": -1}, InputError, "positive"),
+        (KNOWN, {"looks": [(10, 10), (5, 20)]}, InputError, "cannot fall"),
+        (KNOWN, {"looks": [(0, 10)]}, InputError, "no forecast"),
+        (KNOWN, {"true_means": [0, 40]}, InputError, "list of pairs"),
+        ({"sd": 88}, {}, SettingsError, "its square"),
+        (KNOWN | {"half_life": 5}, {}, SettingsError, "half_life"),
+        (KNOWN | {"transform": "log"}, {}, SettingsError, "transform"),
+    ],
+)
+def test_unusable_designs_are_refused(arm, change, error, words):
+    design = {"looks": [(10, 10)], "true_means": [(0, 0)], "rule": RULE} | change
+    with pytest.raises(error, match=words):
+        operating_characteristics(arm, KNOWN, **design)
