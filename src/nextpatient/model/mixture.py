@@ -1,0 +1,140 @@
+"""A prior on the mean that is a weighted mixture of conjugate priors.
+
+Each component is updated as in conjugate.py, and they share one prior on the variance. Its weight is
+then multiplied by how likely it made the results:
+
+    conflict = κ₀·n/κ · (ȳ − prior mean)²
+    known σ²:    w ∝ w₀·√(κ₀/κ)·exp(−conflict/2σ²)
+    learned σ²:  w ∝ w₀·√(κ₀/κ)·(prior_squares + S + conflict)^(−ν/2)
+
+So a component that the results contradict drops out. A chance or a density is the weighted sum
+of the components' own. `learned` is None if the variance is known, as in tails.py.
+"""
+
+import math
+
+import numpy as np
+
+from nextpatient.model.conjugate import Moments, posterior, variance_ratio
+from nextpatient.model.elementary import exp, log, log1p, sqrt
+from nextpatient.model.marks import routine
+from nextpatient.model.tails import log_density, log_upper_tail
+from nextpatient.model.types import Record
+from nextpatient.settings.stream import MOST_COMPONENTS
+
+MIXTURE = np.dtype(
+    [("size", "<i8"), ("df", "<f8"), ("squares", "<f8")]
+    + [(name, "<f8", (MOST_COMPONENTS + 1,)) for name in ("weights", "means", "ns")]
+)
+"""A prior: the first `size` weights, means and κ₀, with conjugate.py's prior_df and prior_squares."""
+
+Posterior = tuple[Record, Moments, float]
+"""A prior, the moments of the results, and the `log_total` of the two."""
+
+
+@routine
+def log_total(prior: Record, moments: Moments) -> float:
+    """ln of the sum of the weights, before they are scaled to add up to 1."""
+    total = -math.inf
+    for k in range(prior["size"]):
+        total = _log_sum(total, _log_weight(prior, moments, k))
+    return total
+
+
+@routine
+def component(mixed: Posterior, k: int) -> tuple[float, float, float, float, float]:
+    """ln of a component's present weight, and then all that `posterior` gives for it."""
+    prior, moments, total = mixed
+    centre, of_mean, of_next, df = posterior(
+        moments, prior["ns"][k], prior["means"][k], prior["df"], prior["squares"]
+    )
+    return _log_weight(prior, moments, k) - total, centre, of_mean, of_next, df
+
+
+@routine
+def summary(mixed: Posterior) -> tuple[float, float, float, float]:
+    """As `posterior`, for the Student-t's that have the mixture's means and variances.
+
+        m = Σ wₖ·mₖ          scale² = Σ wₖ·scaleₖ² + Σ wₖ·(mₖ − m)²·(ν − 2)/ν
+
+    The last term is left out while ν ≤ 2, since there is then no variance to match.
+    """
+    _, centre, _, _, df = component(mixed, 0)
+    total = of_mean = of_next = between = 0.0
+    for k in range(mixed[0]["size"]):
+        log_weight, own_centre, own_of_mean, own_of_next, _ = component(mixed, k)
+        weight, gap = exp(log_weight), own_centre - centre
+        if weight != 0.0:
+            share = weight / (total + weight)
+            centre, between = centre + share * gap, between + share * total * gap * gap
+            of_mean, of_next = of_mean + weight * own_of_mean, of_next + weight * own_of_next
+            total += weight
+    between = between / variance_ratio(df) if df > 2.0 else 0.0
+    return centre, (of_mean + between) / total, (of_next + between) / total, df + 0.0 * of_next
+
+
+@routine
+def log_tail_and_density(
+    mixed: Posterior, y: float, side: float, of_result: bool, learned: bool | None
+) -> tuple[float, float]:
+    """ln of the chance beyond y, above it for a `side` of 1 and below it for −1, and of the density.
+
+    They are the next result's if `of_result`, and otherwise the true mean's.
+    """
+    tail = density = -math.inf
+    for k in range(mixed[0]["size"]):
+        log_weight, centre, of_mean, of_next, df = component(mixed, k)
+        scale = sqrt(of_next if of_result else of_mean)
+        t = side * (y - centre) / scale
+        tail = _log_sum(tail, log_weight + log_upper_tail(t, df, learned))
+        density = _log_sum(density, log_weight + log_density(t, df, learned) - log(scale))
+    return 0.0 if tail > 0.0 else tail, density
+
+
+@routine
+def interval_end(mixed: Posterior, t: float, side: float, learned: bool | None) -> float:
+    """The upper (`side` 1) or lower (−1) quantile of the next result that matches the standard t.
+
+    It lies among the components' own. Newton's method on ln P finds it, and the bracket is halved
+    whenever a step would leave it or has not shrunk.
+    """
+    low, high, y, unit, df = math.inf, -math.inf, 0.0, math.inf, math.nan
+    for k in range(mixed[0]["size"]):
+        log_weight, centre, _, of_next, df = component(mixed, k)
+        own = centre + side * t * sqrt(of_next)
+        low, high, unit = min(low, own), max(high, own), min(unit, sqrt(of_next))
+        y += exp(log_weight) * own
+    target, last_step = log_upper_tail(t, df, learned), math.inf
+    for _ in range(200 if low < high and not math.isnan(y) else 0):
+        tail, density = log_tail_and_density(mixed, y, side, True, learned)
+        step = side * (tail - target) * exp(tail - density)
+        if abs(step) < 1e-7 * unit:  # The error that remains is about the square of this.
+            return y + step
+        low, high = (y, high) if side * (tail - target) > 0.0 else (low, y)
+        if not (low < y + step < high and abs(step) < 0.7 * last_step):
+            step = 0.5 * (low + high) - y
+        if y + step == y:
+            break
+        y, last_step = y + step, abs(step)
+    return y
+
+
+@routine
+def _log_weight(prior: Record, moments: Moments, k: int) -> float:
+    if prior["size"] == 1:  # It may be flat, and then has no likelihood.
+        return 0.0
+    n, mean, squares = moments
+    prior_share, gap = prior["ns"][k] / (prior["ns"][k] + n), mean - prior["means"][k]
+    conflict, shared = prior_share * n * gap * gap, prior["squares"] + squares
+    if prior["df"] == math.inf:
+        misfit = min(conflict / prior["squares"], 1e300)
+    else:  # The power of `shared` is the same for all. Left in, it would swallow digits.
+        misfit = (prior["df"] + n) * (log1p(conflict / shared) if shared > 0.0 else log(conflict))
+    return log(prior["weights"][k]) + 0.5 * (log(prior_share) - misfit)
+
+
+@routine
+def _log_sum(first: float, second: float) -> float:
+    """ln(e^first + e^second)."""
+    larger = second if second > first or math.isnan(second) else first
+    return larger if math.isinf(larger) else larger + log1p(exp(-abs(first - second)))
