@@ -21,11 +21,15 @@ if TYPE_CHECKING:
     from nextpatient.service import serve as serve
     from nextpatient.settings import Settings as Settings
     from nextpatient.store import Store as Store
+    from nextpatient.trials.contrast import Contrast as Contrast
+    from nextpatient.trials.design import operating_characteristics as operating_characteristics
+    from nextpatient.trials.studies import prior_from_studies as prior_from_studies
     from nextpatient.updater.forecast import Forecast as Forecast
     from nextpatient.updater.updater import ConjugateNormalUpdater as ConjugateNormalUpdater
 
 _HOMES = {
     "ConjugateNormalUpdater": "updater.updater",
+    "Contrast": "trials.contrast",
     "Forecast": "updater.forecast",
     "InputError": "errors",
     "NextpatientError": "errors",
@@ -36,6 +40,8 @@ _HOMES = {
     "Store": "store",
     "check": "jobs.assessment",
     "fit": "jobs.assessment",
+    "operating_characteristics": "trials.design",
+    "prior_from_studies": "trials.studies",
     "read": "formats",
     "review": "jobs.assessment",
     "serve": "service",

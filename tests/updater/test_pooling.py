@@ -39,7 +39,7 @@ def test_a_summary_is_forgotten_as_its_results_would_be():
 
 
 @pytest.mark.parametrize(
-    "summary", [(0, 1, 1), (2.5, 1, 1), (3, np.nan, 1), (3, 1, -1), (3, 1, None), (3, "1", 1)]
+    "summary", [(0, 1, 1), (-2.5, 1, 1), (3, np.nan, 1), (3, 1, -1), (3, 1, None), (3, "1", 1)]
 )
 def test_an_impossible_summary_changes_nothing(summary):
     updater = ConjugateNormalUpdater(key="key")

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from nextpatient.engine import mixture_columns
 from nextpatient.engine.columns import RECIPES
 from nextpatient.engine.compiler import Kernel
 from nextpatient.engine.models import MODEL, Features
@@ -39,7 +40,12 @@ _STRIDE = BLOCK_ROWS + _LINE  # Arrays that lay a power of two apart would evict
 
 def schema_of(columns: Sequence[str]) -> pa.Schema:
     """The schema of some emitted columns."""
-    return pa.schema([(name, _KINDS[COLUMNS[name].kind][1]) for name in columns])
+    return pa.schema([(name, _kind(name)[1]) for name in columns])
+
+
+def _kind(name: str) -> tuple[int, pa.DataType]:
+    """The layers above may also ask for numbers that are not columns, such as a row's moments."""
+    return _KINDS[COLUMNS[name].kind if name in COLUMNS else "number"]
 
 
 @functools.cache
@@ -63,7 +69,7 @@ class Emitter:
 
     def __init__(self, features: Features, columns: tuple[str, ...]) -> None:
         self._schema = schema_of(columns)
-        self._kinds = np.array([_KINDS[COLUMNS[name].kind][0] for name in columns], np.int8)
+        self._kinds = np.array([_kind(name)[0] for name in columns], np.int8)
         program = _program(features, columns)
         self._block_type, self._local = program.block(columns, _STRIDE), threading.local()
         self._kernel = Kernel(program.bind(_emit))
@@ -129,7 +135,8 @@ def _single_row_kernel(features: Features) -> tuple[Kernel[..., bool], np.dtype[
 
 def _program(features: Features, columns: Sequence[str]) -> Program:
     switches = {"learned": features.learned, "transformed": features.transformed}
-    return Program(columns, RECIPES, features.traced, MODEL.names or (), switches)
+    recipes = mixture_columns.RECIPES if features.mixed else RECIPES
+    return Program(columns, recipes, features.traced, MODEL.names or (), switches)
 
 
 # `Program.bind` gives each of the next two kernels its own pair of these.
@@ -151,7 +158,7 @@ def _step_and_emit(
         return False
     step(state, moments_of(state.moments[slot]), (value, kind, slot, unit, patient), traces[0], 0)
     load(blocks[0], 0, state.models[state.headers[slot]["model"]])
-    run(traces[0], blocks[0], 1)
+    run(state.models, traces[0], blocks[0], 1)
     return True
 
 
@@ -172,7 +179,7 @@ def _emit(
         if start == 0 or len(models) > 1:
             for i in range(rows):
                 load(block, i, models[int(trace["model"][i])])
-        run(trace, block, rows)
+        run(models, trace, block, rows)
         _write_out(cells, output, first + start, rows)
 
 

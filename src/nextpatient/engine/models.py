@@ -11,8 +11,9 @@ from nextpatient.engine.components import COMPONENTS, TRACED
 from nextpatient.errors import SettingsError
 from nextpatient.model import scale
 from nextpatient.model.elementary import exp
+from nextpatient.model.mixture import MIXTURE
 from nextpatient.model.monitor.evidence import alarm_limit
-from nextpatient.model.types import Records
+from nextpatient.model.types import Record, Records
 from nextpatient.settings import Settings, StreamSettings
 
 
@@ -24,6 +25,7 @@ class Features(NamedTuple):
     """Those that the settings make available."""
     learned: bool
     transformed: bool
+    mixed: bool
 
     @property
     def traced(self) -> list[str]:
@@ -60,13 +62,16 @@ class Models:
         streams = settings.streams.values()
         self.each = [Model(at, s, _numbers(s), settings.emitted) for at, s in enumerate(streams)]
         self.index = {key: index for index, key in enumerate(settings.streams)}
-        self.records: Records = np.array([(*m.numbers.values(),) for m in self.each], MODEL)
+        self.records: Records = np.array(
+            [(*m.numbers.values(), _mixture(m)) for m in self.each], MODEL
+        )
         needed = (n for n, each in COMPONENTS.items() if all(map(settings.anywhere, each.needs)))
         self.features = Features(
             tuple(needed),
             settings.available,
             learned=any(stream.variance is None for stream in streams),
             transformed=any(stream.power is not None for stream in streams),
+            mixed=any(len(stream.prior_components) > 1 for stream in streams),
         )
         self._overrides = {_plainly(key): key for key in settings.overrides}
 
@@ -83,21 +88,15 @@ def _numbers(stream: StreamSettings) -> dict[str, float]:
     """Means and thresholds are on the scale that kernels hold."""
     power = math.nan if stream.power is None else stream.power
     offset = scale.offset(power)
-    prior_n = stream.prior_weight
-    if stream.variance is None:
-        variance_df = stream.variance_df or 0.0
-        prior_df = variance_df - (0.0 if prior_n else 1.0)
-        prior_squares = variance_df * (stream.variance_guess or 0.0)
-    else:
-        prior_df, prior_squares = math.inf, stream.variance
-    if math.isinf(prior_n) or math.isinf(prior_squares):
+    prior_n, prior_mean = _single_prior(stream)
+    if math.inf in (stream.prior_squares, *(n for *_, n in stream.prior_components)):
         raise SettingsError("the prior is too strong to compute with: give it less weight")
     lowest, highest = stream.valid_range or (-math.inf, math.inf)
     return {
         "prior_n": prior_n,
-        "prior_mean": 0.0 if stream.prior_mean is None else stream.prior_mean - offset,
-        "prior_df": prior_df,
-        "prior_squares": prior_squares,
+        "prior_mean": prior_mean - offset if prior_n else 0.0,
+        "prior_df": stream.prior_df,
+        "prior_squares": stream.prior_squares,
         "decay": exp(-math.log(2) / stream.half_life) if stream.half_life else 1.0,
         "power": power,
         "offset": offset,
@@ -112,6 +111,24 @@ def _numbers(stream: StreamSettings) -> dict[str, float]:
     }
 
 
+def _single_prior(stream: StreamSettings) -> tuple[float, float]:
+    """The κ₀ and mean of the prior that the step uses, as to impute a censored result.
+
+    For a mixture it is a vague stand-in, so that a component that is wrong cannot sway the moments.
+    """
+    weights, means, ns = np.array(stream.prior_components).T
+    return float(ns[0] if len(ns) == 1 else min(1.0, *ns)), float(weights @ means)
+
+
+def _mixture(model: Model) -> Record:
+    weights, means, ns = np.array(model.settings.prior_components).T
+    record, size = np.zeros(1, MIXTURE)[0], len(ns)
+    record["size"], record["weights"][:size], record["ns"][:size] = size, weights, ns
+    record["means"][:size] = means - model.numbers["offset"]
+    record["df"], record["squares"] = model.numbers["prior_df"], model.numbers["prior_squares"]
+    return record
+
+
 def _on_scale(limit: float | None, power: float) -> float:
     if limit is None or math.isnan(power):
         return math.nan if limit is None else limit
@@ -119,4 +136,5 @@ def _on_scale(limit: float | None, power: float) -> float:
         return scale.to_model(np.float64(limit), np.float64(power))
 
 
-MODEL = np.dtype([(name, "<f8") for name in _numbers(StreamSettings.model_construct())], align=True)
+_NUMBERS = [(name, "<f8") for name in _numbers(StreamSettings.model_construct())]
+MODEL = np.dtype([*_NUMBERS, ("mixture", MIXTURE)], align=True)

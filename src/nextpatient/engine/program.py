@@ -70,7 +70,7 @@ class Program:
         self._recipes, self._parameters = recipes, parameters
         self._sources = {name: f'trace["{name}"][i]' for name in traced}
         self._sources |= {name: "True" if on else "None" for name, on in switches.items()}
-        self._sources["memo"] = 'block["memo"]'
+        self._sources |= {"memo": 'block["memo"]', "own": 'models[int(trace["model"][i])]'}
         self._loads, self._loops = ["pass"], ["pass"]
         self._functions: dict[str, Any] = {}
         self._fields: list[str] = []
@@ -82,11 +82,11 @@ class Program:
         """A copy of a kernel in which two more functions are defined.
 
         ``load(block, i, model)`` puts the numbers of a row's model into the block, and
-        ``run(trace, block, rows)`` works out the columns of the block's first rows.
+        ``run(models, trace, block, rows)`` works out the columns of the block's first rows.
         """
         names = dict(kernel.__globals__)
         names["load"] = _define("load(block, i, model)", self._loads, {})
-        names["run"] = _define("run(trace, block, rows)", self._loops, self._functions)
+        names["run"] = _define("run(models, trace, block, rows)", self._loops, self._functions)
         return FunctionType(kernel.__code__, names)
 
     def block(self, first: Iterable[str], rows: int) -> np.dtype[np.void]:

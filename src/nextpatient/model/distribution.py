@@ -42,6 +42,12 @@ class Distribution:
     dfs: Floats
     power: float | None = None
 
+    def __getitem__(self, rows: Any) -> "Distribution":
+        """Some of many distributions."""
+        arrays = self.weights, self.centres, self.scales, self.dfs
+        weights, centres, scales, dfs = (each[rows] for each in arrays)
+        return Distribution(weights, centres, scales, dfs, self.power)
+
     @property
     def modelled(self) -> Self:
         """The same quantity on the model's scale."""
@@ -144,7 +150,7 @@ class Distribution:
     def _lower_tail(self, scores: Floats) -> Any:
         from scipy import special
 
-        normal = np.isinf(self.dfs).all()
+        normal = not np.isfinite(self.dfs).any()
         tails = special.ndtr(scores) if normal else special.stdtr(self.dfs, scores)
         return np.minimum(np.sum(self.weights * tails, axis=-1), 1.0)
 

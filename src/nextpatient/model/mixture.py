@@ -1,7 +1,7 @@
 """A prior on the mean that is a weighted mixture of conjugate priors.
 
-Each component is updated as in conjugate.py, and they share one prior on the variance. Its weight is
-then multiplied by how likely it made the results:
+Each component is updated as in conjugate.py, and they share one prior on the variance. Its weight
+is then multiplied by how likely it made the results:
 
     conflict = κ₀·n/κ · (ȳ − prior mean)²
     known σ²:    w ∝ w₀·√(κ₀/κ)·exp(−conflict/2σ²)
@@ -26,43 +26,22 @@ MIXTURE = np.dtype(
     [("size", "<i8"), ("df", "<f8"), ("squares", "<f8")]
     + [(name, "<f8", (MOST_COMPONENTS + 1,)) for name in ("weights", "means", "ns")]
 )
-"""A prior: the first `size` weights, means and κ₀, with conjugate.py's prior_df and prior_squares."""
-
-Posterior = tuple[Record, Moments, float]
-"""A prior, the moments of the results, and the `log_total` of the two."""
+"""A prior: the first `size` weights, means and κ₀, with the shared prior_df and prior_squares."""
 
 
 @routine
-def log_total(prior: Record, moments: Moments) -> float:
-    """ln of the sum of the weights, before they are scaled to add up to 1."""
-    total = -math.inf
-    for k in range(prior["size"]):
-        total = _log_sum(total, _log_weight(prior, moments, k))
-    return total
-
-
-@routine
-def component(mixed: Posterior, k: int) -> tuple[float, float, float, float, float]:
-    """ln of a component's present weight, and then all that `posterior` gives for it."""
-    prior, moments, total = mixed
-    centre, of_mean, of_next, df = posterior(
-        moments, prior["ns"][k], prior["means"][k], prior["df"], prior["squares"]
-    )
-    return _log_weight(prior, moments, k) - total, centre, of_mean, of_next, df
-
-
-@routine
-def summary(mixed: Posterior) -> tuple[float, float, float, float]:
+def summary(prior: Record, moments: Moments) -> tuple[float, float, float, float]:
     """As `posterior`, for the Student-t's that have the mixture's means and variances.
 
         m = Σ wₖ·mₖ          scale² = Σ wₖ·scaleₖ² + Σ wₖ·(mₖ − m)²·(ν − 2)/ν
 
     The last term is left out while ν ≤ 2, since there is then no variance to match.
     """
-    _, centre, _, _, df = component(mixed, 0)
+    scaling = _log_total(prior, moments)
+    _, centre, _, _, df = _component(prior, moments, scaling, 0)
     total = of_mean = of_next = between = 0.0
-    for k in range(mixed[0]["size"]):
-        log_weight, own_centre, own_of_mean, own_of_next, _ = component(mixed, k)
+    for k in range(prior["size"]):
+        log_weight, own_centre, own_of_mean, own_of_next, _ = _component(prior, moments, scaling, k)
         weight, gap = exp(log_weight), own_centre - centre
         if weight != 0.0:
             share = weight / (total + weight)
@@ -74,16 +53,16 @@ def summary(mixed: Posterior) -> tuple[float, float, float, float]:
 
 
 @routine
-def log_tail_and_density(
-    mixed: Posterior, y: float, side: float, of_result: bool, learned: bool | None
+def beyond(
+    prior: Record, moments: Moments, y: float, side: float, of_result: bool, learned: bool | None
 ) -> tuple[float, float]:
-    """ln of the chance beyond y, above it for a `side` of 1 and below it for −1, and of the density.
+    """ln of the chance above y (`side` 1) or below it (−1), and ln of the density at y.
 
     They are the next result's if `of_result`, and otherwise the true mean's.
     """
-    tail = density = -math.inf
-    for k in range(mixed[0]["size"]):
-        log_weight, centre, of_mean, of_next, df = component(mixed, k)
+    scaling, tail, density = _log_total(prior, moments), -math.inf, -math.inf
+    for k in range(prior["size"]):
+        log_weight, centre, of_mean, of_next, df = _component(prior, moments, scaling, k)
         scale = sqrt(of_next if of_result else of_mean)
         t = side * (y - centre) / scale
         tail = _log_sum(tail, log_weight + log_upper_tail(t, df, learned))
@@ -92,21 +71,24 @@ def log_tail_and_density(
 
 
 @routine
-def interval_end(mixed: Posterior, t: float, side: float, learned: bool | None) -> float:
+def interval_end(
+    prior: Record, moments: Moments, t: float, side: float, learned: bool | None
+) -> float:
     """The upper (`side` 1) or lower (−1) quantile of the next result that matches the standard t.
 
     It lies among the components' own. Newton's method on ln P finds it, and the bracket is halved
     whenever a step would leave it or has not shrunk.
     """
+    scaling = _log_total(prior, moments)
     low, high, y, unit, df = math.inf, -math.inf, 0.0, math.inf, math.nan
-    for k in range(mixed[0]["size"]):
-        log_weight, centre, _, of_next, df = component(mixed, k)
+    for k in range(prior["size"]):
+        log_weight, centre, _, of_next, df = _component(prior, moments, scaling, k)
         own = centre + side * t * sqrt(of_next)
         low, high, unit = min(low, own), max(high, own), min(unit, sqrt(of_next))
         y += exp(log_weight) * own
     target, last_step = log_upper_tail(t, df, learned), math.inf
     for _ in range(200 if low < high and not math.isnan(y) else 0):
-        tail, density = log_tail_and_density(mixed, y, side, True, learned)
+        tail, density = beyond(prior, moments, y, side, True, learned)
         step = side * (tail - target) * exp(tail - density)
         if abs(step) < 1e-7 * unit:  # The error that remains is about the square of this.
             return y + step
@@ -117,6 +99,25 @@ def interval_end(mixed: Posterior, t: float, side: float, learned: bool | None) 
             break
         y, last_step = y + step, abs(step)
     return y
+
+
+@routine
+def _component(
+    prior: Record, moments: Moments, total: float, k: int
+) -> tuple[float, float, float, float, float]:
+    """ln of a component's weight, given `_log_total`, and then all that `posterior` gives."""
+    centre, of_mean, of_next, df = posterior(
+        moments, prior["ns"][k], prior["means"][k], prior["df"], prior["squares"]
+    )
+    return _log_weight(prior, moments, k) - total, centre, of_mean, of_next, df
+
+
+@routine
+def _log_total(prior: Record, moments: Moments) -> float:
+    total = -math.inf
+    for k in range(prior["size"]):
+        total = _log_sum(total, _log_weight(prior, moments, k))
+    return total
 
 
 @routine

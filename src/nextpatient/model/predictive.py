@@ -68,6 +68,11 @@ class Predictive:
         self.__dict__.update(zip(given, arrays, strict=True), power=power)
 
     @property
+    def sd(self) -> float:
+        """The estimate of σ, the sd of results: √Σ wₖ·sₖ²."""
+        return math.sqrt(self.weights @ self.sds**2)
+
+    @property
     def next_result(self) -> Distribution:
         """The next result."""
         return self._mean_of(1)

@@ -17,7 +17,14 @@ from nextpatient.store import Store
 
 _EXTRA = ("fastapi", "httptools", "prometheus_client", "uvicorn")
 # These name one quantity or are in its units, so they could not serve every analyte.
-_OF_ONE_QUANTITY = {"value", "threshold", "lower_threshold", "valid_range", "prior_mean"}
+_OF_ONE_QUANTITY = {
+    "value",
+    "threshold",
+    "lower_threshold",
+    "valid_range",
+    "prior_mean",
+    "prior_mixture",
+}
 _OF_ONE_QUANTITY |= {"variance", "variance_guess"}
 
 _log = logging.getLogger("nextpatient")

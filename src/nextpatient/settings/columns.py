@@ -76,7 +76,9 @@ class Row:
     status = Label("What became of the row", True, of_row=True, kind="label", labels=STATUSES)
     n = Count("Results learned from", True, kind="count")
     sample_mean = Number("Their mean, weighted if there is a half_life", True)
-    posterior_mean = Number("Centre of the stream's true mean, after this result", True)
+    posterior_mean = Number(
+        "Centre of the stream's true mean on the model's scale, after this result", True
+    )
     posterior_sd = Number("Its sd; null while df ≤ 2", True)
     predictive_mean = Number("Centre of the next result, after this one", True)
     predictive_sd = Number("Its sd; null while df ≤ 2", True)
@@ -90,8 +92,12 @@ class Row:
     alarm = Label("Kind of drift, on the row that shows it", True, _MONITOR, True, "label", ALARMS)
 
     df = Number("Degrees of freedom; infinite for a known variance")
-    predictive_scale = Number("Scale of the next result's Student-t")
-    p_mean_exceeds = Number("P(true mean > threshold)", needs=_THRESHOLD)
+    predictive_scale = Number(
+        "Scale of the next result's Student-t; for a mixture, of one with its sd"
+    )
+    p_mean_exceeds = Number(
+        "P(true mean > threshold); under a transform, the true median", needs=_THRESHOLD
+    )
     log_p_exceed = Number("Natural log of p_exceed, which never underflows", needs=_THRESHOLD)
     log_score = Number(
         "Log density (if censored, probability) of this result, as forecast", of_row=True

@@ -15,6 +15,8 @@ class Keywords(TypedDict, total=False):
     prior_mean: float | None
     prior_variance: float | None
     prior_n: float | None
+    prior_mixture: Sequence[Mapping[str, float]] | None
+    robust_weight: float | None
     variance_guess: float | None
     variance_df: float | None
     half_life: float | None

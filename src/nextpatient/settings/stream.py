@@ -103,6 +103,11 @@ class StreamSettings(BaseModel):
         return self.prior_n or 0.0
 
     @property
+    def has_prior(self) -> bool:
+        """Whether the mean has a prior."""
+        return self.prior_mean is not None or self.prior_mixture is not None
+
+    @property
     def prior_components(self) -> tuple[tuple[float, float, float], ...]:
         """The weight, mean and κ₀ of each part of the prior on the mean. A flat one has κ₀ = 0."""
         parts = [(1.0, self.prior_mean or 0.0, self.prior_weight)]
@@ -121,8 +126,7 @@ class StreamSettings(BaseModel):
     @property
     def prior_df(self) -> float:
         """ν₀, less 1 where the mean has no prior. It is infinite for a known variance."""
-        flat = not (self.prior_mixture or self.prior_weight)
-        return math.inf if self.variance else (self.variance_df or 0.0) - flat
+        return math.inf if self.variance else (self.variance_df or 0.0) - (not self.has_prior)
 
     @property
     def prior_squares(self) -> float:
@@ -195,8 +199,14 @@ class StreamSettings(BaseModel):
     def _check_mixture(self) -> None:
         if self.prior_mixture and self.prior_mean is not None:
             raise ValueError("prior_mixture and prior_mean are both priors on the mean: give one")
-        if self.robust_weight and not self.prior_mixture and self.prior_mean is None:
+        if self.robust_weight and not self.has_prior:
             raise ValueError("robust_weight needs a prior: give prior_mixture or prior_mean too")
+        if self.monitor and len(self.prior_components) > 1:
+            name = "robust_weight" if self.robust_weight else "prior_mixture"
+            raise ValueError(
+                f"monitor cannot go with {name}, since an alarm's chances would not be the "
+                "mixture's: leave one of them out"
+            )
         if not self.variance and any(part.variance for part in self.prior_mixture or ()):
             raise ValueError(
                 "a variance in prior_mixture needs a known variance: give variance too, or give "

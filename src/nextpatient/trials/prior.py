@@ -1,12 +1,13 @@
-"""An arm's prior, what it becomes after results that are only imagined, and what it is worth."""
+"""An arm's prior, what it becomes after whole arrays of summaries, and what it is worth."""
 
 import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import special
+from numpy.typing import ArrayLike
 
 from nextpatient.model.predictive import Predictive
+from nextpatient.model.scale import offset
 from nextpatient.model.types import Floats
 from nextpatient.settings import StreamSettings
 
@@ -42,27 +43,37 @@ class Prior(NamedTuple):
         """The same prior for results whose signs are reversed."""
         return self._replace(means=-self.means)
 
-    def after(self, n: float, means: Floats, squares: Floats | float = 0.0) -> Predictive:
-        """The posteriors after `n` results, for whole arrays of their ȳ and S.
+    def after(
+        self, n: ArrayLike, mean: ArrayLike, squares: ArrayLike = 0.0, power: float | None = None
+    ) -> Predictive:
+        """The posteriors after whole arrays of n, ȳ and S. They are NaN while there is no forecast.
 
-        These are the formulas of model/mixture.py, which works on one row at a time.
+        These are the formulas of model/conjugate.py and model/mixture.py, which take one row.
         """
-        kappas, df = self.ns + n, self.df + n
-        gaps = means[..., None] - self.means
-        conflict = self.ns * n / kappas * gaps**2
-        if df == math.inf:
-            variances, fit = self.squares, -0.5 * conflict / self.squares
-        else:
-            variances = (self.squares + np.asarray(squares)[..., None] + conflict) / df
-            fit = -0.5 * df * np.log(variances)
-            if np.ptp(self.squares):
-                fit += 0.5 * self.df * np.log(self.squares)
-        weights: Any = 1.0
-        if len(self.weights) > 1:
-            with np.errstate(divide="ignore"):
-                logs = np.log(self.weights * np.sqrt(self.ns / kappas)) + fit
-            weights = special.softmax(logs, axis=-1)
-        return Predictive(weights, self.means + n / kappas * gaps, np.sqrt(variances), kappas, df)
+        n, mean, squares = (np.asarray(each, np.float64)[..., None] for each in (n, mean, squares))
+        with np.errstate(all="ignore"):
+            kappas, dfs = self.ns + n, self.df + n
+            prior_shares, gaps = self.ns / kappas, mean - self.means
+            centres = prior_shares * self.means + n / kappas * mean
+            conflict = prior_shares * n * gaps * gaps
+            if self.df == math.inf:
+                variances, misfit = self.squares, np.minimum(conflict / self.squares, 1e300)
+            else:
+                variances = (self.squares + squares + conflict) / dfs
+                misfit = dfs * np.log(variances / variances.min(axis=-1, keepdims=True))
+                if np.ptp(self.squares):  # The components have already seen some results.
+                    misfit -= self.df * np.log(self.squares / self.squares.min())
+            weights = np.ones(1)
+            if len(self.weights) > 1:
+                logs = np.log(self.weights) + 0.5 * (np.log(prior_shares) - misfit)
+                weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
+                weights /= weights.sum(axis=-1, keepdims=True)
+            exists = ((kappas > 0) & (dfs > 0) & (variances > 0)).all(axis=-1, keepdims=True)
+            centres, sds, kappas, dfs = (
+                np.where(exists, each, math.nan)
+                for each in (centres, np.sqrt(variances), kappas, dfs)
+            )
+        return Predictive(weights, centres, sds, kappas, dfs, power)
 
     def effective_n(self, variance: float) -> float:
         """How many results of this variance the prior on the mean is worth.
@@ -82,3 +93,9 @@ class Prior(NamedTuple):
         densities = self.weights / sds * np.exp(-0.5 * scores**2) / math.sqrt(math.tau)
         slopes = np.sum(densities * scores / sds, axis=-1)
         return variance * float(np.trapezoid(slopes**2 / densities.sum(axis=-1), points))
+
+
+def posteriors(stream: StreamSettings, n: Any, mean: Any, squares: Any) -> Predictive:
+    """A stream's posteriors, given its moments as the engine holds them."""
+    shifted = np.add(mean, offset(stream.power or 0.0))
+    return Prior.of_settings(stream).after(n, shifted, squares, stream.power)

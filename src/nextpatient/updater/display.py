@@ -53,10 +53,12 @@ class Display(NamedTuple):
 
 def of_forecast(forecast: Any, settings: StreamSettings) -> Display:
     """Each column that has a value, and what it means."""
+    centre = "mean" if settings.power is None else "median"
     meanings = {
         "lower": f"Lower end of the next result's {stated_percent(settings.level)} interval",
         "p_exceed": f"P(next > {settings.threshold or 0:.15g})",
         "p_below": f"P(next < {settings.lower_threshold or 0:.15g})",
+        "p_mean_exceeds": f"P(true {centre} > {settings.threshold or 0:.15g})",
     }
     rows = [
         [name, _cell(value), meanings.get(name, COLUMNS[name].meaning.partition(";")[0])]
@@ -64,7 +66,12 @@ def of_forecast(forecast: Any, settings: StreamSettings) -> Display:
         if value is not None
     ]
     note = "There is no forecast yet." if forecast.df is None else _scale_note([settings])
-    return Display("Forecast", rows, range(1, 2), note)
+    if len(settings.prior_components) > 1 and (weights := forecast.component_weights):
+        note += (
+            f" The prior is worth {forecast.prior_effective_n:.3g} results, and its parts now "
+            f"weigh {', '.join(f'{weight:.2f}' for weight in weights)}."
+        )
+    return Display("Forecast", rows, range(1, 2), note.strip())
 
 
 def of_streams(title: str, streams: Streams) -> Display:

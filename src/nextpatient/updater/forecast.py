@@ -7,11 +7,11 @@ from typing import Any
 from nextpatient.engine.emission import CELLS
 from nextpatient.engine.models import Model
 from nextpatient.errors import InputError, SettingsError
-from nextpatient.model.conjugate import posterior
 from nextpatient.model.distribution import Seed
 from nextpatient.model.predictive import Predictive, Samples
 from nextpatient.settings import COLUMNS, StreamSettings
 from nextpatient.settings.columns import Row
+from nextpatient.trials.prior import Prior, posteriors
 from nextpatient.updater import display
 
 
@@ -46,13 +46,32 @@ class Forecast(Row, Mapping[str, Any]):
         """The model's density, tails, quantiles and draws, in reported units."""
         if self.predictive_mean is None:
             raise InputError("there is no forecast yet: give more results, or a prior")
-        numbers = self._model.numbers
-        moments: Any = [self._cells[CELLS.index(n)] for n in ("effective_n", "mean", "squares")]
-        priors = (numbers[name] for name in ("prior_n", "prior_mean", "prior_df", "prior_squares"))
-        _, of_mean, _, df = posterior(moments, *priors)
-        kappa = numbers["prior_n"] + moments[0]
-        sd = math.sqrt(of_mean) * math.sqrt(kappa)
-        return Predictive(1, self.predictive_mean, sd, kappa, df, self.settings.power)
+        return self._posterior
+
+    @property
+    def component_weights(self) -> tuple[float, ...] | None:
+        """The present weight of each part of the prior. That of `robust_weight` comes last.
+
+        Examples
+        --------
+        >>> from nextpatient import ConjugateNormalUpdater
+        >>> robust = ConjugateNormalUpdater(variance=1, prior_mean=0, prior_n=20, robust_weight=0.2)
+        >>> [round(weight, 2) for weight in robust.update_summary(10, 1.0).component_weights]
+        [0.38, 0.62]
+        """
+        if self.predictive_mean is None:
+            return None
+        return tuple(self._posterior.weights.tolist())
+
+    @property
+    def prior_effective_n(self) -> float | None:
+        """How many results the prior on the mean is worth: its effective sample size (ELIR).
+
+        Where the variance is learned, that of a mixture depends a little on the present estimate,
+        and is None until there is one.
+        """
+        worth = Prior.of_settings(self.settings).effective_n(self._posterior.sd**2)
+        return None if math.isnan(worth) else worth
 
     @property
     def predictive(self) -> Any:
@@ -61,7 +80,10 @@ class Forecast(Row, Mapping[str, Any]):
 
     @property
     def posterior(self) -> Any:
-        """The true mean, on the model's scale, as a frozen `scipy.stats` distribution."""
+        """The true mean, on the model's scale, as a frozen `scipy.stats` distribution.
+
+        Under a transform, that mean in reported units is the true median.
+        """
         return None if self.predictive_mean is None else self.distribution.true_mean.frozen()
 
     def sample_posterior(self, draws: int = 1000, chains: int = 4, seed: Seed = None) -> Samples:
@@ -148,6 +170,11 @@ class Forecast(Row, Mapping[str, Any]):
 
     def _repr_html_(self) -> str:
         return display.of_forecast(self, self.settings).html()
+
+    @property
+    def _posterior(self) -> Predictive:
+        moments = (self._cells[CELLS.index(name)] for name in ("effective_n", "mean", "squares"))
+        return posteriors(self.settings, *moments)
 
     def _columns(self) -> tuple[Any, ...]:
         return tuple(getattr(self, name) for name in COLUMNS)

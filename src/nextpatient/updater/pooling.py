@@ -1,12 +1,14 @@
-"""Learning from what others have learned: published summaries, and other sites' updaters."""
+"""Learning from what others have learned: published summaries, other sites and other arms."""
 
 import math
 import numbers
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from nextpatient.engine.keys import parts_of
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError, SettingsError
 from nextpatient.model.conjugate import LARGEST
@@ -14,22 +16,17 @@ from nextpatient.model.scale import to_reported
 from nextpatient.settings import Settings, StreamSettings
 
 
-def add_summary(streams: Streams, slot: int, n: int, mean: float, sd: float | None) -> None:
+def add_summary(streams: Streams, slot: int, n: Any, mean: Any, sd: Any, se: Any) -> None:
     """Teach a stream `n` results with this mean and sample sd, on the model's scale."""
     _, settings, model, _ = streams.model_of(slot)
     if streams.settings.id:
         raise SettingsError("a summary has no ids to correct it by: give it as a prior instead")
-    if not (isinstance(n, numbers.Real) and 1 <= n <= 2**53 and n == int(n)):
-        raise InputError(f"n is a number of results, so it cannot be {n!r}")
-    sd = None if n == 1 else sd  # One result has no sd, which pandas writes as NaN.
-    if sd is None and n > 1 and settings.variance is None:
-        raise InputError("the variance is learned, so a summary needs its sd")
-    for name, number, least in (("mean", mean, -LARGEST), ("sd", sd or 0.0, 0.0)):
-        if not (isinstance(number, numbers.Real) and least <= float(number) <= LARGEST):
-            raise InputError(f"a summary's {name} cannot be {number!r}")
+    n, sd = _size_and_sd(settings, n, sd, se)
+    if not (isinstance(mean, numbers.Real) and abs(float(mean)) <= LARGEST):
+        raise InputError(f"a summary's mean cannot be {mean!r}")
 
     with np.errstate(all="ignore"):
-        centre = to_reported(np.float64(mean - model["offset"]), np.float64(model["power"]))
+        centre = to_reported(np.float64(float(mean) - model["offset"]), np.float64(model["power"]))
     reachable = settings.power is None or 1e-30 < centre < 1e30
     if not (reachable and model["lowest"] <= centre <= model["highest"]):
         raise InputError(
@@ -40,10 +37,56 @@ def add_summary(streams: Streams, slot: int, n: int, mean: float, sd: float | No
     # Under forgetting, the results weigh what any n results in a row would.
     decay = float(model["decay"])
     weight = n if decay == 1.0 else (1.0 - decay**n) / (1.0 - decay)
-    squares = math.pow(sd or 0.0, 2) * (n - 1) * (weight / n)
+    squares = sd * sd * max(n - 1, 0) * (weight / n)
     summary = Streams(streams.settings)
-    summary.state.moments[0] = n, weight, mean - model["offset"], squares
+    summary.state.moments[0] = math.ceil(n - 1e-9), weight, float(mean) - model["offset"], squares
     streams.absorb(np.array([slot], np.uint32), summary, np.zeros(1, np.uint32), decay**n)
+
+
+def _size_and_sd(settings: StreamSettings, n: Any, sd: Any, se: Any) -> tuple[float, float]:
+    """A summary's n and sd, of which a standard error may stand for one: se = sd/√n."""
+    if se is not None:
+        if not (isinstance(se, numbers.Real) and 1 / LARGEST <= float(se) <= LARGEST):
+            raise InputError(f"a summary's se cannot be {se!r}")
+        if settings.variance and (n is not None or sd is not None):
+            raise InputError("the variance is known, so se says what n is: give n or se, not both")
+        if not settings.variance and (n is None or sd is not None):
+            raise InputError("the variance is learned, so give n with either sd or se")
+        n = settings.variance / float(se) ** 2 if settings.variance else n
+    if not (isinstance(n, numbers.Real) and 1e-6 <= float(n) <= 2**53):
+        raise InputError(f"n is a number of results, so it cannot be {n!r}")
+    size = float(n)
+    if size <= 1:  # One result has no sd, which pandas writes as NaN.
+        return size, 0.0
+    sd = sd if se is None else se * math.sqrt(size)
+    if sd is None and settings.variance is None:
+        raise InputError("the variance is learned, so a summary needs its sd or se")
+    if sd is not None and not (isinstance(sd, numbers.Real) and 0 <= float(sd) <= LARGEST):
+        raise InputError(f"a summary's sd cannot be {sd!r}")
+    return size, float(sd or 0.0)
+
+
+def check_comparable(streams: Streams, first: bytes, second: bytes) -> None:
+    """Refuse to compare two names unless they are different streams in the same unit."""
+    if first == second:
+        raise InputError("compare takes two different keys, such as the arms of a trial")
+    units = []
+    for name in (first, second):
+        parts, slot = parts_of(name), streams.index.slot(name, add=False)
+        # A misspelt key would get the default prior, and so a plausible answer.
+        if not slot and parts[0] not in streams.settings.overrides:
+            raise InputError(
+                f"there are no results for {' / '.join(parts)!r}: check its spelling or, to "
+                "compare it by its prior alone, give it overrides"
+            )
+        units.append(
+            streams.unit_of(slot) if slot else streams.settings.stream(parts[0]).expected_unit
+        )
+    if all(units) and len({streams.units.code(unit) for unit in units}) > 1:
+        raise InputError(
+            f"cannot compare results in {units[0]} with results in {units[1]}: convert them with "
+            "expected_unit and unit_factors"
+        )
 
 
 def add_sites(pooled: Streams, sites: Sequence[Streams]) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,9 @@ from nextpatient.updater.single import Key as Key
 from nextpatient.updater.single import Single, name_of
 from nextpatient.updater.tables import answer_for, as_table, as_text, batches_of, value_column
 from nextpatient.updater.values import parse_value
+
+if TYPE_CHECKING:
+    from nextpatient.trials.contrast import Contrast
 
 _CELL_COUNT = len(CELLS)
 _new = object.__new__
@@ -156,17 +159,43 @@ class ConjugateNormalUpdater:
         return map(self.update_batch, batches_of(reader))
 
     def update_summary(
-        self, n: int, mean: float, sd: float | None = None, key: Key = None
+        self,
+        n: float | None = None,
+        mean: float | None = None,
+        sd: float | None = None,
+        key: Key = None,
+        *,
+        se: float | None = None,
     ) -> Forecast:
         """Learn from a published summary as if from its results, and return the forecast.
 
         `mean` and the sample `sd` are on the model's scale. A known variance needs no `sd`.
+        The mean's standard error `se` may stand for `sd` or, if the variance is known, for `n`.
+        `n` may be fractional, as for a study that is discounted.
         """
         name = self.name_of(key)
 
         def work() -> Forecast:
-            pooling.add_summary(self.streams, self.streams.open_one(name), n, mean, sd)
+            pooling.add_summary(self.streams, self.streams.open_one(name), n, mean, sd, se)
             return self.forecast(key)
+
+        return self._transaction.run(work)
+
+    def compare(self, first: Key, second: Key) -> "Contrast":
+        """The first stream's true mean less the second's, as they now stand.
+
+        Returns
+        -------
+        Contrast
+            With `mean`, `sd`, `interval`, `p_exceeds`, `p_next_exceeds` and `chance_of_success`.
+        """
+        from nextpatient.trials.contrast import Contrast
+
+        def work() -> Contrast:
+            pooling.check_comparable(self.streams, self.name_of(first), self.name_of(second))
+            arms = self.forecast(first), self.forecast(second)
+            settings = tuple(arm.settings for arm in arms)
+            return Contrast(arms[0].distribution, arms[1].distribution, settings)
 
         return self._transaction.run(work)
 
