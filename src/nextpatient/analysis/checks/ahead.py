@@ -19,6 +19,7 @@ from nextpatient.analysis.checks.finding import (
 from nextpatient.analysis.checks.survey import EVEN, Crossings, Survey
 from nextpatient.analysis.rounding import normal_scores
 from nextpatient.analysis.sentences import on_scale
+from nextpatient.model.distribution import Distribution
 from nextpatient.model.scale import on_model_scale
 from nextpatient.updater.numerals import figure, percent, stated_percent
 
@@ -173,21 +174,26 @@ def prior_conflict(survey: Survey) -> Iterator[Finding]:
     if settings.half_life:  # A moving level is never known better than its latest results show.
         count = min(count, max(settings.half_life / math.log(2), 2.0))
     guess, guess_df = settings.variance_guess or 0.0, settings.variance_df or 0.0
-    if settings.prior_mean is not None:
+    if settings.has_prior:
         df = math.inf if settings.variance else guess_df + count - 1
         variance = settings.variance or (guess_df * guess + (count - 1) * sd * sd) / df
-        of_prior = settings.prior_variance or variance / (settings.prior_n or 1.0)
-        gap = abs(results.mean - settings.prior_mean)
-        error = math.sqrt(of_prior + variance / count)
+        weights, means, ns = np.array(settings.prior_components).T
+        errors = np.sqrt(variance / ns + variance / count)
+        foreseen = Distribution(weights, means, errors, np.full(len(ns), df))
+        expected = float(foreseen.mean)
+        error = math.sqrt(weights @ (errors**2 + (means - expected) ** 2))
+        gap = abs(results.mean - expected)
+        with np.errstate(all="ignore"):
+            tail = min(foreseen.below(results.mean), foreseen.above(results.mean))
         yield Finding(
             "prior mean",
             observed=results.mean,
-            expected=settings.prior_mean,
-            p_value=float(2 * special.stdtr(df, -gap / error)) if error else float(not gap),
+            expected=expected,
+            p_value=float(2 * tail) if variance else float(not gap),
             misfit=gap / math.sqrt(variance) if variance else math.inf,
             tolerance=finding.SHIFT_IN_SDS,
             statement=f"The results' mean{scale} is {figure(results.mean, sd)}, and "
-            f"the prior expected {figure(settings.prior_mean, sd)} ± {figure(2 * error)}.",
+            f"the prior expected {figure(expected, sd)} ± {figure(2 * error)}.",
             remedy=_NEW_PRIOR,
         )
     if guess:

@@ -15,7 +15,7 @@ import pyarrow as pa
 from nextpatient.analysis.checks import ahead, replicated
 from nextpatient.analysis.checks.finding import FALSE_FAILURES, RUN_FIT, Finding
 from nextpatient.analysis.checks.replicated import Statistic
-from nextpatient.analysis.checks.survey import EVEN, Survey, forecasts_of
+from nextpatient.analysis.checks.survey import EVEN, Emitted, Survey, forecasts_of
 from nextpatient.analysis.results import CHUNK_ROWS, Results, chunks
 from nextpatient.engine.rows import Rows, Slots
 from nextpatient.errors import SettingsError
@@ -213,11 +213,11 @@ class _Checker:
     def of_keys(self) -> Iterator[tuple[int, KeyChecks]]:
         """Keys that fit in one chunk are replayed together, which shares the cost of a call."""
         streams, starts = self.results.fresh_updater().streams, self.starts
-        block: list[Floats] = []
+        block: Emitted = {}
         first = last = 0
         for slot in np.flatnonzero(np.diff(starts) >= FEWEST_RESULTS).tolist():
             start, stop = int(starts[slot]), int(starts[slot + 1])
-            forecasts: Iterable[list[Floats]]
+            forecasts: Iterable[Emitted]
             if stop - start > CHUNK_ROWS:
                 forecasts = forecasts_of(self.rows.take(slice(start, stop)), streams)
             else:
@@ -227,11 +227,11 @@ class _Checker:
                         starts[starts.searchsorted(start + CHUNK_ROWS, "right") - 1],
                     )
                     [block] = forecasts_of(self.rows.take(slice(first, last)), streams)
-                forecasts = [[column[start - first : stop - first] for column in block]]
+                forecasts = [{name: block[name][start - first : stop - first] for name in block}]
             if checks := self._of_key(slot, forecasts):
                 yield slot, checks
 
-    def _of_key(self, slot: int, forecasts: Iterable[list[Floats]]) -> KeyChecks | None:
+    def _of_key(self, slot: int, forecasts: Iterable[Emitted]) -> KeyChecks | None:
         key = self.results.key(slot)
         rows = self.rows.take(slice(self.starts[slot], self.starts[slot + 1]))
         forecast = self.finished.forecast(key or None)
@@ -241,7 +241,7 @@ class _Checker:
         random = np.random.default_rng(seed)
         moves = settings.half_life or settings.restart_on_alarm
         posterior = forecast.distribution
-        normal = None if moves else (float(posterior.centres[0]), float(posterior.sds[0]))
+        normal = None if moves else (float(posterior.true_mean.mean), posterior.sd)
         survey = Survey(rows, forecasts, settings, normal, random)
         if survey.forecasts < _FEWEST_FORECASTS:
             return None
@@ -266,7 +266,7 @@ class _Checker:
         models = streams.models_of(short)
         for first_key, model in streams.models.index.items():
             settings, members = streams.models.each[model].settings, short[models == model]
-            if len(members) < 2 or settings.prior_mean is None:
+            if len(members) < 2 or not settings.has_prior:
                 continue
             key = (first_key or "*", *"*" * (parts - 1))
             rows = self.rows.take(np.flatnonzero(np.isin(self.rows.slots, members)))

@@ -52,7 +52,7 @@ def against_posterior(
     """For a model that stands still. `extremes` are the lowest and highest reported values."""
     posterior = forecast.distribution
     draws = posterior.posterior_draws((_MIXED_OVER,), random)
-    spread, df = float(posterior.sds[0]), float(posterior.dfs[0])
+    spread, df = posterior.sd, float(posterior.dfs[0])
     yield _extreme(survey, -1, draws, extremes[0])
     yield _extreme(survey, 1, draws, extremes[1])
     yield _sd(survey, survey.results, spread, df, f"The sd{on_scale(survey.settings.power)}")

@@ -7,16 +7,18 @@ the same way, its `pit` is drawn evenly between those of the two ends.
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nextpatient.analysis.previous import previous_columns, previous_forecasts
 from nextpatient.analysis.results import chunks
 from nextpatient.analysis.rounding import Rounding, completed, normal_scores
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.compiler import Kernel
 from nextpatient.engine.rows import Rows
 from nextpatient.engine.streams import Streams
+from nextpatient.model.distribution import Distribution
 from nextpatient.model.scale import on_model_scale
 from nextpatient.model.tails import upper_tail
 from nextpatient.model.types import Floats
@@ -26,7 +28,7 @@ PIT_BINS = 200
 EVEN = np.linspace(0, 1, PIT_BINS + 1)
 _LATEST = 100
 
-_FORECAST = ("previous_mean", "previous_scale", "previous_df", "log_score")
+Emitted = dict[str, Floats]
 
 
 @Kernel
@@ -35,14 +37,14 @@ def _upper_tails(t: Floats, df: Floats, tails: Floats, learned: bool | None) -> 
         tails[i] = upper_tail(t[i], df[i], learned)
 
 
-def forecasts_of(rows: Rows, streams: Streams) -> Iterator[list[Floats]]:
-    """For each of `chunks`, the centre, scale, df and log score of the forecast before each row.
+def forecasts_of(rows: Rows, streams: Streams) -> Iterator[Emitted]:
+    """For each of `chunks`, the log score of each row, and what describes the forecast before it.
 
     The streams must not have seen the rows.
     """
     for chunk in chunks(rows):
-        emitted = streams.advance(chunk, _FORECAST)
-        yield [filled(column, np.nan) for column in emitted.columns]
+        emitted = streams.advance(chunk, (*previous_columns(streams), "log_score"))
+        yield {name: filled(emitted[name], np.nan) for name in emitted.schema.names}
 
 
 class Series:
@@ -126,7 +128,7 @@ class Survey:
     def __init__(
         self,
         rows: Rows,
-        forecasts: Iterable[list[Floats]],
+        forecasts: Iterable[Emitted],
         settings: StreamSettings,
         normal: tuple[float, float] | None,
         random: np.random.Generator,
@@ -151,7 +153,7 @@ class Survey:
         self._furthest = {side: np.zeros(0) for side in (-1, 1)}
         self._extremes_kept = 1 + len(rows.values) // 100
         for chunk, columns in zip(chunks(rows), forecasts, strict=True):
-            self._add(chunk, *columns)
+            self._add(chunk, columns)
 
     @property
     def calibration(self) -> Floats:
@@ -175,7 +177,8 @@ class Survey:
             widths = widths[np.isfinite(widths)]
             self.rounding_variance = float(np.square(widths).sum() / 12 / max(len(widths), 1))
 
-    def _add(self, rows: Rows, centre: Floats, scale: Floats, df: Floats, score: Floats) -> None:
+    def _add(self, rows: Rows, emitted: Emitted) -> None:
+        centre, scale = emitted["previous_mean"], emitted["previous_scale"]
         power, had_forecast = self.settings.power, ~np.isnan(centre)
         low = high = results = on_model_scale(rows.values, power)
         places = None
@@ -192,10 +195,10 @@ class Survey:
             self._keep_extremes(low, high)
 
         kept = slice(None) if had_forecast.all() else had_forecast
-        centre, scale, df = centre[kept], scale[kept], df[kept].copy()
-        least = most = pit = self._tails((centre - low[kept]) / scale, df)
+        before = previous_forecasts(self.settings, emitted)[kept]
+        least = most = pit = self._tails(before, low[kept, None], -1)
         if places is not None:
-            most = self._tails((centre - high[kept]) / scale, df)
+            most = self._tails(before, high[kept, None], -1)
             pit = least + places[kept] * (most - least)
         if not self._normal:
             self.scores.add(normal_scores(pit))
@@ -205,12 +208,12 @@ class Survey:
         self.outside += int(np.count_nonzero(np.abs(pit - 0.5) > self.settings.level / 2))
         bins = np.minimum((pit * PIT_BINS).astype(np.intp), PIT_BINS - 1)
         self.pits += np.bincount(bins, minlength=PIT_BINS)
-        self.log_scores += score[kept].sum()
+        self.log_scores += emitted["log_score"][kept].sum()
         if self.crossings:
-            scale = self.unrounded(scale)
+            before = replace(before, scales=self.unrounded(before.scales))
         for crossings in self.crossings:
             crossed = _beyond(results[kept], crossings)
-            chance = self._tails(crossings.side * (crossings.edge - centre) / scale, df)
+            chance = self._tails(before, crossings.edge, crossings.side)
             crossings.observed += int(np.count_nonzero(crossed))
             crossings.expected += chance.sum()
             crossings.squared_errors += np.square(chance - crossed).sum()
@@ -225,10 +228,13 @@ class Survey:
                 kept = np.partition(kept, spare)[spare:]
             self._furthest[side] = kept
 
-    def _tails(self, t: Floats, df: Floats) -> Floats:
-        tails, learned = np.empty(len(t)), self.settings.variance is None
-        _upper_tails.sized(len(t))(t.clip(-1e100, 1e100), df, tails, learned or None)
-        return tails
+    def _tails(self, forecasts: Distribution, ends: Floats | float, side: int) -> Floats:
+        """As `Distribution.above` or `below`, by a kernel that is quicker over many rows."""
+        t = (side * (ends - forecasts.centres) / forecasts.scales).clip(-1e100, 1e100)
+        tails, learned = np.empty(t.size), self.settings.variance is None
+        _upper_tails.sized(t.size)(t.ravel(), forecasts.dfs.flatten(), tails, learned or None)
+        mixed: Floats = np.einsum("ij,ij->i", forecasts.weights, tails.reshape(t.shape))
+        return mixed
 
 
 def _beyond(results: Floats, crossings: Crossings) -> np.typing.NDArray[np.bool_]:

@@ -21,7 +21,7 @@ from nextpatient.updater.atomic import replacing
 from nextpatient.updater.numerals import interval
 
 _FEW_WRONG_UNITS = 10
-_REFITTED = (*Model._fields, "variance", "prior_variance")
+_REFITTED = (*Model._fields, "variance", "prior_variance", "prior_mixture", "robust_weight")
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ from scipy import special
 
 from nextpatient.analysis.checks import KeyChecks
 from nextpatient.errors import InputError
-from nextpatient.model.scale import in_reported_units, on_model_scale
+from nextpatient.model.distribution import Distribution
+from nextpatient.model.predictive import Predictive
 from nextpatient.model.types import Floats
+from nextpatient.trials.prior import posteriors
 from nextpatient.updater.forecast import Forecast
-from nextpatient.updater.updater import ConjugateNormalUpdater
 
 _POINTS = 300
 _STRETCH = 3.0  # A view widens by at most this many times itself, to take in a limit or a prior.
@@ -44,6 +45,7 @@ def predictive_densities(forecast: Forecast) -> Densities:
 
     Examples
     --------
+    >>> from nextpatient import ConjugateNormalUpdater
     >>> forecast = ConjugateNormalUpdater(variance=0.1, transform="log").update(50)
     >>> points, density, _ = predictive_densities(forecast)
     >>> round(float(np.trapezoid(density, points)), 2)
@@ -51,14 +53,19 @@ def predictive_densities(forecast: Forecast) -> Densities:
     """
     settings = forecast.settings
     limits = [each for each in (settings.lower_threshold, settings.threshold) if each is not None]
-    return _densities(forecast.predictive, _prior(forecast).predictive, settings.power, limits)
+    prior = _prior(forecast)
+    return _densities(
+        forecast.distribution.next_result, prior.next_result if prior else None, limits
+    )
 
 
 def posterior_densities(forecast: Forecast) -> Densities:
     """The true mean, which in reported units is the true median if there is a transform."""
-    prior, power = _prior(forecast).posterior, forecast.settings.power
-    landmarks = [] if prior is None else in_reported_units(prior.ppf([0.025, 0.975]), power)
-    return _densities(forecast.posterior, prior, power, landmarks)
+    prior = _prior(forecast)
+    landmarks = prior.true_mean.quantile([0.025, 0.975]) if prior else []
+    return _densities(
+        forecast.distribution.true_mean, prior.true_mean if prior else None, landmarks
+    )
 
 
 def replicated_histogram(checks: KeyChecks) -> Histogram:
@@ -100,39 +107,34 @@ def spans_decades(low: float, high: float, power: float | None) -> bool:
     return power is not None and power < 1 and bool(0 < low < high / _WIDE_RATIO)
 
 
-def _prior(forecast: Forecast) -> Forecast:
-    model = forecast.settings.model_dump(exclude={"monitor", "restart_on_alarm"})
-    return ConjugateNormalUpdater(**model).forecast()
+def _prior(forecast: Forecast) -> Predictive | None:
+    prior = posteriors(forecast.settings, 0.0, 0.0, 0.0)
+    return None if math.isnan(prior.sd) else prior
 
 
-def _densities(now: Any, prior: Any, power: float | None, landmarks: Any) -> Densities:
-    if now is None:
-        raise InputError("there is no forecast yet: give more results, or a prior")
-    low, high = _view(now, power)
+def _densities(now: Distribution, prior: Distribution | None, landmarks: Any) -> Densities:
+    (low, high), power = _view(now), now.power
     reach = _STRETCH * (high - low)
     near = [mark for mark in landmarks if low - reach < mark < high + reach]
     start, stop = min([low, *near]), max([high, *near])
     margin = (stop - start) / 25
     start = start - margin if power is None else max(start - margin, start / 2)
-    crowded = in_reported_units(now.ppf(np.linspace(0.001, 0.999, _POINTS)), power)
+    crowded = now.quantile(np.linspace(0.001, 0.999, _POINTS))
     points = np.concatenate([np.linspace(start, stop + margin, _POINTS), crowded, near])
     points = np.unique(points[(points >= start) & (points <= stop + margin)])
     points = points if power is None else points[points > 0]
-    modelled = on_model_scale(points, power)
-    slope = 0.0 if power is None else (power - 1) * np.log(points)  # The log of the Jacobian.
 
-    def density(distribution: Any) -> Floats:
-        with np.errstate(over="ignore"):
-            finite: Floats = np.exp(np.minimum(distribution.logpdf(modelled) + slope, _LARGEST_LOG))
+    def density(distribution: Distribution) -> Floats:
+        finite: Floats = np.exp(np.minimum(distribution.log_density(points), _LARGEST_LOG))
         return finite
 
     return Densities(points, density(now), None if prior is None else density(prior))
 
 
-def _view(distribution: Any, power: float | None) -> tuple[float, float]:
+def _view(distribution: Distribution) -> tuple[float, float]:
     """Nearly all of the mass, unless a long tail would squeeze the bulk out of sight."""
     chances = [0.0005, 0.25, 0.5, 0.75, 0.9995]
-    low, first, middle, third, high = in_reported_units(distribution.ppf(chances), power).tolist()
+    low, first, middle, third, high = distribution.quantile(chances).tolist()
     middle = middle if middle < math.inf else first if first < math.inf else 1.0
     reach = 5 * (third - first) if third < math.inf else 10 * middle
     reach = max(reach, 1e-12 * abs(middle)) or 1.0

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from nextpatient.analysis.previous import previous_columns, previous_forecasts
 from nextpatient.analysis.results import Results
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.keys import grown
@@ -29,7 +30,6 @@ MOST_SPANS = 4096
 _FEWEST_SPANS = 128
 _ALL_SPANS = 1 << 18
 
-_FORECAST = ("previous_mean", "previous_scale", "previous_df")
 _CHANCES = ("p_exceed", "p_below")
 _MARKED = ("slot", "number", "time", "result", "side")
 _NO_TIME = np.iinfo(np.int64).min  # NumPy's NaT.
@@ -74,13 +74,9 @@ class Trace:
     @cached_property
     def band(self) -> tuple[Floats, Floats, Floats]:
         """The lower end, median and upper end, in reported units, forecast for each `result`."""
-        from scipy import special
-
-        centre, scale, df = (self.spans[name] for name in _FORECAST)
-        reach = scale * special.stdtrit(df, (1 + self.settings.level) / 2)
-        lower, median, upper = in_reported_units(
-            centre + np.outer([-1, 0, 1], reach), self.settings.power
-        )
+        chances = 0.5 + np.array([[-0.5], [0.0], [0.5]]) * self.settings.level
+        modelled = previous_forecasts(self.settings, self.spans).quantile(chances)
+        lower, median, upper = in_reported_units(modelled, self.settings.power)
         return lower, median, upper
 
 
@@ -99,7 +95,8 @@ class Traces(Results):
     def __init__(self, updater: ConjugateNormalUpdater) -> None:
         super().__init__(updater)
         optional = (name for name in (*_CHANCES, "alarm") if name in self.settings.available)
-        self.columns: Any = (*self.columns, *_FORECAST, "outlier", *optional)
+        self._previous = previous_columns(updater.streams)
+        self.columns: Any = (*self.columns, *self._previous, "outlier", *optional)
         self._counts = np.zeros(1, _COUNTS)
         self._spans: list[Columns] = []
         self._marks: dict[str, list[Columns]] = {"outliers": [], "alarms": []}
@@ -123,7 +120,7 @@ class Traces(Results):
         self._mark(rows, emitted, order)
 
         ranged = {"result": rows["result"]}
-        for name in (*_FORECAST, *_CHANCES):
+        for name in (*self._previous, *_CHANCES):
             if name in self.columns:
                 kept = ranged if name in _CHANCES else rows
                 kept[name] = filled(emitted[name], np.nan)[order]
