@@ -4,11 +4,12 @@ import pytest
 
 from nextpatient import ConjugateNormalUpdater, Store
 
-SETTINGS = {"key": "key", "unit": "unit", "id": "id", "result_status": "state"}
-BLANK = {"id": None, "state": None, "value": None, "key": "K", "unit": None}
+SETTINGS = {"key": "key", "unit": "unit", "id": "id", "result_status": "state", "version": "at"}
+BLANK = {"id": None, "state": None, "value": None, "key": "K", "unit": None, "at": None}
 P = "Observation/1"
 
-# Each row is "id state value key unit", with - for null. Then its statuses, and K's n and mean.
+# Each row is "id state value key unit version", with - for null.
+# Then come its statuses, and K's n and mean.
 CASES = {
     "resend": ("A F 5, A F 5.0, B F 7", "used duplicate used", 2, 6),
     "conflict": ("A F 5, A F 6, A F 6, A C 6", "used conflict duplicate corrected", 1, 6),
@@ -63,6 +64,66 @@ CASES = {
         3,
         4,
     ),
+    "a sample's id": (
+        "S F 140 Na, S F 4, S F 100 Cl, S C 5, S F 4, S X - Ca",
+        "used used used corrected duplicate withdrawn",
+        1,
+        5,
+    ),
+    "which of a sample's results": (
+        "S F 140 Na, S F 4, S C 9 -, S C 9 Cl, S W - -, T F 6, T C 9 Na",
+        "used used conflict conflict conflict used conflict",
+        2,
+        5,
+    ),
+    "withdrawal of another key": ("S F 4, S X - Na", "used conflict", 1, 4),
+    "a sample's first row has no key": ("S F 1 -, S F 140 Na, S F 4", "invalid used used", 1, 4),
+    "back to an earlier correction": (
+        "A F 10 K - 1, A C 20 K - 2, A C 30 K - 3, A C 20 K - 10",
+        "used corrected corrected corrected",
+        1,
+        20,
+    ),
+    "versions with no status": (
+        "A - 1 K - 1, A - 1 K - 3, A - 2 K - 2",
+        "used duplicate duplicate",
+        1,
+        1,
+    ),
+    "corrections out of order": ("A C 5 K - 10:00, A C 6 K - 09:00", "used duplicate", 1, 5),
+    "versions in two zones": (
+        "A F 5 K - 2025-01-01T10:00+02:00, A F 6 K - 2025-01-01T09:00Z",
+        "used corrected",
+        1,
+        6,
+    ),
+    "an unreadable version": ("A F 5 K - 1, A C 6 K - second", "used invalid", 1, 5),
+    "back to an earlier preliminary": (
+        "A P 5, A P 6, A P 5, A U",
+        "pending pending duplicate used",
+        1,
+        5,
+    ),
+    "a release overtakes": (
+        "A U - K - 3, A P 5 K - 1, A P 6 K - 2, A P 5 K - 1",
+        "missing used corrected duplicate",
+        1,
+        6,
+    ),
+    "after a withdrawal": ("A F 7, A W, A F 7, A F 4", "used withdrawn duplicate used", 1, 4),
+    "a second withdrawal with no stamp": (
+        "A F 7, A W, A C 4, A W",
+        "used withdrawn used duplicate",
+        1,
+        4,
+    ),
+    "a withdrawal comes late": (
+        "A F 4 K - 3, A W - K - 2, A F 7 K - 1",
+        "used duplicate duplicate",
+        1,
+        4,
+    ),
+    "not a patient's": ("A F 4, A QC 9, - not_patient 9", "used not_patient not_patient", 1, 4),
     "panel": (
         f"{P}#a F 5, {P}#b F 1 Na, {P}0#a F 7, {P} W - -, {P}#c F 9, {P} W - -",
         "used used used withdrawn conflict duplicate",
@@ -101,7 +162,9 @@ def run(request, tmp_path):
         if request.param == "batch":
             return updater.update_batch(rows)["status"].to_pylist(), updater.forecast("K")
         statuses = [
-            updater.update(r["value"], r["key"], r["unit"], None, r["id"], r["state"]).status
+            updater.update(
+                r["value"], r["key"], r["unit"], None, r["id"], r["state"], r["at"]
+            ).status
             for r in rows
         ]
         return statuses, updater.forecast("K")
@@ -121,6 +184,22 @@ def test_case(run, rows, statuses, n, mean):
 def test_a_withdrawn_outlier_leaves_the_variance_exact(run):
     _, forecast = run(rows_of(CASES["no subtraction"][0]))
     assert forecast.predictive_scale**2 == pytest.approx(0.01 * (1 + 1 / 3), rel=1e-12)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_tables_id_may_come_again_for_another_patient_or_year(stored, tmp_path):
+    rows = {
+        "id": ["1"] * 6,
+        "who": ["P1", "P2", "P1", "P1", "P1", "P3"],
+        "day": ["2024-01-01", "2024-01-01", "2025-01-01", "2025-01-03", "2026-01-01", "2024-01-02"],
+        "state": ["F", "F", "F", "C", "C", "C"],
+        "value": [1, 2, 3, 6, 9, 9],
+    }
+    roles = {"id": "id", "result_status": "state", "patient": "who", "time": "day"}
+    with Store(tmp_path / "lab.db", **roles) as store:
+        last = (store if stored else ConjugateNormalUpdater(**roles)).update_batch(rows)
+    assert last["status"].to_pylist() == ["used"] * 3 + ["corrected"] + ["conflict"] * 2
+    assert last["sample_mean"][-1].as_py() == 3
 
 
 def test_an_id_that_is_no_id_costs_no_quadratic_time():

@@ -1,3 +1,4 @@
+import json
 import time
 
 import hl7
@@ -5,6 +6,7 @@ import pytest
 from hl7.client import MLLPClient
 
 from nextpatient.formats.clinical import MAX_MESSAGE_BYTES
+from tests import laboratory
 
 
 def framed(message):
@@ -34,6 +36,44 @@ def test_a_corrected_sedimentation_rate_ends_at_its_correction(service, root):
             assert verdict(client.send_message(message))[0] == "AA"
     forecast = service.forecast("30341-2")
     assert (forecast["n"], forecast["sample_mean"], forecast["unit"]) == (1, 20, "mm/h")
+
+
+def test_identity_and_versions_hold_across_messages_and_restarts(start):
+    def message(value, status, code="1^Sodium^99A", *, order=None, **header):
+        placed = laboratory.order((value, status, code), **order or {})
+        return laboratory.hl7(placed, **header).encode()
+
+    def send(service, *messages):
+        with MLLPClient("127.0.0.1", service.mllp_port) as client:
+            assert {verdict(client.send_message(each))[0] for each in messages} == {"AA"}
+
+    service = start()
+    send(
+        service,
+        message(140, "F", order={"filler": "", "placer": "R1"}),
+        message(142, "C", order={"placer": "R1", "reported": "202501011000"}),
+    )
+    assert service.stop()[0] == 0
+    service = start()
+    send(
+        service,
+        message(5, "F", "1^Glucose^99B", order={"filler": "A2"}),
+        message(199, "C", order={"reported": "202501010900"}),
+        message(999, "F", order={"filler": "A3"}, processing="T"),
+        message(134, "F", patient="P2").replace(b"ORU^R01", b"OUL^R22"),
+    )
+    forecasts = [service.forecast(key) for key in ("1", "1%5E99B")]
+    assert [(each["n"], each["sample_mean"]) for each in forecasts] == [(2, 138), (1, 5)]
+
+
+def test_the_pages_of_a_history_may_be_posted_one_by_one(service):
+    for version in (3, 2):
+        resource = json.loads(laboratory.fhir(version, code="paged", version=version))
+        page = {"resourceType": "Bundle", "type": "history", "total": 3}
+        assert service.post(page | {"entry": [{"resource": resource}]}).status == 200
+    assert service.forecast("paged")["sample_mean"] == 3
+    failure = {"resourceType": "OperationOutcome", "issue": [{"severity": "error"}]}
+    assert service.post(failure).status == 422
 
 
 def test_frames_may_be_split_or_coalesced(service, oru):

@@ -24,7 +24,8 @@ def warm_up(settings: Settings, columns: tuple[str, ...], *, stored: bool) -> No
         rows[settings.result_status] = ["final"] * (_ROWS - 1) + ["corrected"]
     if settings.time:
         rows[settings.time] = ["2000-01-01"] * _ROWS
-    for name in filter(None, (settings.unit, settings.comparator, settings.version)):
+    blank = settings.unit, settings.comparator, settings.version, settings.result_origin
+    for name in filter(None, blank):
         rows[name] = [""] * _ROWS
     own = settings.replace(strict=False)
     with compiling_now(), ExitStack() as stack:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,15 @@ import pyarrow as pa
 
 from nextpatient.engine.rows import NO_TIME, Rows
 from nextpatient.engine.streams import Streams
-from nextpatient.ledger.rules import CORRECTION, FINAL, PRELIMINARY, UNKNOWN, WITHDRAWAL
+from nextpatient.ledger.origins import Origin
+from nextpatient.ledger.rules import (
+    CONTROL,
+    CORRECTION,
+    FINAL,
+    PRELIMINARY,
+    UNKNOWN,
+    WITHDRAWAL,
+)
 from nextpatient.model.types import EXACT, Codes, Records
 from nextpatient.settings import Settings
 
@@ -28,6 +36,15 @@ ROW_FIELDS: dict[str, tuple[str, Any]] = {
 A field that is listed here is saved, stored and replayed with no change elsewhere.
 """
 
+DESCRIBING: dict[str, Any] = {
+    "revised": np.float64(math.nan),  # Its version, if that is a time, in microseconds.
+    "edition": np.float64(math.nan),  # Its version, if that is a number.
+    "sent": np.float64(math.nan),
+    "test": np.uint32(0),  # A checksum of the test that was ordered, or of the FHIR resource.
+    "scope": np.int8(0),  # What its id names.
+}
+"""The fields that tell results apart and order their versions, and their values if not known."""
+
 ENTRY = np.dtype(
     [
         ("number", "<i8"),  # Entries are numbered from 1 as they arrive.
@@ -35,9 +52,11 @@ ENTRY = np.dtype(
         ("place", "<i8"),  # The number at which its value counts; 0 if it never did.
         ("until", "<i8"),  # The number of the entry that replaced or withdrew it.
         *((name, blank.dtype) for name, blank in ROW_FIELDS.values()),  # As reported.
+        *((name, blank.dtype) for name, blank in DESCRIBING.items()),
         ("id", "<u4"),
         ("earlier", "<u4"),  # Where in this array the version before it is.
         ("replaces", "<u4"),  # Where in this array the version that it ended is.
+        ("ordinal", "u1"),  # Which of its id's results it is a version of.
         ("stage", "i1"),
         ("verdict", "i1"),  # A status, where USED leaves it to the step.
         ("version", "?"),  # Whether later rows of its id are compared with it.
@@ -51,6 +70,7 @@ PORTABLE = tuple(
 
 _BLANK = np.zeros(1, ENTRY)
 _BLANK[[name for name, _ in ROW_FIELDS.values()]] = tuple(v for _, v in ROW_FIELDS.values())
+_BLANK[[*DESCRIBING]] = tuple(DESCRIBING.values())
 
 # The letters are those of HL7's table 0085, for OBX-11.
 _SPELLINGS = {
@@ -58,6 +78,7 @@ _SPELLINGS = {
     PRELIMINARY: "p r s i o preliminary prelim partial pending provisional interim registered",
     CORRECTION: "c a corrected correction amended amendment revised",
     WITHDRAWAL: "x d w withdrawn cancelled canceled deleted retracted enteredinerror",
+    CONTROL: "notpatient control qc calibrator",
 }
 _STAGES = {"": FINAL} | {
     word: stage for stage, words in _SPELLINGS.items() for word in words.split()
@@ -72,6 +93,9 @@ class Received(NamedTuple):
     ids: pa.Array
     source: tuple[pa.Table | pa.RecordBatch, Settings] | None = None
     """The table and its column names, from which a store takes the texts for its audit trail."""
+    described: Mapping[str, Any] = {}
+    """An array for each of the `DESCRIBING` fields that the rows have."""
+    origins: Sequence[Origin | None] = ()
 
 
 def stage_of(status: str | None) -> int:
@@ -99,6 +123,8 @@ def entries_of(received: Received) -> Records:
     """An entry for each row, which has yet to be numbered and judged."""
     entries = blank_entries(len(received.stages))
     entries["stage"] = received.stages
+    for name, array in received.described.items():
+        entries[name] = array
     for field, array in received.rows._asdict().items():
         if len(array):
             entries[ROW_FIELDS[field][0]] = array

@@ -7,8 +7,8 @@ a snapshot from before the value, and learns what now stands from there on.
 import bisect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from itertools import pairwise
+from collections.abc import Callable, Collection
+from itertools import islice, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -17,10 +17,13 @@ from nextpatient.engine.keys import grown
 from nextpatient.engine.rows import INVALID, USED, WRONG_UNIT, Rows, Slots
 from nextpatient.engine.streams import Streams
 from nextpatient.ledger.entries import Received, by_place, rows_in, standing_at
+from nextpatient.ledger.identity import filed_id, names_of
+from nextpatient.ledger.origins import Coding, Names, analyte_of, coding_names
 from nextpatient.ledger.rules import CORRECTED, RESET, UNKNOWN, Numbers, link
+from nextpatient.ledger.stamps import times_in
 from nextpatient.ledger.versions import Judged
 from nextpatient.model.types import EXACT, Codes, Records
-from nextpatient.settings import ALARMS
+from nextpatient.settings import ALARMS, Settings
 
 SNAPSHOT_EVERY = 256
 """The fewest entries of a stream between two of its snapshots."""
@@ -29,6 +32,8 @@ ACTIONS: dict[int, Callable[[Streams, Slots], object]] = {
     RESET: lambda streams, slots: streams.start_over(slots),
 }
 """What each action does. Its entry is replayed in its place whenever the stream is relearned."""
+
+_SHARED = "\tshared"  # The name that a ledger has once it has met an id that several keys share.
 
 
 class BaseLedger(ABC):
@@ -87,8 +92,32 @@ class BaseLedger(ABC):
         link.sized(len(entries))(entries, self.heads)
         self.count += len(entries)
 
+    def analytes_of(self, codings: Collection[Coding]) -> dict[Coding, str]:
+        """The analyte that each of some codings stands for, in the light of all earlier ones."""
+        names = self._look_up([name for coding in codings for name in coding_names(coding)])
+        known = len(names)
+        analytes = {coding: analyte_of(coding, names) for coding in codings}
+        self._register(dict(islice(names.items(), known, None)))
+        return analytes
+
+    def times_in(self, column: pa.Array, settings: Settings) -> Numbers:
+        """A column of times in microseconds. One that cannot be read is only unknown."""
+        return times_in(column)
+
     @abstractmethod
-    def _judge(self, received: Received) -> Judged:
+    def _look_up(self, names: list[str]) -> Names:
+        """What those of some names stand for that have been registered."""
+
+    @abstractmethod
+    def _register(self, names: Names) -> None:
+        """Keep some new names."""
+
+    @abstractmethod
+    def _ids_among(self, names: list[str]) -> set[str]:
+        """Those of some names that earlier rows are filed under."""
+
+    @abstractmethod
+    def _judge(self, received: Received, shared: bool) -> Judged:
         """Compare a batch with the earlier versions of its results."""
 
     @abstractmethod
@@ -112,9 +141,26 @@ class BaseLedger(ABC):
         """Keep a copy of some streams, which have learned all places up to a number."""
 
     def _enter(self, received: Received) -> Judged:
-        judged = self._judge(received)
+        shared = bool(self._look_up([_SHARED]))
+        judged = self._judge(self._filed(received) if received.origins else received, shared)
+        if judged.shared and not shared:
+            self._register({_SHARED: ""})
         self.link(judged.entries)
         return judged
+
+    def _filed(self, received: Received) -> Received:
+        """The same rows, each under the id by which its result was first known."""
+        ids = received.ids.view(pa.large_string()).to_pylist()
+        pairs = enumerate(zip(ids, received.origins, strict=True))
+        rows = [(row, own, origin) for row, (own, origin) in pairs if own and origin]
+        names = [(name, origin.part) for _, own, origin in rows for name in names_of(own, origin)]
+        in_use = self._ids_among([name + part for name, part in names])
+        aliases = self._look_up([name for name, _ in names])
+        known = len(aliases)
+        for row, own, origin in rows:
+            ids[row] = filed_id(own, origin, in_use, aliases)
+        self._register(dict(islice(aliases.items(), known, None)))
+        return received._replace(ids=pa.array(ids, pa.large_binary()))
 
     def _advance(self, judged: Judged, columns: tuple[str, ...]) -> pa.RecordBatch:
         """Take the step for each entry, and stop to relearn at each one that revises the past."""

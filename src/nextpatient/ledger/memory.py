@@ -5,6 +5,7 @@ from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nextpatient.engine.rows import Rows, Slots
 from nextpatient.engine.streams import Streams
@@ -17,6 +18,8 @@ from nextpatient.ledger.entries import (
     standing_at,
 )
 from nextpatient.ledger.flow import BaseLedger, only
+from nextpatient.ledger.identity import NUMBERED_IN_FORMAT_1
+from nextpatient.ledger.origins import Names
 from nextpatient.ledger.rules import Numbers, walk
 from nextpatient.ledger.versions import Judged, Versions
 from nextpatient.model.types import Records
@@ -28,6 +31,7 @@ class Ledger(BaseLedger):
     def __init__(self, streams: Streams) -> None:
         super().__init__(streams)
         self._versions = Versions(bool(streams.settings.key))
+        self._names: Names = {}
         # Only a revision takes snapshots, so streams that have none pay nothing for them.
         self._snapshots: dict[int, list[tuple[int, pa.RecordBatch]]] = {}
 
@@ -44,8 +48,19 @@ class Ledger(BaseLedger):
         numbers = {name: entries[name].copy() for name in PORTABLE if name != "number"}
         return pa.record_batch(texts | numbers)
 
-    def restore(self, exported: pa.RecordBatch) -> None:
-        """The reverse of `export`, for a new ledger."""
+    def export_names(self) -> pa.RecordBatch:
+        """Every name that has been registered, and what it stands for."""
+        columns = {"name": [*self._names], "meaning": [*self._names.values()]}
+        return pa.record_batch(
+            {n: pa.array(texts, pa.large_string()) for n, texts in columns.items()}
+        )
+
+    def restore(self, exported: pa.RecordBatch, names: pa.RecordBatch | None) -> None:
+        """The reverse of `export` and `export_names`, for a new ledger. Format 1 has no names."""
+        if names is None:
+            exported = _without_numbered_ids(exported)
+        else:
+            self._names = dict(zip(*names.to_pydict().values(), strict=True))
         entries = entries_in(exported, self.streams, 1)
         self.link(entries)
         self._versions.load(exported["id"], entries)
@@ -53,8 +68,18 @@ class Ledger(BaseLedger):
     def _entries(self) -> Records:
         return self._versions.entries[1 : self._versions.count]
 
-    def _judge(self, received: Received) -> Judged:
-        return self._versions.judge(received, self.count + 1, self.streams.transaction)
+    def _look_up(self, names: list[str]) -> Names:
+        return {name: self._names[name] for name in names if name in self._names}
+
+    def _register(self, names: Names) -> None:
+        self.streams.transaction.on_rollback(lambda: [self._names.pop(name, "") for name in names])
+        self._names |= names
+
+    def _ids_among(self, names: list[str]) -> set[str]:
+        return self._versions.ids_among(names)
+
+    def _judge(self, received: Received, shared: bool) -> Judged:
+        return self._versions.judge(received, self.count + 1, shared, self.streams.transaction)
 
     def _record(self, received: Received, judged: Judged, emitted: pa.RecordBatch | None) -> None:
         """The entries are in place already, and nothing else is kept."""
@@ -84,3 +109,15 @@ class Ledger(BaseLedger):
     def _snapshots_before(self, slot: int, place: int) -> list[tuple[int, pa.RecordBatch]]:
         snapshots = self._snapshots.get(slot, [])
         return snapshots[: bisect.bisect_left(snapshots, place, key=itemgetter(0))]
+
+
+def _without_numbered_ids(exported: pa.RecordBatch) -> pa.RecordBatch:
+    """The HL7 results that format 1 told apart by a number, as results of the one id."""
+    ids = exported["id"]
+    parts = pc.extract_regex(ids, NUMBERED_IN_FORMAT_1)
+    stems, numbers = pc.struct_field(parts, "id"), pc.struct_field(parts, "number")
+    numbered = pc.is_in(stems, ids, skip_nulls=True)
+    ordinals = pc.if_else(numbered, pc.subtract(numbers.cast(pa.int64()), 1), 0)
+    place = exported.schema.get_field_index("id")
+    exported = exported.set_column(place, "id", pc.if_else(numbered, stems, ids))
+    return exported.append_column("ordinal", ordinals)

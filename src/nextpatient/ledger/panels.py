@@ -1,17 +1,23 @@
 """A withdrawn FHIR panel takes its components with it, even those that it does not list.
 
+A new version of a panel also withdraws the components that it no longer has.
+
 A component's id is that of its panel, then ``#``. Only ids of the forms that FHIR gives are read
 so: in any other, ``#`` means nothing.
 """
 
+import math
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextpatient.ledger.rules import WITHDRAWAL
-from nextpatient.model.types import Codes
+from nextpatient.ledger.entries import blank_entries
+from nextpatient.ledger.origins import Origin
+from nextpatient.ledger.rules import REVISED_LATER, WITHDRAWAL, order_of
+from nextpatient.model.types import Codes, Record, Records
 
 PART = b"#"
 
@@ -45,23 +51,52 @@ def concerned(ids: pa.Array, stages: Codes) -> list[tuple[int, bytes]]:
 
 
 class Panels:
-    """The components of each panel so far, and what has been withdrawn."""
+    """The components of each panel so far, its newest version, and its withdrawals."""
 
     def __init__(self) -> None:
         self._parts: defaultdict[bytes, dict[bytes, None]] = defaultdict(dict)
-        self._withdrawn: set[bytes] = set()
+        self._newest: dict[bytes, Record] = {}
+        self._withdrawals: defaultdict[bytes, dict[bytes, Records]] = defaultdict(dict)
 
-    def implied(self, rows: list[tuple[int, bytes]], stages: Codes) -> list[tuple[int, bytes]]:
-        """Follow the `concerned` rows, and list each component to withdraw before one of them."""
+    def implied(
+        self, ids: pa.Array, entries: Records, origins: Sequence[Origin | None] = ()
+    ) -> list[tuple[int, bytes, Records]]:
+        """Follow some rows, and list each withdrawal of a component to go before one of them.
+
+        It has the stamps of the panel's version, so a later version of the component still stands.
+        """
         implied = []
-        for row, name in rows:
-            panels = panels_of(name)
-            for panel in panels:
-                self._parts[panel][name] = None
-            parts = [name] if self._withdrawn.intersection(panels) else []
-            if stages[row] == WITHDRAWAL:
-                self._withdrawn.add(name)
-                parts = [*self._parts.get(name, ())]
-            implied += [(row, part) for part in parts if part not in self._withdrawn]
-            self._withdrawn.update(parts)
+        for row, name in concerned(ids, entries["stage"]):
+            entry, origin = entries[row].copy(), origins[row] if origins else None
+            for panel in panels_of(name):
+                newest = self._newest.setdefault(panel, entry)
+                if order_of(entry, newest) == REVISED_LATER or not _is_stamped(newest):
+                    self._newest[panel] = entry
+                if name not in self._parts[panel]:
+                    self._parts[panel][name] = None
+                    earlier = [*self._withdrawals.get(panel, {}).values()]
+                    if origin and origin.part and order_of(newest, entry) == REVISED_LATER:
+                        earlier.append(_withdrawal_like(newest))
+                    implied += [(row, name, withdrawal) for withdrawal in earlier]
+            if entry["stage"] == WITHDRAWAL:
+                withdrawal = _withdrawal_like(entry)
+                self._withdrawals[name][withdrawal.tobytes()] = withdrawal
+                implied += [(row, part, withdrawal) for part in self._parts.get(name, ())]
+            elif origin and origin.parts and _is_stamped(entry):
+                panel = name.removesuffix(origin.part.encode())
+                listed = {panel + part.encode() for part in origin.parts}
+                dropped = (part for part in self._parts[panel] if part not in listed)
+                implied += [(row, part, _withdrawal_like(entry)) for part in dropped]
         return implied
+
+
+def _is_stamped(entry: Record) -> bool:
+    return not (math.isnan(entry["revised"]) and math.isnan(entry["edition"]))
+
+
+def _withdrawal_like(entry: Record) -> Records:
+    withdrawal = blank_entries(1)
+    withdrawal["stage"] = WITHDRAWAL
+    for field in ("patient", "revised", "edition", "sent"):
+        withdrawal[field] = entry[field]
+    return withdrawal

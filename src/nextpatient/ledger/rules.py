@@ -1,7 +1,8 @@
-"""The rules for versions of a result: what a resend, a correction or a withdrawal does.
+"""Which version of a result stands: what a resend, a correction or a withdrawal does.
 
-A verdict depends on the earlier rows of the same id and on nothing else, so it holds under any
-settings and any batching.
+The latest by its sender's stamps stands. Where stamps do not order two versions, only a correction
+or a withdrawal replaces an earlier one. A verdict depends only on the rows that came before it, so
+it holds under any batching.
 """
 
 import math
@@ -17,90 +18,157 @@ from nextpatient.settings.columns import STATUSES
 
 Numbers = NDArray[np.int64]
 
-DUPLICATE, CONFLICT, PENDING, CORRECTED, WITHDRAWN = (
-    STATUSES.index(name) for name in ("duplicate", "conflict", "pending", "corrected", "withdrawn")
+DUPLICATE, CONFLICT, PENDING, CORRECTED, WITHDRAWN, NOT_PATIENT = map(
+    STATUSES.index, ("duplicate", "conflict", "pending", "corrected", "withdrawn", "not_patient")
 )
 
 # What a row says it is. A release is a final row that has taken the value of a preliminary one.
-# The stages after `unknown` are actions on a stream. Stores hold these codes, so only append.
-STAGES = ("final", "release", "correction", "preliminary", "withdrawal", "unknown", "reset")
-FINAL, RELEASE, CORRECTION, PRELIMINARY, WITHDRAWAL, UNKNOWN, RESET = range(len(STAGES))
+# A control is any row that is not a patient's. The other stages after `unknown` are actions on a
+# stream. Stores hold these codes, so only append.
+STAGES = (
+    *("final", "release", "correction", "preliminary", "withdrawal", "unknown", "reset"),
+    "control",
+)
+FINAL, RELEASE, CORRECTION, PRELIMINARY, WITHDRAWAL, UNKNOWN, RESET, CONTROL = range(len(STAGES))
 
 MOST_VERSIONS = 256  # Each row is held against them all, and a wrong id column has no end of them.
+NO_RESULT = 255  # The ordinal of a row that is kept only so that a resend of it is known.
+
+_SENT_LATER, REVISED_LATER = 1, 2
 
 
-@Kernel
-def judge(entries: Records, start: int, keyed: bool, latest: Slots) -> None:
-    """Give a verdict on each entry from `start`. `latest` locates each id's last version."""
-    for at in range(start, len(entries)):
-        entry = entries[at]
-        entry["earlier"] = latest[entry["id"]]
-        entry["version"] = entry["id"] != 0 and entry["stage"] < UNKNOWN
-        is_new = entry["stage"] == FINAL and entry["earlier"] == 0
-        entry["verdict"] = USED if is_new else _verdict(entries, entry, keyed)
-        if entry["verdict"] == USED:
-            entry["place"] = entry["number"]
-        if entry["version"]:
-            latest[entry["id"]] = at
+@formula
+def verdict_alone(entry: Record) -> int:
+    """The verdict on a row that is a version of nothing, as it has no id or is not a result."""
+    stage = entry["stage"]
+    if stage == CONTROL:
+        return NOT_PATIENT
+    if stage == FINAL or stage > UNKNOWN:
+        return USED
+    if stage == PRELIMINARY:
+        return PENDING
+    return MISSING if stage == CORRECTION and _is_blank(entry) else INVALID
 
 
 @routine
-def _verdict(entries: Records, entry: Record, keyed: bool) -> int:
-    stage = entry["stage"]
-    if stage > UNKNOWN:
-        return USED
-    if stage == UNKNOWN:
-        return INVALID
-    if entry["id"] == 0:  # Such a correction has no way to find its result.
-        if stage == PRELIMINARY:
-            return PENDING
-        return MISSING if stage == CORRECTION and _is_blank(entry) else INVALID
+def verdict(entries: Records, entry: Record, keyed: bool) -> int:
+    """The verdict on a version of a result, from the earlier ones."""
+    stage, blank = entry["stage"], _is_blank(entry)
+    last, placed, withdrawal, pending, had_original = _state_of_result(entries, entry)
+    resent, superseded, released = _place_among_versions(entries, entry, withdrawal != 0)
+    old, stands = entries[placed], placed != 0 and withdrawal == 0
+    unchanged = stands and _says_the_same(entry, old)
+    if entry["slot"] == 0 and (blank or stage in (CORRECTION, WITHDRAWAL)):
+        entry["slot"] = entries[placed if placed else pending if pending else last]["slot"]
 
-    standing = pending = count = 0
-    withdrawn = resent = False
+    if resent:
+        # Preliminary values may go back to an earlier one, which is then the one to release.
+        waiting = stage == PRELIMINARY and pending != 0 and placed + withdrawal == 0
+        if not waiting or repeats(entry, entries[pending]):
+            entry["ordinal"] = NO_RESULT
+        return DUPLICATE
+    if superseded or (stage == WITHDRAWAL and withdrawal):
+        return DUPLICATE
+    if stage == WITHDRAWAL:
+        if stands:
+            entry["replaces"], old["until"], entry["version"] = placed, entry["number"], True
+        return WITHDRAWN
+    if not entry["version"]:  # Its id has no room for another.
+        return CONFLICT
+    # With no stamps to tell, a row follows a withdrawal unless it may be what that overtook.
+    maybe_overtaken = placed == 0 if stage == CORRECTION else not had_original
+    if withdrawal and maybe_overtaken and order_of(entry, entries[withdrawal]) == 0:
+        return MISSING if blank else CONFLICT
+
+    if stands and (stage == CORRECTION or _settles(old, keyed)):
+        if stage == PRELIMINARY and not released:
+            return CONFLICT
+        if stage == FINAL and (blank or order_of(entry, old) <= 0):
+            return MISSING if blank else CONFLICT
+        if unchanged:
+            return DUPLICATE
+        entry["replaces"], old["until"], entry["place"] = placed, entry["number"], old["place"]
+        _fill_in(entry, old)
+        return CORRECTED
+    if stage == PRELIMINARY:
+        return USED if released else PENDING
+    if stage == FINAL and blank and pending:
+        held = entries[pending]
+        entry["value"], entry["kind"], entry["unit"] = held["value"], held["kind"], held["unit"]
+        entry["stage"] = RELEASE
+        _fill_in(entry, held)
+    return USED
+
+
+@routine
+def _state_of_result(entries: Records, entry: Record) -> tuple[int, int, int, int, bool]:
+    """Where some earlier versions are, with 0 for none, and whether a final one ever counted.
+
+    They are the last to arrive, the last that counted, a withdrawal after that, and the latest
+    preliminary one.
+    """
+    last = placed = withdrawal = pending = 0
+    had_original = False
+    at = int(entry["earlier"])
+    while at:  # From the newest to the oldest.
+        version = entries[at]
+        if version["ordinal"] == entry["ordinal"]:
+            last = last if last else at
+            if placed + withdrawal == 0 and version["verdict"] == WITHDRAWN:
+                withdrawal = at
+            if version["place"]:
+                placed = placed if placed else at
+                had_original = had_original or version["stage"] != CORRECTION
+            is_held = version["stage"] == PRELIMINARY and version["verdict"] != CONFLICT
+            if is_held and (pending == 0 or order_of(version, entries[pending]) > 0):
+                pending = pending if withdrawal else at
+        at = int(version["earlier"])
+    return last, placed, withdrawal, pending, had_original
+
+
+@routine
+def _place_among_versions(
+    entries: Records, entry: Record, withdrawn: bool
+) -> tuple[bool, bool, bool]:
+    """Whether a row has come before, has a later version, and has a later release."""
+    stage = entry["stage"]
+    # A resend may be given a new time of sending, so that alone brings back no original, and
+    # nothing that is withdrawn.
+    renews = stage == WITHDRAWAL or (stage != FINAL and not withdrawn)
+    new_from = _SENT_LATER if renews else REVISED_LATER
+    resent = superseded = released = False
     at = int(entry["earlier"])
     while at:
         version = entries[at]
-        if standing == 0 and version["place"]:
-            standing = at
-        if pending == 0 and version["verdict"] == PENDING:
-            pending = at
-        withdrawn = withdrawn or version["stage"] == WITHDRAWAL
-        resent = resent or _repeats(entry, version)
-        at, count = int(version["earlier"]), count + 1
-    old = entries[standing]
-    unchanged = standing != 0 and _says_the_same(entry, old)
-    if entry["slot"] == 0 and (stage in (CORRECTION, WITHDRAWAL) or _is_blank(entry)):
-        entry["slot"] = entries[standing if standing else int(entry["earlier"])]["slot"]
+        if version["ordinal"] == entry["ordinal"]:
+            order, was = order_of(entry, version), version["stage"]
+            resent = resent or (order < new_from and repeats(entry, version))
+            if order < 0 and (was == RELEASE or (was == FINAL and _is_blank(version))):
+                released = True
+                superseded = superseded or (was == RELEASE and stage != PRELIMINARY)
+            elif order < 0:
+                superseded = superseded or was != PRELIMINARY or stage == PRELIMINARY
+        at = int(version["earlier"])
+    return resent, superseded, released
 
-    if resent or (count >= MOST_VERSIONS and stage != WITHDRAWAL):
-        entry["version"] = False
-        return DUPLICATE if resent else CONFLICT
-    if stage == WITHDRAWAL:
-        if standing:
-            entry["replaces"], old["until"] = standing, entry["number"]
-        return WITHDRAWN
-    if stage == CORRECTION and not withdrawn:
-        if standing == 0:
-            return USED
-        if unchanged:
-            return DUPLICATE
-        entry["replaces"], old["until"] = standing, entry["number"]
-        entry["place"] = old["place"]
-        if entry["unit"] == 0:  # Or else a value in g/L would be taken to be in the stream's unit.
-            entry["unit"] = old["unit"]
-        if entry["patient"] == 0:
-            entry["patient"] = old["patient"]
-        return CORRECTED
-    if withdrawn or (standing != 0 and _settles(old, keyed)):
-        return MISSING if _is_blank(entry) else CONFLICT
-    if stage == PRELIMINARY:
-        return PENDING
-    if pending and _is_blank(entry):
-        held = entries[pending]
-        entry["value"], entry["kind"], entry["unit"] = held["value"], held["kind"], held["unit"]
-        entry["slot"], entry["patient"], entry["stage"] = held["slot"], held["patient"], RELEASE
-    return USED
+
+@formula
+def _fill_in(new: Record, old: Record) -> None:
+    """What a row leaves out stays, or else a value in g/L would be taken in the stream's unit."""
+    if new["unit"] == 0:
+        new["unit"] = old["unit"]
+    if new["patient"] == 0:
+        new["patient"] = old["patient"]
+
+
+@formula
+def order_of(new: Record, old: Record) -> int:
+    """Positive if `new` is the later by the first stamp that tells, and 0 if none does."""
+    if new["revised"] > old["revised"] or new["revised"] < old["revised"]:
+        return REVISED_LATER if new["revised"] > old["revised"] else -REVISED_LATER
+    if new["edition"] > old["edition"] or new["edition"] < old["edition"]:
+        return REVISED_LATER if new["edition"] > old["edition"] else -REVISED_LATER
+    return _SENT_LATER * (int(new["sent"] > old["sent"]) - int(new["sent"] < old["sent"]))
 
 
 @formula
@@ -129,7 +197,7 @@ def _says_the_same(new: Record, old: Record) -> bool:
 
 
 @formula
-def _repeats(new: Record, old: Record) -> bool:
+def repeats(new: Record, old: Record) -> bool:
     """Whether a row is a resend. A correction back to the original value is not one."""
     stage, was = new["stage"], old["stage"]
     if stage == WITHDRAWAL or was == WITHDRAWAL:

@@ -1,19 +1,32 @@
 """The entries that new rows are compared with: all, or in a store those of a batch's ids."""
 
+import math
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from nextpatient.engine.compiler import Kernel
 from nextpatient.engine.keys import KeyIndex, grown
 from nextpatient.engine.records import as_bytes
-from nextpatient.engine.rows import Slots
+from nextpatient.engine.rows import USED, Slots
 from nextpatient.engine.transaction import Transaction
-from nextpatient.ledger.entries import ENTRY, Received, blank_entries, entries_of
+from nextpatient.ledger.entries import ENTRY, Received, entries_of
+from nextpatient.ledger.identity import Findings, find_copy, identify
 from nextpatient.ledger.panels import Panels, concerned
-from nextpatient.ledger.rules import WITHDRAWAL, judge
-from nextpatient.model.types import Records
+from nextpatient.ledger.rules import (
+    CONFLICT,
+    FINAL,
+    MOST_VERSIONS,
+    NO_RESULT,
+    UNKNOWN,
+    verdict,
+    verdict_alone,
+)
+from nextpatient.model.marks import routine
+from nextpatient.model.types import Record, Records
 
 _MOST_IDS = 2**30
 
@@ -29,6 +42,51 @@ class Judged(NamedTuple):
     """Which entries replace or withdraw an earlier one."""
     replaced: Records
     """The earlier entry that each of those ended."""
+    shared: bool
+    """Whether an id has by now been met that several keys share."""
+
+
+@Kernel
+def judge(
+    entries: Records,
+    start: int,
+    keyed: bool,
+    latest: Slots,
+    findings: Findings,
+    shared: NDArray[np.bool_],
+) -> None:
+    """Give a verdict on each entry from `start`. `latest` locates each id's last version."""
+    for at in range(start, len(entries)):
+        entry = entries[at]
+        entry["earlier"] = latest[entry["id"]]
+        entry["version"] = entry["id"] != 0 and entry["stage"] < UNKNOWN
+        if not entry["version"] or (entry["stage"] == FINAL and entry["earlier"] == 0):
+            entry["verdict"] = verdict_alone(entry)
+        else:
+            entry["verdict"] = _judge_version(entries, entry, keyed, findings, shared)
+        if entry["verdict"] == USED:
+            entry["place"] = entry["number"]
+        if entry["version"]:
+            latest[entry["id"]] = at
+
+
+@routine
+def _judge_version(
+    entries: Records, entry: Record, keyed: bool, findings: Findings, shared: NDArray[np.bool_]
+) -> int:
+    """Whatever has come since a row, a copy of it is a version of the same result as before."""
+    copy, count = find_copy(entries, entry)
+    entry["ordinal"] = (
+        entries[copy]["ordinal"] if copy else identify(entries, entry, findings, shared)
+    )
+    entry["version"] = count < MOST_VERSIONS
+    if entry["ordinal"] == NO_RESULT and not copy:
+        return CONFLICT
+    status = verdict(entries, entry, keyed)
+    # A sender that gives each resend a new time must not use up its id's versions.
+    if entry["ordinal"] == NO_RESULT and (copy or not math.isnan(entry["sent"])):
+        entry["version"] = False
+    return status
 
 
 class Versions:
@@ -56,7 +114,13 @@ class Versions:
         """The id of each of some entries, which is empty if it has none."""
         return self._ids.names().take(entries["id"].copy())
 
-    def judge(self, received: Received, first_number: int, transaction: Transaction) -> Judged:
+    def ids_among(self, names: list[str]) -> set[str]:
+        """Those of some names that are ids here."""
+        return {*compress(names, self._ids.find(pa.array(names, pa.large_binary())))}
+
+    def judge(
+        self, received: Received, first_number: int, shared: bool, transaction: Transaction
+    ) -> Judged:
         """Add a batch, and decide what each of its rows does."""
         start, known_ids = self.count, self._ids.count
 
@@ -72,28 +136,30 @@ class Versions:
         entries, ids, given = self._with_implied_withdrawals(received, transaction)
         entries["number"] = np.arange(first_number, first_number + len(entries))
         entries = self._append(ids, entries)
-        judge.sized(len(entries))(self.entries[: self.count], start, self._keyed, self._latest)
+        findings, flag = np.empty(NO_RESULT, np.int64), np.array([shared])
+        run = judge.sized(len(entries))
+        run(self.entries[: self.count], start, self._keyed, self._latest, findings, flag)
         revisions = np.flatnonzero(entries["replaces"])
-        return Judged(entries, ids, given, revisions, self.entries[entries["replaces"][revisions]])
+        replaced = self.entries[entries["replaces"][revisions]]
+        return Judged(entries, ids, given, revisions, replaced, bool(flag[0]))
 
     def _with_implied_withdrawals(
         self, received: Received, transaction: Transaction
     ) -> tuple[Records, pa.Array, NDArray[np.intp] | slice]:
         entries, ids, implied = entries_of(received), received.ids, []
-        if rows := concerned(ids, received.stages):
+        if concerned(ids, received.stages):
             transaction.on_rollback(lambda: setattr(self, "_panels", None))
             if self._panels is None:
                 self._panels, kept = Panels(), self.entries[1 : self.count]
-                self._panels.implied(concerned(self.ids_of(kept), kept["stage"]), kept["stage"])
-            implied = self._panels.implied(rows, received.stages)
+                self._panels.implied(self.ids_of(kept), kept)
+            implied = self._panels.implied(ids, entries, received.origins)
         if not implied:
             return entries, ids, slice(None)
-        before, parts = map(list, zip(*implied, strict=True))
-        withdrawals, count = blank_entries(len(parts)), len(entries)
-        withdrawals["stage"] = WITHDRAWAL
+        before, parts, withdrawals = zip(*implied, strict=True)
+        count = len(entries)
         order = np.insert(np.arange(count), before, count + np.arange(len(parts)))
         ids = pa.concat_arrays([ids, pa.array(parts, pa.large_binary())]).take(order)
-        return np.concatenate([entries, withdrawals])[order], ids, np.flatnonzero(order < count)
+        return np.concatenate([entries, *withdrawals])[order], ids, np.flatnonzero(order < count)
 
     def _append(self, ids: pa.Array, entries: Records) -> Records:
         entries["id"] = self._ids.add(ids, mostly_new=True)

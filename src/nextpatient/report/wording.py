@@ -27,6 +27,7 @@ STATUSES = {
     "pending": "Preliminary, and not learned from",
     "corrected": "Replaced an earlier result",
     "withdrawn": "Took back an earlier result",
+    "not_patient": "A control, a calibrator or a test message, and left out",
 }
 _GAPS = {
     "invalid": "Look at the `invalid` rows that `replay` names, and at `valid_range`.",

@@ -21,6 +21,7 @@ STATUSES = (
     "pending",
     "corrected",
     "withdrawn",
+    "not_patient",
 )
 ALARMS = ("mean_up", "mean_down", "spread_up", "spread_down")
 

@@ -39,6 +39,7 @@ class Keywords(TypedDict, total=False):
     id: str | None
     result_status: str | None
     version: str | None
+    result_origin: str | None
     patient: str | None
     adjust_for: str | Sequence[str] | None
     strict: bool

@@ -27,7 +27,10 @@ def _as_codes(codes: Any) -> tuple[str, ...]:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
 
-ROLES = ("value", "comparator", "unit", "time", "id", "result_status", "version", "patient")
+ROLES = (
+    *("value", "comparator", "unit", "time", "id", "result_status", "version", "result_origin"),
+    "patient",
+)
 
 # A flag or an override that picks one of two alternatives replaces the other, and does not clash.
 _REPLACES = {
@@ -77,6 +80,9 @@ class Settings(ReadingSettings, StreamSettings):
     )
     version: str | None = Field(
         None, description="Column that orders the versions of one result: a number or a time."
+    )
+    result_origin: str | None = Field(
+        None, description="Column of the further ids and stamps that HL7 and FHIR results have."
     )
     patient: str | None = Field(
         None, description="Column of patients, so that the monitor allows for repeat results."

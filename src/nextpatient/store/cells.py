@@ -17,14 +17,13 @@ import pyarrow as pa
 
 from nextpatient.engine.emission import schema_of
 from nextpatient.engine.records import layout_of, read_records
-from nextpatient.engine.rows import NO_TIME
 from nextpatient.errors import StateError
 from nextpatient.ledger.entries import PORTABLE, blank_entries, repeated
 from nextpatient.model.types import Records
 from nextpatient.settings import COLUMNS
 from nextpatient.store.database import Columns, Database
 
-IN_COLUMNS = ("number", "previous", "until", "version")
+IN_COLUMNS = ("number", "previous", "until", "version", "ordinal")
 """The fields of an entry that queries need. Its record holds the other portable ones."""
 
 AUDITED = (*(name for name, column in COLUMNS.items() if column.usual), "result", "censoring")
@@ -39,7 +38,7 @@ _SIZE_BYTES = 4
 @functools.cache
 def _blank_record(logged: tuple[str, ...]) -> Records:
     """The numbers of a row that says nothing. Times are in microseconds, and a null label is -1."""
-    fields: dict[str, Any] = {"received": np.int64(0), "time": np.int64(NO_TIME)}
+    fields: dict[str, Any] = {"received": np.int64(0)}
     fields |= {name: blank_entries(1)[name][0] for name in _IN_RECORD} | {"late": np.int8(0)}
     fields |= {n: np.int8(-1) if COLUMNS[n].labels else np.float64(math.nan) for n in logged}
     return np.array([tuple(fields.values())], [(n, blank.dtype) for n, blank in fields.items()])

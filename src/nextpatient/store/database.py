@@ -26,7 +26,9 @@ _CHECKED = {
     "layouts": "number INTEGER PRIMARY KEY, layout BLOB",
     "settings": "first INTEGER, made TEXT, settings TEXT, started_from TEXT",
     "results": "number INTEGER PRIMARY KEY, previous INTEGER, name BLOB, record BLOB, id TEXT, "
-    "unit TEXT, patient TEXT, unreadable TEXT, version INTEGER, until INTEGER, layout INTEGER",
+    "unit TEXT, patient TEXT, unreadable TEXT, version INTEGER, until INTEGER, "
+    "ordinal INTEGER, layout INTEGER",
+    "names": "name TEXT PRIMARY KEY, meaning TEXT",
     "streams": "name BLOB PRIMARY KEY, head INTEGER, latest_time INTEGER, late INTEGER, "
     "since_snapshot INTEGER, state BLOB, layout INTEGER",
     "snapshots": "name BLOB, number INTEGER, state BLOB, layout INTEGER",
@@ -133,6 +135,7 @@ class Database:
                 self.all(statement)
         elif version == 1:
             self.connection.create_function("checksum", -1, lambda *row: _checksums([row])[0])
+            self.connection.create_function("stem", 1, migration.stem)
             for statement, *parameters in migration.from_format_1(in_place=bool(self._lock)):
                 self.all(statement, *parameters)
         if self._lock and not self._is_current:

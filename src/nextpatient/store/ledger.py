@@ -17,6 +17,7 @@ from nextpatient.formats import table
 from nextpatient.formats.times import INSTANT, TimeReader
 from nextpatient.ledger import flow, panels
 from nextpatient.ledger.entries import Received, blank_entries, unit_codes
+from nextpatient.ledger.origins import Names
 from nextpatient.ledger.rules import WITHDRAWAL, Numbers, mark_late
 from nextpatient.ledger.versions import Judged, Versions
 from nextpatient.model.types import UNREADABLE, Records
@@ -26,6 +27,7 @@ from nextpatient.store.database import Columns, Database
 from nextpatient.store.settings import of_the_model
 from nextpatient.updater.tables import value_column, whole
 from nextpatient.updater.updater import ConjugateNormalUpdater
+from nextpatient.updater.versions import texts_in
 
 R = TypeVar("R")
 
@@ -158,18 +160,34 @@ class StoredLedger(flow.BaseLedger):
             self.database.insert("streams", {**columns, **states}, replacing="name")
         self._changed = set()
 
+    def times_in(self, column: pa.Array, settings: Settings) -> Numbers:
+        """The audit trail shows these, so they are read as those of a file are."""
+        return _instants(column, settings)
+
     def _load(self, rows: Columns) -> None:
         slots = np.concatenate([*map(self.streams.restore, cells.states_in(self.database, rows))])
         self.heads[slots] = rows["head"]
         for name in _TALLIED:
             self._tallies[name][slots] = rows[name]
 
-    def _judge(self, received: Received) -> Judged:
+    def _look_up(self, names: list[str]) -> Names:
+        found = self.database.among("SELECT * FROM names WHERE name IN", sorted(names))
+        return dict(zip(*self.database.checked("names", found).values(), strict=True))
+
+    def _register(self, names: Names) -> None:
+        self.database.insert("names", {"name": [*names], "meaning": [*names.values()]})
+
+    def _ids_among(self, names: list[str]) -> set[str]:
+        query = "SELECT id FROM results WHERE id IS NOT NULL AND version AND id IN"
+        return {name for (name,) in self.database.among(query, sorted(names))}
+
+    def _judge(self, received: Received, shared: bool) -> Judged:
         self.load_opened()
         versions, rows = Versions(bool(self.streams.settings.key)), self._versions_of(received)
         if rows["id"]:
             versions.load(pa.array(rows["id"], pa.large_binary()), self.entries_in(rows))
-        judged = versions.judge(received, self.count + 1, Transaction())  # Nothing of it is kept.
+        # Nothing of these versions is kept, so their transaction need not be the store's.
+        judged = versions.judge(received, self.count + 1, shared, Transaction())
         if len(ended := judged.replaced[judged.replaced["number"] <= self.count]):
             at = np.searchsorted(rows["number"], ended["number"]).tolist()
             changed = {name: [column[each] for each in at] for name, column in rows.items()}
@@ -179,12 +197,15 @@ class StoredLedger(flow.BaseLedger):
 
     def _versions_of(self, received: Received) -> Columns:
         """The earlier versions of a batch's results, and of their panels and components."""
-        wanted, rows = [*filter(None, texts_in(received.ids))], []
+        wanted, whole_panels, rows = [*filter(None, texts_in(received.ids))], set[bytes](), []
         for row, name in panels.concerned(received.ids, received.stages):
             wanted += map(bytes.decode, panels.panels_of(name))
+            whole_panels.update(panels.panels_of(name)[-1:])
             if received.stages[row] == WITHDRAWAL:
-                bounds = (name + panels.PART).decode(), f"{name.decode()}{chr(panels.PART[0] + 1)}"
-                rows += self.database.all(f"{_VERSIONS} >= ? AND id < ?", *bounds)
+                whole_panels.add(name)
+        for name in whole_panels:
+            bounds = (name + panels.PART).decode(), f"{name.decode()}{chr(panels.PART[0] + 1)}"
+            rows += self.database.all(f"{_VERSIONS} >= ? AND id < ?", *bounds)
         rows += self.database.among(f"{_VERSIONS} IN", sorted(wanted))
         return self.database.checked("results", sorted({row[0]: row for row in rows}.values()))
 
@@ -193,8 +214,6 @@ class StoredLedger(flow.BaseLedger):
         records = cells.records_of(entries, self.logged, emitted)
         if received.source and len(entries):
             data, settings = received.source
-            if settings.time:
-                records["time"][judged.given] = _instants(whole(data, settings.time), settings)
             if settings.id:
                 texts["id"] = texts_in(judged.ids)
             if settings.patient:
@@ -238,12 +257,6 @@ class StoredLedger(flow.BaseLedger):
     def _streams_among(self, slots: Slots) -> Slots:
         """The distinct slots, without the one that rows with no key are given."""
         return np.unique(slots[slots > 0] if self.streams.settings.key else slots)
-
-
-def texts_in(column: pa.Array) -> list[str | None]:
-    """A column as text, with None where it is empty."""
-    texts: list[str | None] = texts_of(column).view(pa.large_string()).to_pylist()
-    return [text or None for text in texts] if "" in texts else texts
 
 
 def _by_entry(column: pa.Array, judged: Judged) -> list[str | None]:

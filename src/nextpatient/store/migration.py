@@ -3,6 +3,7 @@
 No cell is rewritten. The layouts below are frozen copies of what format 1 stored, and never change.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.records import layout_of
+from nextpatient.ledger.identity import NUMBERED_IN_FORMAT_1
 
 _RECORD = np.dtype(
     [
@@ -54,8 +56,10 @@ def from_format_1(*, in_place: bool) -> Iterator[tuple[Any, ...]]:
     yield (f"CREATE TABLE {where}.layouts (number INTEGER PRIMARY KEY, layout BLOB, checksum)",)
     for row in enumerate([layout_of(_RECORD).encode(), _STATE.serialize().to_pybytes()], 1):
         yield "INSERT INTO layouts VALUES (?1, ?2, checksum(?1, ?2))", *row
+    yield (f"CREATE TABLE {where}.names (name TEXT PRIMARY KEY, meaning TEXT, checksum INTEGER)",)
     for table, (layout, covered) in _TABLES.items():
-        added = ({"layout": layout} if layout else {}) | {"checksum": "NULL"}
+        added: dict[str, object] = {"ordinal": 0} if table == "results" else {}
+        added |= ({"layout": layout} if layout else {}) | {"checksum": "NULL"}
         if in_place:
             for name, default in added.items():
                 yield (f"ALTER TABLE {table} ADD COLUMN {name} INTEGER DEFAULT {default}",)
@@ -64,3 +68,16 @@ def from_format_1(*, in_place: bool) -> Iterator[tuple[Any, ...]]:
         else:
             columns = ", ".join(f"{default} AS {name}" for name, default in added.items())
             yield (f"CREATE TEMP VIEW {table} AS SELECT *, {columns} FROM main.{table}",)
+    if in_place:  # HL7 results that a number told apart become results of the one id.
+        yield (
+            "UPDATE results SET id = stem(id), ordinal = substr(id, length(stem(id)) + 2) - 1 "
+            "WHERE number IN (SELECT number FROM results WHERE id IS NOT NULL AND version "
+            "AND id GLOB '*|*|*|*|*[0-9]') AND stem(id) IN "
+            "(SELECT id FROM results WHERE id IS NOT NULL AND version)",
+        )
+
+
+def stem(name: str) -> str | None:
+    """An id without the number that format 1 added to it, if it has one."""
+    match = re.match(NUMBERED_IN_FORMAT_1, name)
+    return match["id"] if match else None

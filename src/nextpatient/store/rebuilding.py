@@ -12,9 +12,10 @@ from nextpatient.ledger.entries import by_place, entries_in, standing_at
 from nextpatient.settings import Settings, StreamSettings
 from nextpatient.store import cells
 from nextpatient.store.database import Database
-from nextpatient.store.ledger import STREAMS_AT_ONCE, StoredLedger, texts_in
+from nextpatient.store.ledger import STREAMS_AT_ONCE, StoredLedger
 from nextpatient.store.settings import Given, read_settings, resolved, write_settings
 from nextpatient.updater.updater import ConjugateNormalUpdater
+from nextpatient.updater.versions import texts_in
 
 Saved: TypeAlias = str | os.PathLike[str] | ConjugateNormalUpdater
 
@@ -51,6 +52,7 @@ def _start_from(
     ledger.load_opened()
     if updater.ledger:
         exported = updater.ledger.export()
+        database.insert("names", updater.ledger.export_names().to_pydict())
         for first in range(0, len(exported), ledger.chunk_rows):
             chunk = exported.slice(first, ledger.chunk_rows)
             entries = entries_in(chunk, ledger.streams, first + 1)

@@ -129,7 +129,7 @@ def for_files(stored: Settings, given: Given, inputs: Sequence[Input], name: obj
     columns = filter(None, (getattr(settings, role) for role in ROLES))
     found = [each for each in columns if any(matches(each, t.schema.names) for t in tables)]
     lacking = absent(settings, given, found)
-    for role in (role for role in lacking if role != "value"):
+    for role in (role for role in lacking if role not in ("value", "result_origin")):
         _log.warning(
             f"{inputs[0].name} has no column {getattr(stored, role)!r}, so it is read with no "
             f"{role}. If another column has that role, name it with --{role.replace('_', '-')}."

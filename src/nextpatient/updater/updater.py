@@ -88,6 +88,7 @@ class ConjugateNormalUpdater:
         patient: object = None,
         id: object = None,
         result_status: str | None = None,
+        version: object = None,
     ) -> Forecast:
         """Learn from one result.
 
@@ -104,9 +105,12 @@ class ConjugateNormalUpdater:
         id, result_status
             With the setting `id`: which result this is, and whether it is final, preliminary,
             corrected or withdrawn.
+        version
+            With the setting `id`: a number or a time that orders the versions of this result.
         """
-        if id is not None or result_status is not None or self.ledger:
+        if id is not None or result_status is not None or version is not None or self.ledger:
             roles = {"unit": unit, "patient": patient, "id": id, "result_status": result_status}
+            roles["version"] = version
             return self._transaction.run(partial(self._update_in_ledger, value, key, roles))
 
         # The usual call is short, since all else that it could do would take longer than the step.
@@ -274,8 +278,10 @@ class ConjugateNormalUpdater:
         """The settings and all that has been learned, versioned and checksummed."""
 
         def tables() -> dict[str, pa.RecordBatch]:
-            streams = {"streams": self.streams.export(self.streams.in_order())}
-            return streams | ({"ledger": self.ledger.export()} if self.ledger else {})
+            tables = {"streams": self.streams.export(self.streams.in_order())}
+            if self.ledger:
+                tables |= {"ledger": self.ledger.export(), "names": self.ledger.export_names()}
+            return tables
 
         return serial.dump(self.settings, self._transaction.run(tables))
 
@@ -286,7 +292,7 @@ class ConjugateNormalUpdater:
         updater = cls(settings)
         updater.streams.restore(tables["streams"])
         if updater.ledger:
-            updater.ledger.restore(tables["ledger"])
+            updater.ledger.restore(tables["ledger"], tables.get("names"))
         return updater
 
     def save(self, path: str | os.PathLike[str]) -> None:

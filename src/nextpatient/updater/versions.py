@@ -1,15 +1,18 @@
 """A table of results with ids, on its way into a ledger in memory or in a store."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.keys import texts_of
 from nextpatient.engine.rows import INVALID, Slots
-from nextpatient.engine.streams import Streams
 from nextpatient.errors import InvalidRowError
 from nextpatient.ledger.entries import Received, stage_of
 from nextpatient.ledger.flow import BaseLedger
-from nextpatient.ledger.rules import UNKNOWN
+from nextpatient.ledger.origins import ANALYTE, ORIGIN, Origin, origin_in
+from nextpatient.ledger.rules import CONTROL, UNKNOWN
+from nextpatient.ledger.stamps import DESCRIBED, described, versions_in
 from nextpatient.model.types import Record
 from nextpatient.settings import Settings
 from nextpatient.updater.rows import codes_of, rows_of
@@ -29,7 +32,7 @@ def emit(
     batches, slots = [], []
     for start in range(0, max(len(table), 1), ledger.chunk_rows):
         chunk = table if len(table) <= ledger.chunk_rows else table.slice(start, ledger.chunk_rows)
-        emitted, entries = ledger.add(_received(chunk, settings, ledger.streams), columns)
+        emitted, entries = ledger.add(_received(chunk, settings, ledger), columns)
         if settings.strict:
             for row in np.flatnonzero(emitted["status"].indices.to_numpy() == INVALID).tolist():
                 value = chunk[value_column(settings, chunk.schema.names)][row].as_py()
@@ -39,17 +42,50 @@ def emit(
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches), np.concatenate(slots)
 
 
-def _received(table: pa.Table | pa.RecordBatch, settings: Settings, streams: Streams) -> Received:
+def _received(table: pa.Table | pa.RecordBatch, settings: Settings, ledger: BaseLedger) -> Received:
     """Read the columns that `settings` name, and open a stream for each new key."""
-    rows, count, stages = (
-        rows_of(table, settings, streams),
-        len(table),
-        np.zeros(len(table), np.int8),
-    )
+    count, origin, version = len(table), settings.result_origin, settings.version
+    # The rows of HL7 and FHIR are understood in full by whoever names only their id.
+    if not origin and {ORIGIN, "version"} <= {*table.schema.names}:
+        origin, version = ORIGIN, version or "version"
+    origins = [*map(origin_in, texts_in(whole(table, origin)))] if origin else []
+    if origins and ANALYTE in settings.key:
+        analytes = _analytes(whole(table, ANALYTE), origins, ledger)
+        table = table.set_column(table.schema.get_field_index(ANALYTE), ANALYTE, analytes)
+
+    rows, stages = rows_of(table, settings, ledger.streams), np.zeros(count, np.int8)
     ids = texts_of(whole(table, settings.id)) if settings.id else pa.nulls(count, pa.large_binary())
+    fields: dict[str, Any] = {}
+    if origins:
+        fields = dict(zip(DESCRIBED, zip(*map(described, origins), strict=True), strict=True))
     if settings.result_status and count:
         stages[:] = codes_of(whole(table, settings.result_status), stage_of)
-    return Received(rows, stages, ids, (table, settings))
+    if settings.time and count:
+        rows = rows._replace(times=ledger.times_in(whole(table, settings.time), settings))
+    if version and count:
+        fields["revised"], numbers = versions_in(whole(table, version))
+        fields["edition"] = np.where(np.isfinite(numbers), numbers, fields.get("edition", np.nan))
+        if not origins:  # A message has other stamps to fall back on.
+            stages[np.isinf(numbers) & (stages != CONTROL)] = UNKNOWN
+    return Received(rows, stages, ids, (table, settings), fields, origins)
+
+
+def texts_in(column: pa.Array) -> list[str | None]:
+    """A column as text, with None where it is empty."""
+    texts: list[str | None] = texts_of(column).view(pa.large_string()).to_pylist()
+    return [text or None for text in texts] if "" in texts else texts
+
+
+def _analytes(column: pa.Array, origins: list[Origin | None], ledger: BaseLedger) -> pa.Array:
+    """A reader tells coding systems apart within its file. The ledger knows the earlier ones."""
+    codings = [origin.coding if origin else None for origin in origins]
+    analytes = ledger.analytes_of(dict.fromkeys(filter(None, codings)))
+    # A program may have put names of its own in the column, and those stay.
+    names = [
+        analytes[coding] if coding and name in (coding[0], "^".join(coding[:2])) else name
+        for name, coding in zip(texts_in(column), codings, strict=True)
+    ]
+    return pa.array(names, pa.large_string())
 
 
 def _refusal(row: int, value: object, entry: Record, settings: Settings) -> InvalidRowError:
@@ -58,6 +94,7 @@ def _refusal(row: int, value: object, entry: Record, settings: Settings) -> Inva
     if entry["verdict"] == INVALID:
         fault = (
             "has a result_status other than final, preliminary, corrected or withdrawn"
+            + ", or a version that is neither a number nor an ISO time" * bool(settings.version)
             if entry["stage"] == UNKNOWN
             else "corrects or withdraws a result, but has no id to find it by"
         )

@@ -53,8 +53,10 @@ def test_the_sample():
         "patient": "Patient/synthetic-4",
         "result_status": "corrected",
         "id": "Observation/synthetic-4",
+        "version": None,
         "instrument": None,
         "patient_class": None,
+        "result_origin": '{"resource":"Observation/synthetic-4"}',
         "line": 10,
     }
     assert [row["value"] for row in found[10:]] == ["128", "82", NOT_NUMERIC + "CodeableConcept"]
@@ -253,6 +255,18 @@ def test_a_history_is_read_oldest_first_with_its_deletions():
     data = bundle(deletion, *versions, type="history")
     assert column("result_status", data) == ["final", "corrected", "entered-in-error"]
     assert set(column("id", data)) == {"Observation/1"}
+
+
+def test_deletions_and_contained_resources_have_versions():
+    time = "2025-01-02T00:00:00Z"
+    request = {"method": "DELETE", "url": "Observation/1"}
+    report = {"resourceType": "DiagnosticReport", "id": "a", "contained": [observation()]}
+    data = bundle(
+        {"request": request, "response": {"status": "204", "etag": 'W/"3"', "lastModified": time}},
+        report | {"meta": {"versionId": "3", "lastUpdated": time}},
+    )
+    assert column("version", data) == [time, time]
+    assert [json.loads(text)["edition"] for text in column("result_origin", data)] == ["3", "3"]
 
 
 LINES = SAMPLE.read_text()

@@ -57,6 +57,8 @@ def column(name, data, **options):
 
 def test_a_correction_has_the_id_of_its_original():
     first, second = rows(SAMPLE.read_bytes())
+    assert "2025-03-04T09:30:00+01:00" in first.pop("result_origin")
+    assert "2025-03-04T14:10:00+01:00" in second.pop("result_origin")
     assert first == {
         "analyte": "30341-2",
         "analyte_name": "Erythrocyte sedimentation rate",
@@ -66,11 +68,13 @@ def test_a_correction_has_the_id_of_its_original():
         "patient": "Synthetic Clinic|S-0001",
         "result_status": "final",
         "id": "Synthetic Lab|LIS|ESR-0001|30341-2|",
+        "version": "2025-03-04T09:30:00+01:00",
         "instrument": None,
         "patient_class": None,
         "line": 4,
     }
-    assert second == first | {"value": "20", "result_status": "corrected", "line": 9}
+    changes = {"value": "20", "result_status": "corrected", "version": "2025-03-04T14:10:00+01:00"}
+    assert second == first | changes | {"line": 9}
 
 
 @pytest.mark.parametrize(
@@ -170,7 +174,7 @@ def test_ids():
         "ORC|RE||88^Chem",
         "OBR|2",
         obx(),
-        "OBR|3",
+        "OBR|3|5",
         obx(),
         OBR,
         "PID|2",
@@ -182,8 +186,8 @@ def test_ids():
         "LAB|LIS|77|K|^1^2",
         "1.2.3|9",
         "LAB|Chem|88|K|",
-        None,
-        None,
+        "placer|LAB|LIS|5|K|",
+        "message|LAB|LIS|1||K|",
     ]
     assert column("patient", data)[-2:] == ["LAB|P1", None]
 

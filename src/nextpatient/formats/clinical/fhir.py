@@ -11,18 +11,27 @@ import pyarrow as pa
 from nextpatient.errors import InputError
 from nextpatient.formats.clinical.blocks import read_blocks
 from nextpatient.formats.clinical.documents import Cursor, not_fhir, split_documents, too_deep
-from nextpatient.formats.clinical.observations import PART, WITHDRAWN, add_rows, business_id
+from nextpatient.formats.clinical.observations import (
+    PART,
+    WITHDRAWN,
+    Context,
+    add_rows,
+    business_id,
+    deletion,
+)
 from nextpatient.formats.clinical.pages import Page, missing_pages, page_of
 from nextpatient.formats.clinical.resources import (
     NULL,
     Bundle,
     Entry,
+    Metadata,
     Observation,
     Outcome,
     Reference,
     Resource,
 )
 from nextpatient.formats.clinical.rows import Row, Text, in_batches
+from nextpatient.ledger.origins import Names
 
 _decode_observation = msgspec.json.Decoder(Observation).decode
 _decode_resource = msgspec.json.Decoder(Resource).decode
@@ -59,8 +68,9 @@ def read_fhir(
 
 def _groups(file: BinaryIO, name: str, pages: list[Page] | None) -> Iterator[list[Row]]:
     outside, found = _Surroundings([], None), [] if pages is None else pages
+    walk = _Walk(name, found)
     for documents in split_documents(read_blocks(file, name)[0], name):
-        walk = _Walk(name, found)
+        walk.rows = []
         try:
             for line, document in documents:
                 walk.resource(document, line, outside)
@@ -103,6 +113,7 @@ class _Walk:
         self.name, self.pages = name, pages
         self.rows: list[Row] = []
         self.line = 1
+        self.analytes: Names = {}
 
     def resource(
         self,
@@ -110,9 +121,9 @@ class _Walk:
         line: int,
         around: _Surroundings,
         url: Text = None,
-        container: tuple[Text, Text] | None = None,
+        container: tuple[Text, Text, Metadata | None] | None = None,
     ) -> None:
-        """`container` is the id and the status of the resource that contains this one."""
+        """`container` is the id, status and metadata of the resource that contains this one."""
         self.line = line
         resource: Observation | Resource
         try:
@@ -121,8 +132,9 @@ class _Walk:
             resource = _decode_resource(text)
             if resource.resource_type == "Observation":
                 raise
-        address = _address(resource, url)
+        address, meta = _address(resource, url), resource.meta
         if container:
+            meta = container[2]  # A contained resource has no versions of its own.
             address = container[0] and resource.id and container[0] + PART + resource.id
         if resource.contained:
             inside = [Entry(f"#{_decode_resource(raw).id}", raw) for raw in resource.contained]
@@ -132,8 +144,9 @@ class _Walk:
             status = container[1] if container and container[1] in WITHDRAWN else resource.status
             device = resource.device
             instrument = (_target(device, around) or device.display) if device else None
-            context = _target(resource.subject, around), instrument, line
-            identity = add_rows(self.rows, resource, address, status, context)
+            patient = _target(resource.subject, around)
+            context = Context(address, status, meta, patient, instrument, line)
+            identity = add_rows(self.rows, resource, context, self.analytes)
         else:
             identity = _identifier(resource) or address
             report = resource.resource_type == "DiagnosticReport"
@@ -147,7 +160,7 @@ class _Walk:
         if resource.contained:
             cursor = Cursor(text, line)
             for raw in resource.contained:
-                self.resource(raw, cursor.line_of(raw), around, None, (identity, status))
+                self.resource(raw, cursor.line_of(raw), around, None, (identity, status, meta))
 
     def _bundle(self, bundle: Bundle, cursor: Cursor, outer: _Surroundings) -> None:
         entries = bundle.entry or []
@@ -168,7 +181,7 @@ class _Walk:
             if entry.resource and entry.resource != NULL:
                 self.resource(entry.resource, line, around, entry.full_url)
             elif deleted := _observation_at(deletes):
-                self.rows.append((*(None,) * 6, "entered-in-error", deleted, None, None, line))
+                self.rows.append(deletion(deleted, entry.response, line))
 
     def _failure(self, code: Text) -> InputError:
         """Only the code is quoted, since a server's own words may name a patient."""

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from nextpatient.formats.clinical.rows import COMPARATORS, NOT_NUMERIC, Text, number_in
 from nextpatient.formats.clinical.segments import NULL, Syntax
+from nextpatient.ledger.origins import Coding
 
 _TIME = re.compile(r"(\d{4})(\d\d)?(\d\d)?(\d\d)?(\d\d)?(?:(\d\d)(\.\d+)?)?([-+]\d\d:?\d\d)?")
 # Three characters, a caret and an exponent: any after 10, and a small one after a unit.
@@ -16,21 +17,27 @@ _TEXT_TYPES = ("ST", "TX", "FT", "")
 
 
 @lru_cache(maxsize=4096)
-def analyte(
-    identifier: str, units: str, sub_id: str, syntax: Syntax
-) -> tuple[Text, Text, Text, str]:
-    """Code, name, unit and sub-id, from OBX-3, OBX-6 and OBX-4."""
-    code, name, _, other_code, other_name = syntax.components(identifier, 5)
-    return (
-        code or other_code or name or None,
-        name or other_name or None,
-        _unit(units, syntax),
-        "^".join(syntax.components(sub_id, 4)).rstrip("^"),
-    )
+def analyte(identifier: str, facility: str, syntax: Syntax) -> tuple[Text, Text, Coding | None]:
+    """Code, name and coding, from OBX-3."""
+    code, name, system, other_code, other_name, other_system = syntax.components(identifier, 6)
+    if not code:
+        code, system = other_code, other_system
+    name = name or other_name
+    if system == "L":  # Table 0396: a local code, which each laboratory may use in its own way.
+        system = f"{facility} L".lstrip()
+    shared = system.upper() in ("", "LN", "LOINC")
+    return code or name or None, name or None, None if shared or not code else (code, system, name)
 
 
-def _unit(field: str, syntax: Syntax) -> Text:
-    """Senders leave the carets of 10^9/L and kg/m^2 unescaped. Those do not end the unit."""
+@lru_cache(maxsize=256)
+def sub_id(field: str, syntax: Syntax) -> str:
+    """OBX-4."""
+    return "^".join(syntax.components(field, 4)).rstrip("^")
+
+
+@lru_cache(maxsize=1024)
+def unit(field: str, syntax: Syntax) -> Text:
+    """OBX-6. Senders leave the carets of 10^9/L and kg/m^2 unescaped, so those do not end it."""
     parts: list[str] = []
     for part in syntax.components(field, 16):
         if parts and _POWER.match(f"{parts[-1][-3:]:>3}^{part}"):

@@ -2,10 +2,19 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
+from typing import NamedTuple
 
 from msgspec import Raw, structs
 
-from nextpatient.formats.clinical.resources import NULL, Component, Concept, Identifier, Observation
+from nextpatient.formats.clinical.resources import (
+    NULL,
+    Component,
+    Concept,
+    Identifier,
+    Metadata,
+    Observation,
+    Response,
+)
 from nextpatient.formats.clinical.rows import (
     COMPARATORS,
     NO_STATUS,
@@ -13,13 +22,17 @@ from nextpatient.formats.clinical.rows import (
     NOT_PATIENT,
     Row,
     Text,
+    add_id_by_value,
     number_in,
     off_scale,
 )
+from nextpatient.ledger.origins import Coding, Names, Origin, analyte_of
 
 PART = "#"
 """Stands between the id of a resource and that of its component or contained resource."""
 WITHDRAWN = ("cancelled", "entered-in-error")
+
+_Analyte = tuple[Text, Text, Coding | None]  # Code, name and coding.
 
 _OTHER_SUBJECTS = ("Device", "Group", "Location")
 _PANEL = NOT_NUMERIC + "panel"
@@ -45,46 +58,94 @@ def business_id(identifiers: Sequence[Identifier]) -> Text:
     return chosen
 
 
-def add_rows(
-    rows: list[Row],
-    observation: Observation,
-    address: Text,
-    status: Text,
-    context: tuple[Text, Text, int],
-) -> Text:
-    """Add an Observation's rows and return its id, which is `address` if it has no identifier.
+class Context(NamedTuple):
+    """What is known of an Observation from the resources around it."""
 
-    The context is its patient, its instrument and its line.
-    """
-    patient, instrument, line = context
-    analyte, label = _analyte(observation.code)
-    identity = address
-    if observation.identifier and (business := business_id(observation.identifier)):
-        identity = f"{business}|{analyte}"  # The results of one order may share its number.
+    address: Text
+    status: Text
+    meta: Metadata | None
+    patient: Text
+    instrument: Text
+    line: int
+
+
+def add_rows(rows: list[Row], observation: Observation, context: Context, analytes: Names) -> Text:
+    """Add an Observation's rows, and return its id."""
+    _, status, meta, patient, instrument, line = context
+    whole = _analyte(observation.code)
+    identity, origin = _identified(observation, whole[0], context)
     status = _STATUSES.get(status, status) if status else NO_STATUS
     withdrawn = status in WITHDRAWN
     if not _is_of_patient(observation, patient):
         status = NOT_PATIENT
     time = observation.effective_date_time or _other_time(observation)
+    version = meta.last_updated if meta else None
 
-    def add(analyte: Text, label: Text, value: Text, unit: Text, name: Text) -> None:
+    def add(analyte: _Analyte, value: Text, unit: Text) -> None:
+        code, label, origin.coding = analyte
+        code = analyte_of(origin.coding, analytes) if origin.coding else code
         # A final row with no value would release the preliminary one.
         own = "amended" if status == "final" and not value else status
-        rows.append((analyte, label, value, unit, time, patient, own, name, instrument, None, line))
+        about = identity and identity + origin.part, version, instrument, None, origin.text()
+        rows.append((code, label, value, unit, time, patient, own, *about, line))
 
     value, unit = (None, None) if withdrawn else _value(observation, observation)
     if observation.has_member and not (value or withdrawn):
         value = _PANEL
+    elif identity and observation.identifier and not (origin.resource or observation.component):
+        add_id_by_value(origin, identity.removesuffix(f"|{whole[0]}"), value, unit, status)
     if value or withdrawn or observation.data_absent_reason or not observation.component:
-        add(analyte, label, value, unit, identity)
-    seen: dict[Text, int] = {}
-    for component in observation.component or ():
-        analyte, label = _analyte(component.code)
-        value, unit = (None, None) if withdrawn else _value(component, observation)
-        place = seen[analyte] = seen.get(analyte, 0) + 1
-        part = identity and f"{identity}{PART}{analyte}" + (f"|{place}" if place > 1 else "")
-        add(analyte, label, value, unit, part)
+        add(whole, value, unit)
+    components = observation.component or []
+    named = [_analyte(component.code) for component in components]
+    parts = _parts([code for code, _, _ in named])
+    origin.parts = () if observation.contained else (*parts,)  # Contained resources are parts too.
+    for component, analyte, origin.part in zip(components, named, parts, strict=True):
+        add(analyte, *((None, None) if withdrawn else _value(component, observation)))
+        origin.parts = ()
     return identity
+
+
+def _parts(codes: list[Text]) -> list[str]:
+    """What the id of each component adds to that of its Observation."""
+    seen: dict[Text, int] = {}
+    parts = []
+    for code in codes:
+        place = seen[code] = seen.get(code, 0) + 1
+        parts.append(f"{PART}{code}" + (f"|{place}" if place > 1 else ""))
+    return parts
+
+
+def deletion(address: str, response: Response | None, line: int) -> Row:
+    """The row for a Bundle's entry that deletes an Observation."""
+    response = response or Response()
+    origin = Origin(resource=address, edition=(response.etag or "").removeprefix("W/").strip('"'))
+    about = address, response.last_modified, None, None, origin.text()
+    return None, None, None, None, None, None, "entered-in-error", *about, line
+
+
+def _identified(observation: Observation, code: Text, context: Context) -> tuple[Text, Origin]:
+    """An Observation's id, and the others that it has."""
+    address, edition = context.address, (context.meta and context.meta.version_id) or ""
+    origin = Origin(edition=edition, sent=observation.issued or "")
+    if address and not address.startswith("urn:"):  # A urn holds only within one Bundle.
+        origin.resource = address
+    if not observation.identifier:
+        return address, origin
+    given = [f"{i.system}|{i.value}" for i in observation.identifier if i.system and i.value]
+    business = business_id(observation.identifier)
+    # The results of one order may share its number, and two servers may use the same address.
+    # So an identifier names a result together with either the code or the address.
+    origin.ids = tuple(f"{each}|{code}" for each in given if each != business)
+    if not (business and address):
+        return f"{business}|{code}" if business else address, origin
+    if origin.resource:
+        origin.ids += tuple(f"{each}|{address}" for each in given)
+    if context.status in ("final", "preliminary") and edition in ("", "1"):
+        origin.vaguer_ids = (address,)
+    else:  # It revises what is at that address, even if all its identifiers are new.
+        origin.ids += (address,)
+    return f"{business}|{code}", origin
 
 
 def _is_of_patient(observation: Observation, patient: Text) -> bool:
@@ -105,17 +166,20 @@ def _other_time(observation: Observation) -> Text:
     return observation.effective_instant or during or observation.issued
 
 
-def _analyte(concept: Concept | None) -> tuple[Text, Text]:
-    """Code and name. The order of codings means nothing, so LOINC comes first wherever it is."""
+def _analyte(concept: Concept | None) -> _Analyte:
+    """The order of codings means nothing, so LOINC comes first wherever it is."""
     if concept is None:
-        return None, None
+        return None, None, None
     chosen = None
     for coding in concept.coding or ():
         if coding.code:
             if coding.system == _LOINC:
-                return coding.code, coding.display or concept.text
+                return coding.code, coding.display or concept.text, None
             chosen = chosen or coding
-    return (chosen.code, chosen.display or concept.text) if chosen else (concept.text, concept.text)
+    if not (chosen and chosen.code):
+        return concept.text, concept.text, None
+    name = chosen.display or concept.text
+    return chosen.code, name, (chosen.code, chosen.system, name or "") if chosen.system else None
 
 
 def _value(part: Component, whole: Observation) -> tuple[Text, Text]:

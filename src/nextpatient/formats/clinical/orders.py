@@ -46,8 +46,12 @@ class Order:
     patient_class: Text = None
     of_patient: bool = True
     filler: Text = None
+    placer: Text = None
+    test: str = ""
     time: str = ""
+    reported: Text = None
     status: str = ""
+    results: int = 0
 
 
 class Orders:
@@ -58,6 +62,7 @@ class Orders:
         self.structure = structure_of(header[9], syntax)
         self.application = fields.authority(header[3], syntax.component, syntax)
         self.facility = fields.authority(header[4], syntax.component, syntax)
+        self.offset = fields.offset(header[7])
         # Table 0103: any processing id but P marks a message for training, debugging or testing.
         self._production = syntax.components(header[11], 1)[0].upper() in ("", "P")
         self._patient: Text = None
@@ -88,7 +93,9 @@ class Orders:
             self._number_order(parts)
             self._number_order(self._common_order)
             self._common_order = PADDING
-            order.time, order.status = parts[7], parts[25].strip().upper()
+            code, name = syntax.components(parts[4], 2)
+            order.test, order.time, order.status = code or name, parts[7], parts[25].strip().upper()
+            order.reported = fields.time(parts[22], self.offset, syntax)
             order.of_patient &= self._is_of_patient(parts[15], 7)
         else:
             role = (parts[11], 1) if tag == "SPM" else (parts[6], 7)
@@ -111,6 +118,7 @@ class Orders:
     def _number_order(self, parts: list[str]) -> None:
         """OBR and ORC have the order's numbers in the same fields."""
         self.current.filler = self.current.filler or self.entity(parts[3])
+        self.current.placer = self.current.placer or self.entity(parts[2])
 
     def _is_of_patient(self, field: str, component: int) -> bool:
         """Whether the specimen role, in one component of each repetition, allows a patient."""

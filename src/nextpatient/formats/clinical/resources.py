@@ -37,6 +37,8 @@ class Reference(_Element):
 
 
 class Metadata(_Element):
+    version_id: str | None = None
+    last_updated: str | None = None
     security: list[Coding] | None = None
     tag: list[Coding] | None = None
 
@@ -102,6 +104,8 @@ class Request(_Element):
 
 class Response(_Element):
     status: str | None = None
+    etag: str | None = None
+    last_modified: str | None = None
 
 
 class Search(_Element):
@@ -143,6 +147,7 @@ class Resource(_Element):
     # A misspelled "observation" must not pass for some other type and be skipped.
     resource_type: Annotated[str, Meta(pattern=r"^[A-Z][a-z][A-Za-z]*\Z")]
     id: str | None = None
+    meta: Metadata | None = None
     identifier: list[Identifier] | Identifier | None = None
     status: Raw = ABSENT
     contained: list[Raw] | None = None

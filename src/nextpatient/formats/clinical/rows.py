@@ -6,14 +6,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from nextpatient.ledger.origins import ANALYTE, Origin
+
 _TEXTS = (
     *("analyte", "analyte_name", "value", "unit", "time", "patient", "result_status", "id"),
-    *("instrument", "patient_class"),
+    *("version", "instrument", "patient_class", "result_origin"),
 )
 SCHEMA = pa.schema([*((name, pa.string()) for name in _TEXTS), ("line", pa.int64())])
-ROLES: dict[str, Any] = {"key": ("analyte",)} | {
-    role: role for role in ("value", "unit", "time", "patient", "result_status", "id")
-}
+_ROLES = ("value", "unit", "time", "patient", "result_status", "id", "version", "result_origin")
+ROLES: dict[str, Any] = {"key": (ANALYTE,)} | {role: role for role in _ROLES}
 
 NOT_NUMERIC = "not numeric: "
 """Starts the `value` of a result that is of another kind than a number. The kind follows."""
@@ -24,7 +25,7 @@ NOT_PATIENT = "not_patient"
 COMPARATORS = ("<", "<=", ">", ">=")
 
 Text = str | None
-Row = tuple[Text, Text, Text, Text, Text, Text, Text, Text, Text, Text, int]
+Row = tuple[Text, Text, Text, Text, Text, Text, Text, Text, Text, Text, Text, Text, int]
 
 _BATCH_ROWS = 8192
 _ROW_TYPE = pa.struct(SCHEMA)
@@ -50,6 +51,15 @@ def off_scale(value: Text, flags: Collection[Text]) -> Text:
     if value and ("<" in flags) != (">" in flags) and value[0] in "+-.0123456789":
         return ("<" if "<" in flags else ">") + value
     return value
+
+
+def add_id_by_value(origin: Origin, number: str, value: Text, unit: Text, status: Text) -> None:
+    """Let a correction of the code alone find a result whose only id holds that code."""
+    name = f"{number}|={value}|{unit or ''}"
+    if value and status in ("corrected", "amended"):
+        origin.ids += (name,)
+    elif value:
+        origin.vaguer_ids += (name,)
 
 
 def to_batch(rows: Sequence[Row]) -> pa.RecordBatch:
