@@ -81,6 +81,21 @@ def test_success_futility_and_size_match_simulated_patients(first, second, looks
     assert found == pytest.approx(np.array(expected), abs=0.01)
 
 
+def test_a_steep_boundary_matches_a_fine_grid():
+    """The first arm's posterior leaps when its strong prior gives way to the vague part."""
+    strong = KNOWN | {"prior_mean": -50, "prior_n": 500, "robust_weight": 0.05}
+    priors = [Prior.of_settings(Settings.parse(**arm)) for arm in (strong, KNOWN)]
+    scores = stats.norm.ppf((np.arange(700) + 0.5) / 700)
+    first = priors[0].after(50, -20 + 88 * scores[:, None] / 50**0.5)
+    second = priors[1].after(500, -55 + 88 * scores / 500**0.5)
+    expected = np.mean(Contrast(first, second).p_exceeds(0) > 0.9)
+    looks = [(50, 500), (100, 1000)]
+    table = operating_characteristics(
+        strong, KNOWN, looks=looks, true_means=[(-20, -55)], rule=[(0.9, 0)]
+    )
+    assert table.success[0] == pytest.approx(expected, abs=3e-4)
+
+
 @pytest.mark.parametrize(
     ("arm", "change", "error", "words"),
     [

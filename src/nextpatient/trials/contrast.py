@@ -93,8 +93,8 @@ class Contrast:
 
         Notes
         -----
-        With known variances this is a quadrature, right to about 1e-5. With a learned variance it
-        is a simulation with fixed numbers, right to about 0.003.
+        With known variances this is a quadrature, right to about 1e-4. With a learned variance it
+        is a simulation with fixed numbers, whose standard error is about 0.002.
         """
         for stream in self.settings:
             check_no_forgetting(stream)

@@ -55,7 +55,7 @@ def operating_characteristics(
     -----
     With known variances this is a quadrature, right to about 1e-4. With a learned variance, or if
     an arm gains patients before some looks and almost none before others, it is a simulation with
-    fixed numbers, right to about 0.003.
+    fixed numbers, whose standard error is about 0.002.
 
     Examples
     --------

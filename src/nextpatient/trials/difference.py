@@ -16,18 +16,20 @@ from nextpatient.model.distribution import Distribution
 from nextpatient.model.types import Floats
 
 _NORMAL_DF = 1e15  # It stands in for an infinite ν beside a finite one.
-_DEPTH = 28.0  # Nodes reach as far as the density of u has fallen by this many powers of e.
 
 
-def difference(first: Distribution, second: Distribution) -> Distribution:
-    """`first` less `second`, on the model's scale. Probabilities are right to about 1e-9."""
+def difference(first: Distribution, second: Distribution, rough: bool = False) -> Distribution:
+    """`first` less `second`, on the model's scale.
+
+    Probabilities are right to 1e-8. If `rough`, a third of the nodes get them right to 1e-3.
+    """
     # The last three axes run over the first's components, the second's, and the nodes.
     w1, m1, scale1, df1 = (each[..., :, None, None] for each in _arrays(first))
     w2, m2, scale2, df2 = (each[..., None, :, None] for each in _arrays(second))
     weights, variances, dfs = w1 * w2, scale1**2 + scale2**2, df1 + df2
     if not (np.isinf(df1).all() and np.isinf(df2).all()):
         df1, df2 = np.minimum(df1, _NORMAL_DF), np.minimum(df2, _NORMAL_DF)
-        ratios, shares, stretch = _nodes(df1, df2)
+        ratios, shares, stretch = _nodes(df1, df2, 10.0 if rough else 28.0)
         weights, variances = weights * shares, (scale1**2 + scale2**2 / ratios) * stretch
     arrays = np.broadcast_arrays(weights, m1 - m2, np.sqrt(variances), dfs)
     weights, centres, scales, dfs = (each.reshape(*each.shape[:-3], -1) for each in arrays)
@@ -44,17 +46,20 @@ def _arrays(distribution: Distribution) -> tuple[Floats, ...]:
     )
 
 
-def _nodes(df1: Floats, df2: Floats) -> tuple[Floats, Floats, Floats]:
+def _nodes(df1: Floats, df2: Floats, depth: float) -> tuple[Floats, Floats, Floats]:
     """The trapezoid rule for u: each node's e^u, its weight, and (ν₁ + ν₂·e^u)/(ν₁ + ν₂).
 
     The density of u is proportional to e^(ν₂·u/2)·(ν₁ + ν₂·e^u)^(−(ν₁+ν₂)/2). It is nearly Normal
-    for large ν, and has long exponential tails for small ν, which need more nodes.
+    for large ν, and has long exponential tails for small ν, which need more nodes. The nodes reach
+    to where it has fallen by about e^(−depth), and a greater depth also sets them closer.
     """
     sd = np.sqrt(2 / df1 + 2 / df2)
     lowest, highest = (
-        np.minimum(math.sqrt(2 * _DEPTH) * sd + 1.5 * _DEPTH / df, 300.0) for df in (df2, df1)
+        np.minimum(math.sqrt(2 * depth) * sd + 1.5 * depth / df, 300.0) for df in (df2, df1)
     )
-    count = math.ceil(np.max((lowest + highest) / np.minimum(0.8 * sd, 0.4)))
+    count = math.ceil(
+        np.max((lowest + highest) / np.minimum(4.2 * sd / math.sqrt(depth), 11 / depth))
+    )
     u = (lowest + highest) * np.linspace(0, 1, count + 1) - lowest
     ratios, total = np.exp(u), df1 + df2
     # Written from the side of the smaller ν, so that two huge terms never cancel.

@@ -20,6 +20,7 @@ from nextpatient.trials.difference import difference
 from nextpatient.trials.rules import Plan
 
 _REACH = 6.0  # In sds. Less than 2e-9 of the mass lies beyond.
+_MOST_REFINED = 10.0
 _MOST_STEPS = 400  # Of the smallest gain, in an arm's total. More would make too large a grid.
 
 
@@ -48,10 +49,14 @@ def stopping_chances(plan: Plan, means: Floats, sds: Floats) -> Floats:
         step1, step2 = np.sqrt(plan.gains[look])
         spacings = np.sqrt(plan.gains[look : look + 2].min(axis=0)) / fineness
         grid1, grid2 = map(_grid, totals, spacings)
-        masses = masses @ _moves(old2, grid2, step2)
+        ends = _ends(plan, totals, grid2, means, sds)
+        # A boundary is steep where a mixture's weight shifts from one component to another.
+        rises = np.abs(np.diff(ends.clip(grid1[0], grid1[-1]))) / (2.5 * spacings[0])
+        if rises.max() > 1.5:
+            grid2 = _grid(totals[1], spacings[1] / min(rises.max(), _MOST_REFINED))
+            ends = _ends(plan, totals, grid2, means, sds)
 
-        seconds = means[:, 1:] + sds[:, 1:] * grid2 / totals[1]
-        ends = (_boundaries(plan, totals, seconds) - means[:, :1]) * totals[0] / sds[:, :1]
+        masses = masses @ _moves(old2, grid2, step2)
         high, low = ends[:, :, None, :]
         for chance, beyond in zip(
             chances, (old1[:, None] - high, low - old1[:, None]), strict=True
@@ -83,15 +88,17 @@ def _moves(old: Floats, new: Floats, sd: float) -> Floats:
     return chances
 
 
-def _boundaries(plan: Plan, totals: Floats, seconds: Floats) -> Floats:
-    """For each ȳ₂, the ȳ₁ above which the look succeeds, and that below which it is futile."""
+def _ends(plan: Plan, totals: Floats, grid: Floats, means: Floats, sds: Floats) -> Floats:
+    """For each scenario and X₂, the X₁ beyond which a look succeeds, and is futile."""
+    seconds = means[:, 1:] + sds[:, 1:] * grid / totals[1]
     distinct, places = np.unique(seconds, return_inverse=True)
     high = np.max([_critical(plan, totals, distinct, *each) for each in plan.success], axis=0)
     lows = [
         _critical(plan, totals, distinct, 1 - chance, margin) for chance, margin in plan.futility
     ]
     low = np.min([high, *lows], axis=0) if lows else np.full_like(high, -math.inf)
-    return np.array([high[places], low[places]])
+    ends: Floats = (np.array([high[places], low[places]]) - means[:, :1]) * totals[0] / sds[:, :1]
+    return ends
 
 
 def _critical(plan: Plan, totals: Floats, seconds: Floats, chance: float, margin: float) -> Floats:
