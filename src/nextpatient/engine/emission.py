@@ -135,7 +135,7 @@ def _single_row_kernel(features: Features) -> tuple[Kernel[..., bool], np.dtype[
 
 def _program(features: Features, columns: Sequence[str]) -> Program:
     switches = {"learned": features.learned, "transformed": features.transformed}
-    recipes = mixture_columns.RECIPES if features.mixed else RECIPES
+    recipes = RECIPES | mixture_columns.RECIPES if features.mixed else RECIPES
     return Program(columns, recipes, features.traced, MODEL.names or (), switches)
 
 

@@ -6,7 +6,6 @@ record of the row's model. These loops do not vectorise, so other updaters are s
 
 import math
 
-from nextpatient.engine import columns
 from nextpatient.engine.columns import Switch
 from nextpatient.engine.program import Recipes
 from nextpatient.engine.rows import CENSORED, USED
@@ -15,7 +14,7 @@ from nextpatient.model.mixture import beyond, interval_end, summary
 from nextpatient.model.scale import log_slope, to_reported
 from nextpatient.model.types import ABOVE, BELOW, Record
 
-RECIPES = Recipes(columns.RECIPES)
+RECIPES = Recipes()
 column, gives = RECIPES.column, RECIPES.gives
 
 
