@@ -156,7 +156,7 @@ def sections() -> Iterator[str]:
     yield (
         "Results a second, from synthetic messages of ten results to an Arrow table. The other "
         "parsers only pick fields: they leave times, statuses, comparators and ids as written. "
-        "Working those out, in Python for each result, is what keeps the lead under 2x."
+        "Working those out, in Python for each result, is most of our time."
     )
     yield compare(hl7_file, read_hl7, {"hl7lw": with_hl7lw, "hl7": with_hl7}, sizes)
     yield "### Reading FHIR"

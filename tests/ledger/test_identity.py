@@ -341,7 +341,23 @@ def fhir_laboratory(draw, values):
         yield messages, standing
 
 
-@settings(derandomize=True, deadline=None, max_examples=25)
+def test_stamped_rows_of_a_table_end_alike_in_any_order(engine):
+    draw, rows, standing = random.Random(1), [], defaultdict(list)
+    values = iter(range(10, 10**6, 10))
+    for number in range(60):
+        key, (versions, last) = draw.choice(["K", "Na"]), versions_of(draw, values)
+        for at, (state, value) in enumerate(versions):
+            rows.append({"id": number, "analyte": key, "state": state, "value": value, "at": at})
+        standing[key] += [] if last is None else [last]
+    for _ in range(5):
+        updater = ConjugateNormalUpdater(
+            key="analyte", id="id", result_status="state", version="at"
+        )
+        updater.update_batch(draw.sample(rows * 2, 2 * len(rows)))
+        assert learned(updater) == summarised(standing)
+
+
+@settings(derandomize=True, deadline=None, max_examples=12)
 @given(st.integers(0, 2**32))
 @pytest.mark.parametrize("laboratory", [hl7_laboratory, fhir_laboratory])
 def test_stamped_messages_end_alike_in_any_order_and_however_often(

@@ -130,6 +130,12 @@ CASES = {
         1,
         7,
     ),
+    "a withdrawn panel lists a component": (
+        f"A F 5, {P} W - -, {P}#a W",
+        "used withdrawn withdrawn",
+        1,
+        5,
+    ),
     "not a panel": ("tube#1 F 5, tube W", "used withdrawn", 1, 5),
     "no subtraction": (
         "A F 5.1, B F 5.3, C F 1e9, D F 5.2, C W",

@@ -77,6 +77,8 @@ class Panels:
                     earlier = [*self._withdrawals.get(panel, {}).values()]
                     if origin and origin.part and order_of(newest, entry) == REVISED_LATER:
                         earlier.append(_withdrawal_like(newest))
+                    if entry["stage"] == WITHDRAWAL:  # The row itself may be that withdrawal.
+                        earlier = [each for each in earlier if order_of(each[0], entry)]
                     implied += [(row, name, withdrawal) for withdrawal in earlier]
             if entry["stage"] == WITHDRAWAL:
                 withdrawal = _withdrawal_like(entry)

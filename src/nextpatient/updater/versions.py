@@ -10,6 +10,7 @@ from nextpatient.engine.rows import INVALID, Slots
 from nextpatient.errors import InvalidRowError
 from nextpatient.ledger.entries import Received, stage_of
 from nextpatient.ledger.flow import BaseLedger
+from nextpatient.ledger.identity import ANY_ID
 from nextpatient.ledger.origins import ANALYTE, ORIGIN, Origin, origin_in
 from nextpatient.ledger.rules import CONTROL, UNKNOWN
 from nextpatient.ledger.stamps import DESCRIBED, described, versions_in
@@ -65,8 +66,9 @@ def _received(table: pa.Table | pa.RecordBatch, settings: Settings, ledger: Base
     if version and count:
         fields["revised"], numbers = versions_in(whole(table, version))
         fields["edition"] = np.where(np.isfinite(numbers), numbers, fields.get("edition", np.nan))
-        if not origins:  # A message has other stamps to fall back on.
-            stages[np.isinf(numbers) & (stages != CONTROL)] = UNKNOWN
+        # A message has other stamps to fall back on, and a table has none.
+        of_table = np.equal(fields.get("scope", ANY_ID), ANY_ID)
+        stages[np.isinf(numbers) & of_table & (stages != CONTROL)] = UNKNOWN
     return Received(rows, stages, ids, (table, settings), fields, origins)
 
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import NamedTuple
 
-from msgspec import Raw, structs
+from msgspec import Raw, Struct, structs
 
 from nextpatient.formats.clinical.resources import (
     NULL,
@@ -58,7 +57,7 @@ def business_id(identifiers: Sequence[Identifier]) -> Text:
     return chosen
 
 
-class Context(NamedTuple):
+class Context(Struct, gc=False):
     """What is known of an Observation from the resources around it."""
 
     address: Text
@@ -71,7 +70,7 @@ class Context(NamedTuple):
 
 def add_rows(rows: list[Row], observation: Observation, context: Context, analytes: Names) -> Text:
     """Add an Observation's rows, and return its id."""
-    _, status, meta, patient, instrument, line = context
+    _, status, meta, patient, instrument, line = structs.astuple(context)
     whole = _analyte(observation.code)
     identity, origin = _identified(observation, whole[0], context)
     status = _STATUSES.get(status, status) if status else NO_STATUS

@@ -1,6 +1,6 @@
 """The OBX segments of an HL7 v2 message as rows, each with its status and its ids."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from nextpatient.formats.clinical import fields
 from nextpatient.formats.clinical.orders import Order, Orders
@@ -31,7 +31,7 @@ _WITHOUT_RESULT = frozenset("NOIXDW")
 _KEEPING_VALUE = frozenset("UBVN")
 
 
-class Result(NamedTuple):
+class Result(Struct, gc=False):
     """One OBX segment, with its value read."""
 
     line: int
@@ -73,7 +73,7 @@ class ResultReader:
 
     def row(self, result: Result) -> Row:
         """The row of a result, once the whole message has been read."""
-        line, order, obx, letter, value, _ = result
+        order, obx, letter, value = result.order, result.obx, result.letter, result.value
         orders, syntax = self._orders, self._syntax
         code, label, coding = fields.analyte(obx[3], orders.facility, syntax)
         time = fields.time(obx[14] or order.time, orders.offset, syntax)
@@ -99,7 +99,7 @@ class ResultReader:
             fields.instrument(obx[18], syntax),
             order.patient_class,
             origin.text(),
-            line,
+            result.line,
         )
 
     def _identify(
