@@ -164,10 +164,10 @@ def test_the_summary_lists_alarms_and_says_when_a_forecast_mixes_both_sides(comm
 
 
 def test_settings_and_columns_that_came_to_nothing_are_named(command, file):
-    lines = file("k,value,Unit\nCreatinine,1.0,mg/dL\nCreatinine,88.4,umol/L\n")
+    lines = file("k,value,ResultUnit\nCreatinine,1.0,mg/dL\nCreatinine,88.4,umol/L\n")
     said = command("replay", lines, "--key", "k", "--overrides", "Creatinin.threshold=1").err
     assert "No row has the key of these overrides: 'Creatinin'" in said
-    assert "give --unit 'Unit'" in said
+    assert "give --unit 'ResultUnit'" in said
     refused = command("replay", lines, "--expected-unit", "mg/dL")
     assert (refused.code, refused.out) == (2, "")
 

@@ -100,5 +100,5 @@ def test_two_factors_for_one_unit_are_refused():
 
 
 def test_units_that_are_set_but_not_looked_at_are_refused():
-    with pytest.raises(InputError, match="set unit to 'Units'"):
-        ConjugateNormalUpdater(expected_unit="g").update_batch({"value": [1], "Units": ["kg"]})
+    with pytest.raises(InputError, match="set unit to 'valueuom'"):
+        ConjugateNormalUpdater(expected_unit="g").update_batch({"value": [1], "valueuom": ["kg"]})

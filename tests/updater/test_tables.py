@@ -94,7 +94,7 @@ def test_numbers_as_keys_are_their_text():
 
 def test_key_columns_cannot_run_together():
     updater = ConjugateNormalUpdater(key=["a", "b"])
-    updater.update_batch({"a": ["x", "xy", "x\0"], "b": ["yz", "z", "yz"], "value": [1, 2, 3]})
+    updater.update_batch({"a": ["x", "xy", "x\0y"], "b": ["yz", "z", "z"], "value": [1, 2, 3]})
     assert updater.forecast(("xy", "z")).sample_mean == 2
     assert updater.forecasts()["n"].to_pylist() == [1, 1, 1]
 

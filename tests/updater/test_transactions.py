@@ -13,7 +13,7 @@ from nextpatient.engine.transaction import Transaction
 from tests.interrupts import interrupted, points_of
 
 WATCHED = {"key": "key", "unit": "unit", "patient": "patient", "monitor": True}
-WITH_IDS = {"key": "key", "id": "id", "result_status": "state"}
+WITH_IDS = {"key": "key", "id": "result", "result_status": "state"}
 
 
 def rows(first, count, level=0.0):
@@ -24,7 +24,7 @@ def rows(first, count, level=0.0):
             "value": [f"{'<' * (n % 7 == 0)}{level + n * 37 % 11}" for n in numbers],
             "unit": [f"unit {first}" if number % 4 == 3 else "mg" for number in numbers],
             "patient": [f"P{number % 13 + first}" for number in numbers],
-            "id": [f"R{number if number % 9 else number // 2}" for number in numbers],
+            "result": [f"R{number if number % 9 else number // 2}" for number in numbers],
             "state": ["F" if number % 9 else "C" for number in numbers],
         }
     )

@@ -2,14 +2,13 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from nextpatient.errors import InputError
 from nextpatient.formats import limits
-from nextpatient.settings import ROLES, Settings
+from nextpatient.settings import Settings
+from nextpatient.updater.roles import folded, role_columns
 from nextpatient.updater.values import parse_value
 
 _NUMBER = re.compile(r"[\s<>=≤≥+−-]*[\d.,]+([eE][+-]?\d+)?\s*")
@@ -30,20 +29,6 @@ class Header(NamedTuple):
     fit: tuple[int, bool, bool]
     end: int
     names: list[str]
-
-
-@lru_cache(maxsize=4 * limits.COLUMNS)
-def folded(name: str) -> str:
-    """A column name without what people vary: case, spaces and the way words are joined."""
-    return re.sub(r"[\s_\ufeff-]+", "", unicodedata.normalize("NFKC", name).casefold())
-
-
-def role_columns(settings: Settings) -> dict[str, str]:
-    """The role of each column that the settings name."""
-    named = {getattr(settings, role): role for role in reversed(ROLES)}
-    roles = dict.fromkeys(settings.key, "key") | named
-    roles |= {name: "adjust_for" for name in settings.adjust_for if name not in roles}
-    return {name: role for name, role in roles.items() if name is not None}
 
 
 def find_header(records: Sequence[Record], settings: Settings) -> Header | None:

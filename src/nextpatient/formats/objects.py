@@ -16,12 +16,13 @@ import pyarrow.compute as pc
 
 from nextpatient.errors import InputError
 from nextpatient.formats import limits
-from nextpatient.formats.header import check_width, folded, role_columns, value_position
+from nextpatient.formats.header import check_width, value_position
 from nextpatient.formats.inputs import Input
 from nextpatient.formats.lines import too_long
 from nextpatient.formats.spill import KeptChunks
 from nextpatient.formats.table import Chunk, Table, text_schema
 from nextpatient.settings import Settings
+from nextpatient.updater.roles import folded, role_columns
 
 Objects = Sequence[dict[str, Any]]
 

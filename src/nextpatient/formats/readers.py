@@ -49,7 +49,7 @@ def clinical_roles(settings: Settings) -> dict[str, Any]:
     """The roles that the columns of HL7 and FHIR results have, where the settings give none."""
     from nextpatient.formats.clinical import ROLES
 
-    return {role: column for role, column in ROLES.items() if not getattr(settings, role)}
+    return {role: column for role, column in ROLES.items() if getattr(settings, role) in (None, ())}
 
 
 def _clinical_rows(

@@ -5,8 +5,11 @@ from functools import partial
 
 import pyarrow as pa
 
+from nextpatient.errors import InputError
 from nextpatient.formats.numbers import NumberReader
 from nextpatient.formats.table import Chunk, Table
+from nextpatient.settings import Settings
+from nextpatient.updater.roles import PassedOver, plain_columns
 
 Readers = dict[str, Callable[[Chunk], pa.Array]]
 
@@ -28,3 +31,17 @@ def role_readers(
 
 def read_roles(chunk: Chunk, readers: Readers) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays([read(chunk) for read in readers.values()], list(readers))
+
+
+def refuse_passed_over(
+    watch: PassedOver,
+    table: Table,
+    chunk: Chunk,
+    columns: Mapping[str, str | None],
+    roles: Settings,
+) -> None:
+    """Refuse a row that shows that a plainly named column needs its role."""
+    key = [columns[name] or "" for name in roles.key]
+    plain = plain_columns(roles, table.schema.names)
+    if fault := watch.fault(plain, key, lambda name: chunk.labels(name).to_pylist()):
+        raise InputError(f"{table.where(chunk.lines[fault[0]])}: {fault[1]}")

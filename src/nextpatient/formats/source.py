@@ -14,15 +14,16 @@ import pyarrow.compute as pc
 from nextpatient.engine.threads import read_ahead
 from nextpatient.errors import InputError, SettingsError
 from nextpatient.formats import ordering
-from nextpatient.formats.header import find_column, matches, role_columns, value_name
+from nextpatient.formats.header import find_column, matches, value_name
 from nextpatient.formats.inputs import Input, Readable
 from nextpatient.formats.readers import clinical_roles, open_table
-from nextpatient.formats.roles import read_roles, role_readers
+from nextpatient.formats.roles import read_roles, refuse_passed_over, role_readers
 from nextpatient.formats.table import Chunk, Table, line_numbers
 from nextpatient.formats.texts import as_text, empty_as_null
 from nextpatient.formats.times import TimeReader
 from nextpatient.settings import Settings
 from nextpatient.updater.notation import unmistakable
+from nextpatient.updater.roles import PassedOver, implied_roles, role_columns
 
 
 @dataclass(frozen=True)
@@ -111,8 +112,9 @@ class Source:
         self._ends = np.cumsum([0, *(max(source.size, 1) for source in inputs)])
         first = self._tables[0]
         # Messages keep their order unless the user asks, as the last correction is the right one.
-        self._sort = settings.time is not None and (time_given or not first.clinical)
-        implied = clinical_roles(settings) if first.clinical else {}
+        self._sort = bool(settings.time) and (time_given or not first.clinical)
+        names = [name for table in self._tables for name in table.schema.names]
+        implied = clinical_roles(settings) if first.clinical else implied_roles(settings, names)
         if settings.value is None and "value" not in implied:
             implied["value"] = value_name(first.schema.names, settings)
         self.settings = settings.replace(**implied) if implied else settings
@@ -158,7 +160,7 @@ class Source:
 
     def _read(self) -> Iterator[tuple[int, Chunk, pa.RecordBatch]]:
         """The number of a file, some of its rows under the shared schema, and their results."""
-        settings = self.settings
+        settings, passed_over = self.settings, PassedOver()
         kinds: dict[bool, str] = {}
         for index, (table, columns) in enumerate(zip(self._tables, self._columns, strict=True)):
             readers, clock = role_readers(table, columns, settings.value, settings.decimal), None
@@ -166,6 +168,7 @@ class Source:
                 clock = TimeReader(table, columns[settings.time], settings, kinds)
                 readers[settings.time] = clock.read
             for rows in table.batches():
+                refuse_passed_over(passed_over, table, rows, columns, settings)
                 results = read_roles(rows, readers)
                 if clock and not table.clinical:
                     results = _if_timed(results, settings)

@@ -1,19 +1,18 @@
 """What every reader gives: a table that can be read through more than once."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from nextpatient.engine.keys import texts_of
 from nextpatient.errors import InputError
-from nextpatient.formats.texts import as_text, empty_as_null, rewritten, trimmed
+from nextpatient.formats.texts import as_text, empty_as_null
+from nextpatient.updater.labels import labels
 
 Mask = NDArray[np.bool_]
 Integers = NDArray[np.int64]
@@ -37,13 +36,7 @@ class Chunk(NamedTuple):
         cells = self.batch.column(column)
         if pa.types.is_floating(cells.type):  # A long id must be the same as in any other file.
             cells = texts_of(cells).view(pa.large_string())
-        texts = as_text(cells)
-        if pc.string_is_ascii(texts).false_count:
-            texts = rewritten(texts, _label)
-        return empty_as_null(trimmed(texts))
-
-
-Rows = Chunk  # The store still uses this name.
+        return empty_as_null(labels(as_text(cells)))
 
 
 @dataclass(frozen=True)
@@ -71,10 +64,6 @@ class Table:
         if empty:
             columns = [pa.nulls(0, kind) for kind in self.schema.types]
             yield Chunk(pa.RecordBatch.from_arrays(columns, schema=self.schema), range(0), 1.0)
-
-
-def _label(text: str) -> str:
-    return unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\u200b", "").strip()
 
 
 def line_numbers(lines: Integers | range) -> Integers:

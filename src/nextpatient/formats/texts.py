@@ -1,7 +1,6 @@
 """Columns of text."""
 
 import json
-from collections.abc import Callable
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -38,9 +37,3 @@ def empty_as_null(texts: pa.Array) -> pa.Array:
 def trimmed(texts: pa.Array) -> pa.Array:
     """A string array without the spaces, or the NULs of a fixed-width export, round its cells."""
     return pc.ascii_trim(texts, " \t\r\n\0")
-
-
-def rewritten(texts: pa.Array, rewrite: Callable[[str], str | None]) -> pa.Array:
-    """A string array with a function applied, once to each distinct cell."""
-    coded = texts.dictionary_encode()
-    return pa.array(map(rewrite, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)

@@ -17,6 +17,7 @@ from nextpatient.errors import InputError, InvalidRowError
 from nextpatient.formats import Part, Source, beside
 from nextpatient.jobs.refusals import Refusals
 from nextpatient.settings import Settings
+from nextpatient.updater.roles import folded
 from nextpatient.updater.tables import unit_column
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
@@ -50,10 +51,8 @@ def with_usual_units(settings: Settings, source: Source) -> Settings:
     if not settings.key or not pins:
         return settings.replace(**pins.get("", {}))
     # A key that looks like an overridden one would be refused, unless it has an override too.
-    pinned = {first.casefold() for first in pins.keys() - settings.overrides.keys()}
-    alike = {
-        first: settings.overrides.get(first, {}) for first in winners if first.casefold() in pinned
-    }
+    pinned = {folded(first) for first in pins.keys() - settings.overrides.keys()}
+    alike = {k: settings.overrides.get(k, {}) for k in winners if folded(k) in pinned}
     return settings.replace(overrides=alike | pins)
 
 

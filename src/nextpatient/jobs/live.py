@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from nextpatient.errors import InputError, InvalidRowError, SettingsError
 from nextpatient.formats import limits
-from nextpatient.formats.header import matches, role_columns
+from nextpatient.formats.header import matches
 from nextpatient.formats.objects import DECODER, as_written, chunks_of_objects
 from nextpatient.formats.rendering import JSON, json_objects
 from nextpatient.formats.roles import read_roles, role_readers
@@ -22,6 +22,8 @@ from nextpatient.formats.writing import input_names
 from nextpatient.jobs.refusals import Refusals
 from nextpatient.jobs.warming import warm_up
 from nextpatient.store import Store
+from nextpatient.updater.labels import label
+from nextpatient.updater.roles import PassedOver, implied_roles, plain_columns, role_columns
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 _READ_BYTES = 2**16
@@ -75,6 +77,7 @@ class Live:
         self._emit = partial(target.emit, columns=self._columns)
         self._stored = isinstance(target, Store)
         self._line, self._warned, self._refusals = 1, False, Refusals()
+        self._passed_over = PassedOver()
         self._layout = lru_cache(64)(self._find_layout)
         self._arrived: queue.SimpleQueue[bytes | OSError] = queue.SimpleQueue()
         self._room = threading.Semaphore(_MOST_READS)
@@ -149,8 +152,11 @@ class Live:
         try:
             if (found := self._object_in(line)) is None:
                 return None
-            names, fields = self._layout(tuple(found))
+            names, fields, unread = self._layout(tuple(found))
+            key = [fields[name] or "" for name in self._settings.key]
             shown = dict(zip(names, map(as_written, found.values()), strict=True))
+            if unread and (fault := self._passed_over.fault(unread, key, partial(_cells, found))):
+                raise _NotAResultError(fault[1])
         except _NotAResultError as reason:
             return self._refused(number, line, str(reason))
         except (ValueError, RecursionError):
@@ -174,8 +180,10 @@ class Live:
             raise _NotAResultError(f"it has more than {_MOST_BRACKETS} nested arrays and objects")
         return found
 
-    def _find_layout(self, names: tuple[str, ...]) -> tuple[list[str], dict[str, str | None]]:
-        """What an answer calls these fields, and which of them has each role."""
+    def _find_layout(
+        self, names: tuple[str, ...]
+    ) -> tuple[list[str], dict[str, str | None], dict[str, str]]:
+        """What an answer calls these fields, which has each role, and which are passed over."""
         settings = self._settings
         if len(names) > limits.COLUMNS:
             raise _NotAResultError(f"it has more than {limits.COLUMNS:,} fields")
@@ -190,7 +198,10 @@ class Live:
             self._warned = True
             _log.warning(f"A line with no field {settings.id!r} counts again if it is resent.")
         fields = {name: next(iter(each), None) for name, each in found.items()}
-        return input_names(names, settings.emitted), fields
+        implied, plain = implied_roles(settings, names), plain_columns(settings, names)
+        fields |= {getattr(settings, role) or role: name for role, name in implied.items()}
+        unread = {role: name for role, name in plain.items() if role not in implied}
+        return input_names(names, settings.emitted), fields, unread
 
     def _refused(self, number: int, line: bytes, reason: str) -> _Line:
         """A bad line goes through as an unreadable value, so that a store has it on record too."""
@@ -202,11 +213,15 @@ class Live:
         numbers, _, objects = zip(*lines, strict=True)
         whole = joined([*chunks_of_objects(objects, numbers, self._settings)])
         table = Table("input", whole.batch.schema, lambda: iter([whole]))
-        columns = {name: name for name in self._roles}
+        columns = {name: name for name in whole.batch.schema.names}
         readers = role_readers(table, columns, self._value, self._settings.decimal)
         if self._settings.decimal is None:  # Unlike a file's, other lines do not show the mark.
             readers[self._value] = partial(Chunk.labels, column=self._value)
         return read_roles(whole, readers)
+
+
+def _cells(found: dict[str, Any], name: str) -> list[str | None]:
+    return [label(as_written(found.get(name)) or "")]
 
 
 def _or_raise(chunk: bytes | OSError) -> bytes:

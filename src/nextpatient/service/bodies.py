@@ -10,15 +10,16 @@ import pyarrow.compute as pc
 
 from nextpatient.errors import InputError
 from nextpatient.formats import clinical
-from nextpatient.formats.header import find_column, matches, role_columns, value_name
+from nextpatient.formats.header import find_column, matches, value_name
 from nextpatient.formats.inputs import Input
 from nextpatient.formats.readers import open_table
-from nextpatient.formats.roles import read_roles, role_readers
+from nextpatient.formats.roles import read_roles, refuse_passed_over, role_readers
 from nextpatient.formats.table import Chunk, Table, joined
 from nextpatient.formats.times import TimeReader
 from nextpatient.service import sizes
 from nextpatient.service.limits import RefusedError
 from nextpatient.settings import ROLES, Settings
+from nextpatient.updater.roles import PassedOver, implied_roles, role_columns
 
 # A browser sends text/plain and forms to any site without asking it first, so they are not here.
 MEDIA_TYPES = {
@@ -100,6 +101,7 @@ class Bodies:
         if table.clinical:
             return self.of_clinical(whole.batch)
         roles, sources = self._roles_of(tuple(table.schema.names))
+        refuse_passed_over(PassedOver(), table, whole, sources, roles)
         readers = role_readers(table, sources, roles.value, settings.decimal)
         if roles.time and (column := sources[roles.time]):
             readers[roles.time] = functools.partial(_times, table, column, settings)
@@ -109,7 +111,7 @@ class Bodies:
         """The roles that some columns have, and the column for each name. None is all nulls."""
         settings = self._settings
         named = {role: getattr(settings, role) for role in ROLES}
-        named["value"] = value_name(names, settings)
+        named |= implied_roles(settings, names) | {"value": value_name(names, settings)}
         present = {role for role, name in named.items() if name and matches(name, names)}
         # A withdrawal has no value, and a status with no id must not go unread.
         needed = {"value", "id"} if "result_status" in present else set()
@@ -119,7 +121,8 @@ class Bodies:
                     f"{_NAME} has no field {name!r}, which this store needs in every result. "
                     f"Its fields are {', '.join(repr(each[:60]) for each in names[:40])}"
                 )
-        roles = self._with({"key": settings.key} | {r: named[r] for r in present | needed})
+        stated = present | needed | {role for role, name in named.items() if name == ""}
+        roles = self._with({"key": settings.key} | {role: named[role] for role in stated})
         return roles, {
             name: find_column(name, role, names, _NAME) if matches(name, names) else None
             for name, role in role_columns(roles).items()

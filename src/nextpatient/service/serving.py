@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nextpatient.errors import SettingsError
-from nextpatient.formats.header import role_columns
 from nextpatient.jobs.warming import warm_up
 from nextpatient.service.access import Access
 from nextpatient.store import Store
+from nextpatient.updater.roles import role_columns
 
 _EXTRA = ("fastapi", "httptools", "prometheus_client", "uvicorn")
 # These name one quantity or are in its units, so they could not serve every analyte.

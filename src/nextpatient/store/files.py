@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpatient.errors import InputError
-from nextpatient.formats.header import folded
 from nextpatient.formats.inputs import Input
 from nextpatient.settings import Settings
 from nextpatient.store.cells import AUDIT_BLANK, records_in
 from nextpatient.store.database import Database
 from nextpatient.store.settings import now
+from nextpatient.updater.roles import folded
 
 _MORE_THAN_A_HEADER = 4096
 # So many varied results do not come again in the same order by chance, though one value may.

@@ -10,14 +10,15 @@ from typing import Any
 from nextpatient.errors import SettingsError, StateError
 from nextpatient.formats.clinical.rows import ROLES as CLINICAL_ROLES
 from nextpatient.formats.clinical.rows import SCHEMA as CLINICAL_SCHEMA
-from nextpatient.formats.header import matches, role_columns
+from nextpatient.formats.header import matches
 from nextpatient.formats.inputs import Input
 from nextpatient.formats.readers import open_table
 from nextpatient.settings import ROLES, Settings, StreamSettings
 from nextpatient.store.database import Database
+from nextpatient.updater.roles import role_columns
 
 FIXED = (*StreamSettings.model_fields, "overrides")
-_REMEMBERED = (*FIXED, "key", *ROLES, "timezone")
+_REMEMBERED = (*FIXED, "key", *ROLES, "missing_values", "timezone")
 
 Given = dict[str, Any]
 
@@ -25,14 +26,12 @@ _log = logging.getLogger("nextpatient")
 
 
 def given_by(settings: Settings | None, changes: Given) -> Given:
-    """The settings that were stated, even at their defaults. An empty column name is none."""
+    """The settings that were stated, even at their defaults."""
     if settings is not None and not isinstance(settings, Settings):
         raise SettingsError("give settings by name, or as a Settings")
     stated = settings.model_dump(include=settings.model_fields_set) if settings else {}
-    return {
-        name: None if name in ROLES and value == "" else value
-        for name, value in (stated | changes).items()
-    }
+    given = stated | changes
+    return {"result_status": ""} | given if given.get("id") == "" else given
 
 
 def read_settings(database: Database) -> Settings:
@@ -95,7 +94,7 @@ def absent(settings: Settings, given: Given, names: Collection[str]) -> Given:
     lacking = {
         role: None
         for role in ROLES
-        if role not in given and getattr(settings, role) not in (None, *names)
+        if role not in given and getattr(settings, role) not in (None, "", *names)
     }
     if "result_status" not in lacking and settings.result_status:
         lacking.pop("id", None)  # Without it, a correction would count as another result.

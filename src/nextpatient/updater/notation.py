@@ -26,6 +26,8 @@ _STYLES = {
 }
 _LONGEST = 100
 
+LIKE_THOUSANDS = re.compile(r"^(\D*[1-9]\d{0,2}\.\d{3})(\D|$)")
+
 
 class Readings(NamedTuple):
     """A cell in plain form under each decimal mark, or None if it is no number under that mark."""
@@ -90,4 +92,4 @@ def unmistakable(texts: pa.Array) -> pa.Array:
     >>> unmistakable(pa.array(["<1.234", "1.5"])).to_pylist()
     ['<1.2340', '1.5']
     """
-    return pc.replace_substring_regex(texts, r"^(\D*[1-9]\d{0,2}\.\d{3})(\D|$)", r"\10\2")
+    return pc.replace_substring_regex(texts, LIKE_THOUSANDS.pattern, r"\10\2")

@@ -11,21 +11,26 @@ from nextpatient.engine.rows import Rows, Slots
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError
 from nextpatient.settings import Settings
+from nextpatient.updater.roles import with_implied_roles
 from nextpatient.updater.tables import value_column, whole
-from nextpatient.updater.values import parse_values
+from nextpatient.updater.values import read_values
 
 
 def rows_of(table: pa.Table | pa.RecordBatch, settings: Settings, streams: Streams) -> Rows:
     """Read the columns that the settings name, and open a stream for each new key."""
+    settings = with_implied_roles(settings, table.schema.names)
     name = value_column(settings, table.schema.names)
+    units, comparators = (
+        whole(table, column) if column else None for column in (settings.unit, settings.comparator)
+    )
     try:
-        rows = Rows(*parse_values(whole(table, name)))
+        rows = Rows(*read_values(whole(table, name), units, comparators, settings))
     except InputError as error:
         raise InputError(f"column {name!r}: {error}") from None
     if settings.key and len(table):
         rows = rows._replace(slots=streams.open([whole(table, name) for name in settings.key]))
-    if settings.unit and len(table):
-        rows = rows._replace(units=codes_of(whole(table, settings.unit), streams.units.code))
+    if units is not None and len(table):
+        rows = rows._replace(units=codes_of(units, streams.units.code))
     if settings.patient:
         rows = rows._replace(patients=hashes_of(whole(table, settings.patient)))
     return rows

@@ -19,8 +19,8 @@ from nextpatient.model.types import EXACT, UNREADABLE
 from nextpatient.settings import COLUMNS, ROLES, Settings
 from nextpatient.updater import versions
 from nextpatient.updater.forecast import Forecast
-from nextpatient.updater.tables import as_text
-from nextpatient.updater.values import parse_value
+from nextpatient.updater.tables import as_text, value_text
+from nextpatient.updater.values import parse_value, read_value
 
 Key = str | int | tuple[str | int | None, ...] | None
 
@@ -67,7 +67,7 @@ class Single:
         """Learn from one result."""
         streams, settings = self.streams, self.streams.settings
         self._check_patient(patient)
-        name, (number, kind) = name_of(key, settings), parse_value(value)
+        name, (number, kind) = name_of(key, settings), read_value(value, as_text(unit), settings)
         slot = streams.open_one(name) if name else 0
         keyless, model = bool(settings.key) and slot == 0, streams.model_of(slot)
         number, code = streams.units.convert(number, as_text(unit), model.number)
@@ -79,7 +79,9 @@ class Single:
         self._step(streams, number, UNREADABLE if keyless else kind, slot, code, whose)
         if settings.strict and self.cells[_STATUS] == INVALID:
             raise InvalidRowError(None, value, keyless)
-        if not (settings.strict or keyless) and isinstance(key, Hashable):
+        if not (settings.strict or settings.missing_values or keyless) and isinstance(
+            key, Hashable
+        ):
             if len(self.known) == _MOST_KNOWN:
                 self.known.clear()
             streams.transaction.on_rollback(self.known.clear)
@@ -98,7 +100,7 @@ class Single:
         parse_value(value)  # It refuses a list or a dict, which would pass for text below.
         parts = parts_of(name_of(key, settings)) or (None,) * len(settings.key)
         keys = {f"key {place}": part for place, part in enumerate(parts)}
-        row = {**keys, "value": value, **roles}
+        row = {**keys, "value": value_text(value), **roles}
         names = {role: role if role in row else None for role in ROLES}
         own = settings.model_copy(update={**names, "key": tuple(keys)})
         table = pa.record_batch({n: pa.array([as_text(c)], pa.string()) for n, c in row.items()})

@@ -9,22 +9,25 @@ import pyarrow as pa
 
 from nextpatient.engine.keys import texts_of
 from nextpatient.errors import InputError
-from nextpatient.settings import COLUMNS, ROLES, Settings
+from nextpatient.settings import COLUMNS, Settings
+from nextpatient.updater.labels import label, labels
+from nextpatient.updater.notation import LIKE_THOUSANDS
+from nextpatient.updater.roles import PassedOver, plain_columns, role_columns, with_implied_roles
 
 _UNIT_NAMES = ("unit", "units", "uom")
 
 
 def value_column(settings: Settings, names: Sequence[str]) -> str:
     """The name of the column of results."""
-    alone = len(names) == 1 and names[0] not in _roles(settings)
+    alone = len(names) == 1 and names[0] not in role_columns(settings)
     return settings.value or (names[0] if alone else "value")
 
 
 def unit_column(settings: Settings, names: Sequence[str]) -> str | None:
     """A column that seems to hold units but has no role. It is refused where units are set."""
-    if not settings.unit:
+    if settings.unit is None:
         for name in names:
-            if name.strip().lower().endswith(_UNIT_NAMES) and name not in _roles(settings):
+            if name.strip().lower().endswith(_UNIT_NAMES) and name not in role_columns(settings):
                 if settings.anywhere("expected_unit"):
                     raise InputError(
                         f"expected_unit is set, but no column of units: set unit to {name!r}, or "
@@ -34,23 +37,30 @@ def unit_column(settings: Settings, names: Sequence[str]) -> str | None:
     return None
 
 
-def _roles(settings: Settings) -> list[str]:
-    return [*settings.key, *filter(None, (getattr(settings, role) for role in ROLES))]
-
-
 def as_table(data: Any, settings: Settings) -> pa.Table | pa.RecordBatch:
     """The data in Arrow, checked to have each column that the settings name.
 
     Columns that have no role may be left out.
     """
-    roles = _roles(settings)
     if not isinstance(data, pa.RecordBatch | pa.Table):
-        data = _convert(data, settings, {*roles, "value"})
+        data = _convert(data, settings)
     names = data.schema.names
+    settings = with_implied_roles(settings, names)
+    roles = role_columns(settings)
     for name in (value_column(settings, names), *roles):
         if names.count(name) != 1:
             raise _no_such_column(name, names)
     unit_column(settings, names)
+    for name in (name for name, role in roles.items() if role not in ("value", "time")):
+        if (clean := labels(column := whole(data, name))) is not column or type(data) is pa.Table:
+            data = data.set_column(names.index(name), name, clean)
+
+    def cells(name: str) -> list[str | None]:
+        texts = labels(texts_of(whole(data, name)).view(pa.large_string()))
+        return list(texts.to_pylist())
+
+    if fault := PassedOver().fault(plain_columns(settings, names), settings.key, cells):
+        raise InputError(f"row {fault[0] + 1} (index {fault[0]}): {fault[1]}")
     return data
 
 
@@ -119,7 +129,7 @@ def _no_such_column(name: str, names: Sequence[object]) -> InputError:
     )
 
 
-def _convert(data: Any, settings: Settings, wanted: Collection[str]) -> pa.Table:
+def _convert(data: Any, settings: Settings) -> pa.Table:
     if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
         if not all(isinstance(row, Mapping) for row in data):
             raise InputError("a list of rows must hold nothing but dicts")
@@ -130,20 +140,28 @@ def _convert(data: Any, settings: Settings, wanted: Collection[str]) -> pa.Table
 
     frames = [module.DataFrame for module in map(sys.modules.get, ("pandas", "polars")) if module]
     if isinstance(data, (Mapping, *frames)):  # Whoever has a frame has imported its library.
-        return _from_columns(data, wanted)
-    column = _column(data)
+        return _from_columns(data, settings)
+    column = _column(data, value_text)
     if pa.types.is_struct(column.type):
         return pa.Table.from_struct_array(column)
     return pa.Table.from_arrays([column], [settings.value or "value"])
 
 
-def _from_columns(columns: Any, wanted: Collection[str]) -> pa.Table:
+def _from_columns(columns: Any, settings: Settings) -> pa.Table:
     names = list(columns if isinstance(columns, Mapping) else columns.columns)
+    wanted = {
+        "value",
+        *role_columns(settings),
+        *plain_columns(settings, [*map(str, names)]).values(),
+    }
+    value = value_column(settings, names)
     used = names if len(names) == 1 else [name for name in names if name in wanted]
     for name in used:
         if names.count(name) > 1:
             raise _no_such_column(name, names)
-    arrays = {name: _column(columns[name]) for name in used}
+    arrays = {
+        name: _column(columns[name], value_text if name == value else _cell_text) for name in used
+    }
     lengths = {len(array) for array in arrays.values()}
     if len(lengths) > 1:
         raise InputError(f"the columns differ in length: {sorted(lengths)}")
@@ -152,7 +170,7 @@ def _from_columns(columns: Any, wanted: Collection[str]) -> pa.Table:
     return pa.Table.from_arrays([arrays.get(name, unused) for name in names], [*map(str, names)])
 
 
-def _column(data: Any) -> pa.Array | pa.ChunkedArray:
+def _column(data: Any, text_of: Callable[[object], str | None]) -> pa.Array | pa.ChunkedArray:
     if isinstance(data, pa.Array | pa.ChunkedArray):
         return data
     pandas = sys.modules.get("pandas")
@@ -176,7 +194,7 @@ def _column(data: Any) -> pa.Array | pa.ChunkedArray:
     try:
         return pa.array(data, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):  # Numbers among text, such as "<0.01".
-        return pa.array([*map(_cell_text, data)], pa.large_string())
+        return pa.array([*map(text_of, data)], pa.large_string())
 
 
 def _cell_text(item: object) -> str | None:
@@ -186,12 +204,18 @@ def _cell_text(item: object) -> str | None:
         return str(item)
 
 
+def value_text(value: object) -> str | None:
+    """A result as text. A number is written so that it means the same under a decimal comma."""
+    text = _cell_text(value)
+    return f"{text}0" if not isinstance(value, str) and LIKE_THOUSANDS.match(text or "") else text
+
+
 def as_text(item: object) -> str | None:
     """One key as the text that it would be in a column, and None if it is missing."""
     if item is None:
         return None
     if isinstance(item, str):
-        return str.__str__(item)
+        return label(str.__str__(item))
     if type(item) is int:
         return str(item)
     try:

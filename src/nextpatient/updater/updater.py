@@ -25,7 +25,7 @@ from nextpatient.updater.rows import rows_of
 from nextpatient.updater.single import Key as Key
 from nextpatient.updater.single import Single, name_of
 from nextpatient.updater.tables import answer_for, as_table, as_text, batches_of, value_column
-from nextpatient.updater.values import parse_value
+from nextpatient.updater.values import read_value
 
 if TYPE_CHECKING:
     from nextpatient.trials.contrast import Contrast
@@ -123,7 +123,7 @@ class ConjugateNormalUpdater:
                     pass
                 else:
                     if type(number) is not float:
-                        number, kind = parse_value(number)
+                        number, kind = read_value(number, as_text(unit), self.settings)
                     if unit is not None:
                         number, code = self.streams.units.convert(
                             number, as_text(unit), model.number

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextpatient.engine.keys import texts_of
 from nextpatient.engine.units import canonical
 from nextpatient.errors import InputError
 from nextpatient.model.types import ABOVE, BELOW, EXACT, UNREADABLE, Codes, Floats
@@ -111,11 +112,11 @@ def _before_unit(text: str, unit: str, decimal: str | None) -> tuple[float, int]
 def read_values(
     column: pa.Array, units: pa.Array | None, comparators: pa.Array | None, settings: Settings
 ) -> tuple[Floats, Codes]:
-    """`read_value` for a column, with any column of comparators applied. Both others are text."""
+    """`read_value` for a column, with any column of comparators applied."""
     values, kinds = parse_values(column, settings.decimal)
     if len(rows := np.flatnonzero(kinds == UNREADABLE)):
-        own = [None] * len(rows) if units is None else units.take(rows).to_pylist()
-        cells = list(zip(column.cast(pa.large_string()).take(rows).to_pylist(), own, strict=True))
+        own = [None] * len(rows) if units is None else _texts(units).take(rows).to_pylist()
+        cells = list(zip(_texts(column).take(rows).to_pylist(), own, strict=True))
         read = {cell: read_value(*cell, settings) for cell in set(cells)}
         values[rows], kinds[rows] = zip(*map(read.__getitem__, cells), strict=True)
     if settings.missing_values:
@@ -123,13 +124,17 @@ def read_values(
         values = np.where(missing & (kinds == EXACT) if len(kinds) else missing, np.nan, values)
     if comparators is None:
         return values, kinds
-    coded = comparators.dictionary_encode(null_encoding="encode")
+    coded = _texts(comparators).dictionary_encode(null_encoding="encode")
     stated = np.array([*map(_kind_of_comparator, coded.dictionary.to_pylist())], np.int8)
     stated = np.where(np.isnan(values), np.int8(EXACT), stated[coded.indices.to_numpy()])
     kinds = kinds if len(kinds) else np.zeros(len(values), np.int8)
     kinds = np.where(kinds == EXACT, stated, kinds)
     kinds[(stated != EXACT) & (stated != kinds)] = UNREADABLE  # The value has the opposite sign.
     return np.where(kinds == UNREADABLE, np.nan, values), kinds
+
+
+def _texts(column: pa.Array) -> pa.Array:
+    return texts_of(column).view(pa.large_string())
 
 
 def _kind_of_comparator(comparator: str | None) -> int:

@@ -16,6 +16,7 @@ from nextpatient.ledger.rules import CONTROL, UNKNOWN
 from nextpatient.ledger.stamps import DESCRIBED, described, versions_in
 from nextpatient.model.types import Record
 from nextpatient.settings import Settings
+from nextpatient.updater.roles import with_implied_roles
 from nextpatient.updater.rows import codes_of, rows_of
 from nextpatient.updater.tables import value_column, whole
 
@@ -30,7 +31,7 @@ def emit(
 
     Returns these emitted columns, and the slot of each row, which is empty if there are no keys.
     """
-    batches, slots = [], []
+    settings, batches, slots = with_implied_roles(settings, table.schema.names), [], []
     for start in range(0, max(len(table), 1), ledger.chunk_rows):
         chunk = table if len(table) <= ledger.chunk_rows else table.slice(start, ledger.chunk_rows)
         emitted, entries = ledger.add(_received(chunk, settings, ledger), columns)
