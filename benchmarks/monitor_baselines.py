@@ -1,4 +1,4 @@
-"""What the monitor is measured against, and on: two other detectors and a synthetic hospital."""
+"""What the monitor is measured against, and on: two other detectors, and synthetic hospitals."""
 
 import math
 from typing import NamedTuple
@@ -73,6 +73,38 @@ def adwin(values: np.ndarray, delta: float) -> np.ndarray:
     """The first alarm of River's ADWIN in each run."""
     firsts = np.array([_first_adwin_alarm(run, delta) for run in values])
     return np.arange(values.shape[1]) == firsts[:, None]
+
+
+def random_changes(count: int, generator: np.random.Generator) -> tuple[list[Change], list[Change]]:
+    """So many shifts of 0.25 to 3 sd, and two fifths as many sds changed by a factor of 1.5 to 3.
+
+    Sizes are uniform on the log scale, with one drawn from each of as many equal parts.
+    """
+
+    def sizes(low: float, high: float, parts: int) -> np.ndarray:
+        return low * (high / low) ** ((np.arange(parts) + generator.random(parts)) / parts)
+
+    shifts = [Change("", size * (-1) ** i) for i, size in enumerate(sizes(0.25, 3, count))]
+    spreads = [Change("", sd=sd ** (-1) ** i) for i, sd in enumerate(sizes(1.5, 3, count * 2 // 5))]
+    return shifts, spreads
+
+
+def case_mix(
+    runs: int, count: int, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sources and values of synthetic results, 100 a day, with an sd of 1 within each source.
+
+    Wards send most at dawn and at weekends, and clinics for the rest of a weekday, reading 1 sd
+    higher. Dialysis samples, 3 sd higher, end each Tuesday. One in 30 is from a rare source.
+    """
+    clock = np.arange(count) + generator.integers(700, size=(runs, 1))
+    hour, day = clock % 100, clock // 100 % 7
+    clinic = generator.random(clock.shape) < np.where((day < 5) & (hour > 35), 0.85, 0.05)
+    source = np.where((day == 1) & (hour > 70), 2, clinic)
+    rare = generator.random(clock.shape) < 1 / 30
+    source[rare] = generator.integers(3, 20, rare.sum())
+    means = np.r_[0.0, 1.0, 3.0, np.linspace(-1, 2, 17)]
+    return source, means[source] + generator.standard_normal(clock.shape)
 
 
 def hospital(

@@ -4,7 +4,16 @@ from scipy import stats
 
 from nextpatient.engine.compiler import Kernel
 from nextpatient.model.monitor.tables import GRID, LEVEL, LEVELS_PER_SD, TOP_LEVEL
-from nextpatient.model.ranks import CELLS, RANKS, key_of, quantile, rank
+from nextpatient.model.ranks import (
+    CELLS,
+    RANKS,
+    add,
+    key_of,
+    quantile,
+    rank,
+    rank_without_adding,
+    reported_value,
+)
 from nextpatient.model.types import ABOVE, BELOW, EXACT
 
 
@@ -49,7 +58,7 @@ def test_every_edge_keeps_its_true_rank(ranked):
     _, [sketch] = ranked(values)
     keys = np.sort([key_of(value, EXACT) for value in values])
     true_ranks = np.searchsorted(keys, sketch["edges"][: CELLS - 1], "right")
-    assert sketch["ranks"].tolist() == [0, *true_ranks, 5001]
+    assert (sketch["ranks"] / sketch["unit"]).tolist() == [0, *true_ranks, 5000]
 
 
 @pytest.mark.parametrize("draw", ["normal", "cauchy", "coin", "rare"])
@@ -63,7 +72,7 @@ def test_levels_are_uniform_and_independent(ranked, draw, when):
         "rare": lambda: (generator.random(shape) < 0.1) * generator.random(shape),
     }[draw]()
     sketches = np.zeros(len(values), RANKS)
-    sketches["chance"] = generator.integers(1 << 60, size=len(values))
+    sketches["rng_state"] = generator.integers(1 << 60, size=len(values))
     levels = ranked(values, sketches)[0][:, when]
     expected = np.bincount(LEVEL + TOP_LEVEL) / GRID * levels.size
     assert stats.chisquare(np.bincount(levels.ravel() + TOP_LEVEL), expected).pvalue > 1e-3
@@ -77,14 +86,14 @@ def test_levels_lose_little_of_normal_results(ranked):
     assert np.mean((scores - values[:, 2000:]) ** 2) < 0.01
 
 
-def test_ranks_stay_right_beyond_a_billion_results(ranked):
+def test_ranks_stay_right_beyond_500_million_results(ranked):
     generator = np.random.default_rng(3)
     _, sketches = ranked(generator.normal(size=200_000))
-    sketches["ranks"] = sketches["ranks"] * ((2**30 - 100) / 200_001)
-    sketches["places"] = sketches["ranks"][:, -1]
+    sketches["ranks"] = sketches["ranks"] * ((2**29 - 100) / sketches["ranks"][0, -1])
+    sketches["unit"] = 1
     values = generator.normal(size=5000)
     levels, [sketch] = ranked(values, sketches)
-    assert 2**28 < sketch["places"] == sketch["ranks"][-1] < 2**30
+    assert 2**28 < sketch["ranks"][-1] < 2**29
     assert np.mean((levels / LEVELS_PER_SD - values) ** 2) < 0.01
 
 
@@ -92,3 +101,23 @@ def test_quantiles_ignore_a_wild_value(ranked):
     _, [sketch] = ranked(np.r_[1e30, np.random.default_rng(4).normal(-50, 2, 2000)])
     found = [quantile(sketch, share) for share in (0.16, 0.5, 0.84)]
     assert found == pytest.approx([-52, -50, -48], abs=0.5)
+
+
+@pytest.mark.parametrize("value", [0.0, 0.1, -1.2, 0.038, 139.0, 1234567.8, 3.2e-9, 9999999.0])
+def test_values_come_back_as_they_were_reported(value):
+    assert reported_value(key_of(value, EXACT)) == value
+
+
+def test_ranking_without_adding_leaves_the_results_alone(ranked):
+    _, [table] = ranked(np.random.default_rng(5).normal(size=2000))
+    before = table["ranks"].copy()
+    assert rank_without_adding(table, key_of(1.0, EXACT)) == pytest.approx(LEVELS_PER_SD, abs=2)
+    assert (table["ranks"] == before).all()
+
+
+def test_a_following_table_sharpens_where_results_have_moved():
+    generator, [table] = np.random.default_rng(6), np.zeros(1, RANKS)
+    for value in np.r_[generator.normal(0, 100, 1000), generator.normal(20, 0.1, 2000)]:
+        add(table, key_of(value, EXACT), 0.997, True)
+    found = [quantile(table, share) for share in (0.16, 0.5, 0.84)]
+    assert found == pytest.approx([19.9, 20, 20.1], abs=0.03)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.keys import SEPARATOR, hashes_of
-from nextpatient.engine.rows import WRONG_UNIT, Integers, Rows, Slots
+from nextpatient.engine.rows import IMPLAUSIBLE, WRONG_UNIT, Rows, Slots
 from nextpatient.errors import InputError
 from nextpatient.ledger.memory import Ledger
 from nextpatient.model.types import BELOW
@@ -98,9 +98,14 @@ class Results:
         names = self.updater.streams.index.names().take(pa.array(slots))
         return pc.replace_substring(names, SEPARATOR, b" / ").cast(pa.string())
 
-    def fresh_updater(self) -> ConjugateNormalUpdater:
-        """An updater with the same forecasts and slots that has yet to see a result."""
+    def fresh_updater(self, *, screened: bool = False) -> ConjugateNormalUpdater:
+        """An updater with the same forecasts and slots that has yet to see a result.
+
+        Unless it is `screened`, it finds no result implausible, since `rows` has none that was.
+        """
         settings = without(self.settings, ("id", "result_status"))
+        if not screened:
+            settings = without(settings, ("learn_implausible",)).replace(learn_implausible=True)
         restarts = settings.anywhere("restart_on_alarm")
         fresh = ConjugateNormalUpdater(settings if restarts else unmonitored(settings))
         fresh.streams.open_names(self.updater.streams.index.names()[1:])
@@ -108,7 +113,7 @@ class Results:
 
     def _standing(self, ledger: Ledger) -> Rows:
         """The ledger holds rows as reported, so those that stand are screened afresh."""
-        rows, fresh = ledger.standing(), self.fresh_updater().streams
+        rows, fresh = ledger.standing(), self.fresh_updater(screened=True).streams
         codes = np.array([*map(fresh.units.code, self.updater.streams.units.names)], np.uint32)
         emitted = fresh.advance(rows._replace(units=codes[rows.units]), Results.columns)
         return _learned(emitted, rows.slots, rows.patients[: None if self.settings.patient else 0])
@@ -137,7 +142,7 @@ def without(settings: Settings, names: Collection[str]) -> Settings:
 
 def unmonitored(settings: Settings) -> Settings:
     """The settings without the monitor, or a choice of columns that might need it."""
-    return without(settings, ("monitor", "restart_on_alarm", "columns"))
+    return without(settings, ("monitor", "restart_on_alarm", "watch", "adjust_for", "columns"))
 
 
 def refuse_if_mostly_invalid(
@@ -154,8 +159,10 @@ def refuse_if_mostly_invalid(
         )
 
 
-def _learned(emitted: pa.RecordBatch, slots: Slots, patients: Integers) -> Rows:
-    values = filled(emitted["result"], np.nan)
+def _learned(emitted: pa.RecordBatch, slots: Slots, patients: Any) -> Rows:
+    """An implausible result is left out, as the model leaves it out."""
+    implausible = filled(emitted["status"], 0) == IMPLAUSIBLE
+    values = np.where(implausible, np.nan, filled(emitted["result"], np.nan))
     kinds = np.zeros(len(values), np.int8)
     if emitted["censoring"].null_count < len(values):
         kinds += filled(emitted["censoring"].indices, -BELOW) + BELOW

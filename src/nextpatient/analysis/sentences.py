@@ -13,6 +13,15 @@ ALARMS = {
     "spread_up": "Spread widened",
     "spread_down": "Spread narrowed",
 }
+_OUTCOMES = {
+    "recovered": "Results were back at the baseline by result {:,}.",
+    "accepted": "The new level was accepted at result {:,}.",
+    "superseded": "Another change followed at result {:,}.",
+    "reset": "The stream was reset at result {:,}.",
+    None: "It still stands.",
+}
+
+_MATERIAL = 0.1  # The share of a calibrated figure by which the model's must differ to matter.
 
 
 def meaning(forecast: Forecast, unit: str = "") -> str:
@@ -25,26 +34,61 @@ def meaning(forecast: Forecast, unit: str = "") -> str:
     'The next result has a chance of 7.9% of being above 8 g. Its 95% interval is −1.54 to 9.54 g.'
     """
     settings, unit = forecast.settings, f" {unit}".rstrip()
-    if forecast.lower is None or forecast.upper is None:
+    modelled, ends = (forecast.lower, forecast.upper), leading_interval(forecast)
+    if ends is None:
         needs = "one exact result" if settings.variance else "two exact results that differ"
         return f"There is no forecast yet: it takes {needs}, or a prior."
-    ends = interval(forecast.lower, forecast.upper)
-    within = f"{stated_percent(settings.level)} interval is {ends}{unit}."
+    within = f"{stated_percent(settings.level)} interval is {interval(*ends)}{unit}"
+    if ends != modelled and forecast.lower is not None and forecast.upper is not None:
+        within += f" (Normal model: {interval(forecast.lower, forecast.upper)})"
     if sides := [f"{chance} of being {side}{unit}" for chance, side in crossings(forecast)]:
-        return f"The next result has a chance of {', and '.join(sides)}. Its {within}"
-    return f"The next result's {within}"
+        return f"The next result has a chance of {', and '.join(sides)}. Its {within}."
+    return f"The next result's {within}."
+
+
+def leading_interval(forecast: Forecast) -> tuple[float, float] | None:
+    """The calibrated interval if it differs enough from the model's to matter, or else that."""
+    low, high = forecast.calibrated_lower, forecast.calibrated_upper
+    if forecast.lower is None or forecast.upper is None:
+        return None if low is None or high is None else (low, high)
+    if low is not None and high is not None:
+        apart = max(abs(low - forecast.lower), abs(high - forecast.upper))
+        if apart > _MATERIAL * (high - low) or forecast.lower < 0 <= low:
+            return low, high
+    return forecast.lower, forecast.upper
 
 
 def crossings(forecast: Forecast) -> list[tuple[str, str]]:
-    """The chance of crossing each threshold, and words such as "above 8"."""
-    return [
-        (percent(chance), f"{word} {limit:.15g}")
-        for chance, word, limit in (
-            (forecast.p_exceed, "above", forecast.settings.threshold),
-            (forecast.p_below, "below", forecast.settings.lower_threshold),
-        )
-        if chance is not None
-    ]
+    """The chance of crossing each threshold, and words such as "above 8".
+
+    The calibrated chance leads if it differs enough to matter, with the model's beside it.
+    """
+    settings, said = forecast.settings, []
+    for modelled, calibrated, word, limit in (
+        (forecast.p_exceed, forecast.calibrated_p_exceed, "above", settings.threshold),
+        (forecast.p_below, forecast.calibrated_p_below, "below", settings.lower_threshold),
+    ):
+        shown = [percent(chance) for chance in (modelled, calibrated) if chance is not None]
+        if modelled is not None and calibrated is not None and shown[0] != shown[1]:
+            rarer = min(calibrated, 1 - calibrated)
+            if abs(modelled - calibrated) > _MATERIAL * rarer:
+                shown[0] = f"{shown[1]} (Normal model: {shown[0]})"
+        said += [(chance, f"{word} {limit:.15g}") for chance in shown[:1]]
+    return said
+
+
+def crossed_sentence(side: str, crossed: float, calibrated: float, modelled: float) -> str:
+    """How many results crossed a threshold, against how many the forecasts expected.
+
+    Examples
+    --------
+    >>> crossed_sentence("above 6", 38, 36.2, 5.1)
+    'Results above 6: 38, against 36.2 expected (Normal model: 5.1).'
+    """
+    expected = f"{modelled:,.1f} expected"
+    if abs(calibrated - modelled) > max(_MATERIAL * calibrated, 0.1):
+        expected = f"{calibrated:,.1f} expected (Normal model: {modelled:,.1f})"
+    return f"Results {side}: {crossed:,.0f}, against {expected}."
 
 
 def on_scale(power: float | None) -> str:
@@ -71,14 +115,16 @@ def change(alarm: Mapping[str, Any], power: float | None, unit: str) -> str:
         return f"{what} by about {f'{figure(abs(shift))} {unit}'.strip()} ({in_sds})"
     if power == 0 and shift < 100:
         return f"{what} by about {abs(math.expm1(shift)):,.0%} ({in_sds})"
+    if reported := alarm.get("reported_shift"):
+        return f"{what} by about {f'{figure(abs(reported))} {unit}'.strip()} ({in_sds})"
     return f"{what} by about {in_sds}"
 
 
 def alarm_sentence(alarm: Mapping[str, Any], power: float | None, unit: str, place: str) -> str:
-    """The `change`, where it began and was noticed, and what it did to `p_exceed`."""
+    """The `change`, where it began and was noticed, what it did to `p_exceed`, and how it ended."""
     said = f"{change(alarm, power, unit)}, from about result {alarm['start']:,}. "
     said += f"It was noticed at result {alarm['n']:,}{f', {place}' if place else ''}"
     before, since = alarm["p_exceed_before"], alarm["p_exceed_since"]
     if before is not None and since is not None:
         said += f"; p_exceed was {percent(before)} before, and {percent(since)} since"
-    return f"{said}."
+    return f"{said}. {_OUTCOMES[alarm['outcome']].format(alarm['ended'])}"

@@ -7,20 +7,22 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from nextpatient.analysis.results import REFUSED, REVISED, by_status
-from nextpatient.analysis.sentences import alarm_sentence, meaning
-from nextpatient.analysis.tally import TALLY, tally
+from nextpatient.analysis.sentences import alarm_sentence, crossed_sentence, meaning
+from nextpatient.analysis.tally import CHANCES, TALLY, tally
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.keys import grown
-from nextpatient.engine.rows import INVALID, Slots
-from nextpatient.model.types import Floats, Records
+from nextpatient.engine.rows import IMPLAUSIBLE, INVALID, Slots
+from nextpatient.model.types import Floats
 from nextpatient.settings import STATUSES
 from nextpatient.updater.forecast import Forecast
 from nextpatient.updater.numerals import stated_percent
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 _REFUSED = [STATUSES.index(name) for name in REFUSED]
+_NAMED = [*_REFUSED, IMPLAUSIBLE]
 _EXAMPLES_EACH = 3
 _MOST_EXAMPLES = 10_000
 _ALARMS_EACH = 5
@@ -36,10 +38,12 @@ class KeySummary:
     key: tuple[str, ...] | None
     statuses: dict[str, int]
     examples: dict[str, list[str]]
-    """For each status that refuses a row, the places and values of the first such rows."""
+    """The places and values of the first rows that were refused or implausible, by status."""
     forecast: Forecast | None
     meaning: str
     warnings: list[str]
+    crossings: Sequence[str] = ()
+    """For each threshold, how many results crossed it and how many were expected to."""
     alarm_count: int = 0
     alarms: Sequence[str] = ()
     """A sentence for each of the latest alarms, oldest first."""
@@ -59,14 +63,13 @@ class Summary:
         self._examples: dict[tuple[int, int], list[str]] = {}
         self._alarm_places: dict[int, deque[str]] = {}
         streams = updater.settings.streams.values()
-        self._levels = np.array([stream.level for stream in streams])
-        self._thresholds = np.array([stream.threshold for stream in streams], np.float64)
+        self._limits = np.array([(s.threshold, s.lower_threshold, s.level) for s in streams], float)
 
     def columns(self, results: pa.Array) -> tuple[str, ...]:
         """The emitted columns that `add` needs, for a batch with this column of results."""
         needed = ["status", "result", "pit", "log_score"]
         available = self.updater.settings.available
-        needed += [name for name in ("previous_p_exceed", "alarm") if name in available]
+        needed += [name for name in (*CHANCES, "alarm") if name in available]
         if not pa.types.is_floating(results.type):  # Only text can be censored.
             needed.append("censoring")
         return tuple(needed)
@@ -77,14 +80,24 @@ class Summary:
         if streams.index.count > len(self._tallies):
             self._tallies = grown(self._tallies, streams.index.count)
         status = filled(emitted["status"], 0)
-        names = ("result", "pit", "previous_p_exceed", "log_score", "censoring")
-        numbers = (_numbers(emitted, name) for name in names)
+        names = "result", "pit", "log_score", "censoring"
+        result, pit, log_score, side = (_numbers(emitted, name) for name in names)
+        chances = tuple(_numbers(emitted, name) for name in CHANCES)
         models = streams.models_of(slots if len(slots) else [0])
         tally.sized(len(status))(
-            self._tallies, models, self._levels, self._thresholds, slots, status, *numbers
+            self._tallies,
+            models,
+            self._limits,
+            slots,
+            status,
+            result,
+            pit,
+            log_score,
+            side,
+            chances,
         )
         if len(status) and status.max() >= INVALID and len(self._examples) < _MOST_EXAMPLES:
-            rows = np.flatnonzero(np.isin(status, _REFUSED))
+            rows = np.flatnonzero(np.isin(status, _NAMED))
             groups = status[rows].astype(np.int64)
             groups += slots[rows].astype(np.int64) * 100 if len(slots) else 0
             order = np.argsort(groups, kind="stable")
@@ -130,28 +143,31 @@ class Summary:
         slots = self._slots()
         tallies = self._tallies[slots]
         models = self.updater.streams.models_of(slots)
-        allowed = tallies["forecasts"] * (1 - self._levels[models])
-        doubts = (
-            _disagree(tallies, "exceeded", tallies["expected"]),
-            _disagree(tallies, "outside", allowed),
+        forecasts = tallies["forecasts"]
+        allowed = forecasts * (1 - self._limits[models, 2])
+        above, below = zip(
+            *(tallies[name].T for name in ("crossed", "crossed_gain", "expected", "trials")),
+            strict=False,
         )
+        outside = tallies["outside"], tallies["outside_gain"], allowed, forecasts
+        doubts = np.array([_disagree(*each) for each in (above, below, outside)])
         counts = tallies["statuses"]
-        urgency = (counts.sum(axis=1), counts[:, _REFUSED].any(axis=1), doubts[0] | doubts[1])
+        urgency = (counts.sum(axis=1), counts[:, _NAMED].any(axis=1), doubts.any(axis=0))
         chosen = np.lexsort((*urgency, np.isin(slots, list(self._alarm_places))))[::-1][:most]
         names = self.updater.streams.index.names()
         for name, at in sorted((names[int(slots[at])].as_py(), at) for at in chosen):
-            yield self._summarise(name, int(slots[at]), doubts[0][at], doubts[1][at])
+            yield self._summarise(name, int(slots[at]), doubts[:, at].tolist())
 
     def _slots(self) -> Slots:
         has_rows = self._tallies["statuses"].any(axis=1) | (not self.updater.settings.key)
         return np.flatnonzero(has_rows).astype(np.uint32)
 
-    def _summarise(self, name: bytes, slot: int, exceedances: bool, coverage: bool) -> KeySummary:
+    def _summarise(self, name: bytes, slot: int, doubts: list[bool]) -> KeySummary:
         counts, streams = self._tallies[slot], self.updater.streams
         statuses = by_status(counts["statuses"])
         examples = {
             STATUSES[code]: self._examples[slot, code]
-            for code in _REFUSED
+            for code in _NAMED
             if (slot, code) in self._examples
         }
         if streams.settings.key and not name:
@@ -159,19 +175,25 @@ class Summary:
         key = streams.key_of(slot)
         forecast = self.updater.forecast(key or None)
         unit = streams.unit_of(slot)
-        warnings = []
-        if exceedances:
+        warnings, crossings, settings = [], [], forecast.settings
+        sides = ("above", settings.threshold), ("below", settings.lower_threshold)
+        for which, (word, limit) in enumerate(sides):
+            crossed, (modelled, calibrated) = counts["crossed"][which], counts["expected"][which::2]
+            if counts["trials"][which] and not math.isnan(crossed):
+                side = f"{word} {limit:.15g} {unit}".rstrip()
+                crossings.append(crossed_sentence(side, crossed, calibrated, modelled))
+            if doubts[which]:
+                warnings.append(
+                    f"The Normal model expected {modelled:,.1f} results {word} the threshold, "
+                    f"but {crossed:,.0f} came."
+                )
+        if doubts[2]:
             warnings.append(
-                f"The forecasts expected {counts['expected']:,.1f} results above the threshold, "
-                f"but {counts['exceeded']:,.0f} came."
-            )
-        if coverage:
-            warnings.append(
-                f"The {stated_percent(forecast.settings.level)} intervals held "
+                f"The Normal model's {stated_percent(settings.level)} intervals held "
                 f"{1 - counts['outside'] / counts['forecasts']:.1%} of results."
             )
         sentence, alarms = meaning(forecast, unit), self._alarms(slot, forecast, unit)
-        return KeySummary(key, statuses, examples, forecast, sentence, warnings, *alarms)
+        return KeySummary(key, statuses, examples, forecast, sentence, warnings, crossings, *alarms)
 
     def _alarms(self, slot: int, forecast: Forecast, unit: str) -> tuple[int, list[str], bool]:
         streams = self.updater.streams
@@ -190,26 +212,25 @@ class Summary:
 
 
 def _numbers(emitted: pa.RecordBatch, name: str) -> Floats:
-    numbers: Floats = np.zeros(0)
-    if name in emitted.schema.names:
-        column = emitted[name]
-        column = column.indices.cast(pa.float64()) if name == "censoring" else column
-        numbers = filled(column, np.nan)
+    """A column, or nothing if it was not emitted. All are read-only, so they have one type."""
+    column = emitted[name] if name in emitted.schema.names else pa.array([], pa.float64())
+    column = column.indices.cast(pa.float64()) if pa.types.is_dictionary(column.type) else column
+    numbers: Floats = filled(column, np.nan)
+    numbers.flags.writeable = False
     return numbers
 
 
-def _disagree(tallies: Records, name: str, expected: Floats) -> np.typing.NDArray[np.bool_]:
+def _disagree(count: Floats, gain: Floats, expected: Floats, trials: Floats) -> NDArray[np.bool_]:
     """Whether counts differ beyond chance (by Chernoff's bound), and by enough to matter.
 
     Forecasts are of true results, so what rounding can explain is let pass, as `check` does.
     """
-    ends = np.array([tallies[name], tallies[name] + tallies[f"{name}_gain"]])
-    observed, trials = np.clip(expected, ends.min(axis=0), ends.max(axis=0)), tallies["forecasts"]
+    observed = np.clip(expected, count + np.minimum(gain, 0), count + np.maximum(gain, 0))
     surprise, material = np.zeros(len(trials)), np.zeros(len(trials), np.bool_)
     with np.errstate(all="ignore"):
         for seen, due in ((observed, expected), (trials - observed, trials - expected)):
             log_ratio = np.log(seen / due)
             surprise += np.where(seen == 0, 0.0, seen * log_ratio)
             material |= np.abs(log_ratio) > math.log(_MATERIAL_RATIO)
-    tests = 4 * max(len(trials), 1)  # Two sides of two counts for each key.
+    tests = 6 * max(len(trials), 1)  # Two sides of three counts for each key.
     return material & (surprise > math.log(tests / _FALSE_WARNINGS))

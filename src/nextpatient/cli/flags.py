@@ -138,6 +138,7 @@ def _overrides(values: tuple[str, ...]) -> dict[str, dict[str, Any]]:
 
 _READERS: dict[str, Callable[[Any], Any]] = {
     "columns": _commas,
+    "watch": _commas,
     "valid_range": _commas,
     "unit_factors": _pairs,
     "prior_mixture": lambda parts: [_pairs(tuple(_commas((part,)))) for part in parts],

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from nextpatient.analysis.sentences import on_scale
 from nextpatient.analysis.summary import KeySummary, Summary
+from nextpatient.analysis.tally import CHANCES
 from nextpatient.cli.terminal import cell, printable
 from nextpatient.updater.numerals import count
 
 _MOST_KEYS = 100
 _MOST_NAMED = 10
-_FIGURES = ("n", "predictive_mean", "predictive_sd", "p_exceed", "p_below")
+_FIGURES = ("n", "predictive_mean", "predictive_sd", "p_exceed", "p_below", *CHANCES[2:])
 
 
 def summary_text(summary: Summary, *, stored: bool = False) -> str:
@@ -27,9 +28,9 @@ def summary_text(summary: Summary, *, stored: bool = False) -> str:
         lines.append(f"No row has the key of these overrides: {named}{more}.")
     if any(stream.warnings for stream in shown):
         lines.append(
-            "Some forecasts do not fit their results. With the same files and settings, run "
-            "`nextpatient check --report check.html` to see why, and `nextpatient fit` for "
-            "settings that fit better."
+            "The Normal model does not fit some results, so go by the calibrated columns. With the "
+            "same files and settings, `nextpatient check --report check.html` shows why, and "
+            "`nextpatient fit` finds settings that fit better."
         )
     return printable("\n".join(lines))
 
@@ -50,6 +51,8 @@ def _lines(stream: KeySummary, stored: bool) -> Iterator[str]:
         text = ", ".join(f"{name} {cell(value)}" for name, value in figures if value is not None)
         yield f"  Final forecast{on_scale(stream.forecast.settings.power)}: {text}"
         yield f"  {stream.meaning}"
+    for crossing in stream.crossings:
+        yield f"  {crossing}"
     for warning in stream.warnings:
         yield f"  Warning: {warning}"
     if earlier := stream.alarm_count - len(stream.alarms):
@@ -59,6 +62,6 @@ def _lines(stream: KeySummary, stored: bool) -> Iterator[str]:
     if stream.mixed:
         remedy = "nextpatient rebuild --restart-on-alarm" if stored else "--restart-on-alarm"
         yield (
-            "  Warning: This forecast mixes results from before and after an alarm. To forecast "
-            f"from the change onwards, use `{remedy}`."
+            "  Warning: The Normal model mixes results from before and after an alarm. To start it "
+            f"from the change, use `{remedy}`."
         )

@@ -13,7 +13,6 @@ import math
 import numpy as np
 
 from nextpatient.engine.program import MEMO_SIZE, Recipes
-from nextpatient.engine.rows import CENSORED, USED
 from nextpatient.model.conjugate import posterior, variance_ratio
 from nextpatient.model.elementary import log, sqrt
 from nextpatient.model.scale import log_slope, to_reported
@@ -24,7 +23,7 @@ from nextpatient.model.tails import (
     solved_quantile,
     upper_tail,
 )
-from nextpatient.model.types import ABOVE, BELOW, Record
+from nextpatient.model.types import ABOVE, BELOW, EXACT, Record
 
 RECIPES = Recipes()
 column, gives = RECIPES.column, RECIPES.gives
@@ -172,14 +171,14 @@ def previous_p_exceed(
 
 
 @column
-def surprise(status: float, y: float, previous_centre: float, previous_scale: float) -> float:
-    """How many scales the result, or its limit, lay above the centre."""
-    return (y - previous_centre) / previous_scale if status <= CENSORED else math.nan
+def surprise(y: float, previous_centre: float, previous_scale: float) -> float:
+    """How many scales the result, or its limit, lay above the centre; NaN if it was refused."""
+    return (y - previous_centre) / previous_scale
 
 
 @column
-def pit(status: float, surprise: float, previous_df: float, learned: Switch) -> float:
-    return upper_tail(-surprise if status == USED else math.nan, previous_df, learned)
+def pit(kind: float, surprise: float, previous_df: float, learned: Switch) -> float:
+    return upper_tail(-surprise if kind == EXACT else math.nan, previous_df, learned)
 
 
 @column
@@ -210,16 +209,16 @@ def exact_log_score(
 
 @column
 def log_score(
-    status: float, exact_log_score: float, outward: float, previous_df: float, learned: Switch
+    kind: float, exact_log_score: float, outward: float, previous_df: float, learned: Switch
 ) -> float:
-    return log_upper_tail(outward, previous_df, learned) if status == CENSORED else exact_log_score
+    return log_upper_tail(outward, previous_df, learned) if kind != EXACT else exact_log_score
 
 
 @column
-def result(status: float, value: float) -> float:
-    return value if status <= CENSORED else math.nan
+def result(y: float, value: float) -> float:
+    return math.nan if math.isnan(y) else value
 
 
 @column
-def censoring(status: float, kind: float) -> float:
-    return kind - BELOW if status == CENSORED else math.nan
+def censoring(y: float, kind: float) -> float:
+    return math.nan if math.isnan(y) or kind == EXACT else kind - BELOW

@@ -5,16 +5,23 @@ component or a field that an older file lacks starts as zeros, which always mean
 """
 
 from collections import namedtuple
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nextpatient.engine.storage import Log, OnDemand, PerStream
+from nextpatient.engine.rows import BLOCK_ROWS
+from nextpatient.engine.storage import Log, OnDemand, PerMember, PerStream
+from nextpatient.model.calibration import COUNTS, TABLE
 from nextpatient.model.censoring import LIMITS
 from nextpatient.model.conjugate import MOMENTS
-from nextpatient.model.monitor.change import ALARM
+from nextpatient.model.marks import formula
+from nextpatient.model.monitor.alarm import ALARM
+from nextpatient.model.monitor.baseline import GROUP
+from nextpatient.model.monitor.residuals import RESIDUALS
 from nextpatient.model.monitor.watch import WATCH
-from nextpatient.model.patients import WARD
+from nextpatient.model.patients import PATIENT, POPULATION
+from nextpatient.model.plausibility import SCREEN
+from nextpatient.model.regime import REGIME, SET_ASIDE
 
 
 class Component(NamedTuple):
@@ -29,14 +36,35 @@ class Component(NamedTuple):
     traced: str = ""
 
 
+_CALIBRATE, _PATIENT, _MONITOR = ("calibrate",), ("patient",), ("monitor",)
+
 COMPONENTS = {
     "moments": Component(
         MOMENTS, traced="n effective_n mean squares weight_before mean_before squares_before"
     ),
     "limits": Component(LIMITS, OnDemand),
-    "monitor": Component(WATCH, needs=("monitor",), traced="drift_score alarm"),
-    "ward": Component(WARD, needs=("monitor", "patient")),
-    "alarms": Component(ALARM, Log, ("monitor",)),
+    "screen": Component(SCREEN),
+    "counts": Component(COUNTS, PerStream, _CALIBRATE, "counted above below"),
+    "table": Component(
+        TABLE,
+        OnDemand,
+        _CALIBRATE,
+        "trust least_lower most_lower least_median most_median least_upper most_upper",
+    ),
+    "population": Component(POPULATION, PerStream, _PATIENT),
+    "patients": Component(
+        PATIENT,
+        PerMember,
+        _PATIENT,
+        "own_p_exceed own_p_below own_lower own_upper patient_pit patient_previous",
+    ),
+    "monitor": Component(WATCH, PerStream, _MONITOR, "drift_score alarm drift"),
+    "baseline": Component(GROUP, PerStream, _MONITOR),
+    "groups": Component(GROUP, PerMember, (*_MONITOR, "adjust_for")),
+    "residuals": Component(RESIDUALS, PerStream, _MONITOR + _PATIENT),
+    "alarms": Component(ALARM, Log, _MONITOR),
+    "regime": Component(REGIME, PerStream, _MONITOR, "since_effective_n since_mean since_squares"),
+    "set_aside": Component(SET_ASIDE, OnDemand, _MONITOR + _CALIBRATE),
 }
 
 TRACED = "status value kind y model"
@@ -53,3 +81,20 @@ HEADER = np.dtype(
 
 State = namedtuple("State", ["models", "headers", "sizes", *COMPONENTS])  # type: ignore[misc]
 """All that the step works on: an array of records for each name, or None if it does not exist."""
+
+
+@formula
+def take_record(state: Any, component: int) -> int:
+    """The index of a blank record of a component, given the component's place in `SIZES`."""
+    size = state.sizes[component]
+    size["used"] += 1
+    return int(size["used"] - 1)
+
+
+@formula
+def has_room(state: Any) -> bool:
+    """Whether every component has enough spare records for a block of rows."""
+    room = True
+    for size in state.sizes:
+        room &= size["used"] + BLOCK_ROWS <= size["capacity"]
+    return room

@@ -11,20 +11,24 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from nextpatient.engine import mixture_columns
+from nextpatient.engine import calibrated_columns, mixture_columns
 from nextpatient.engine.columns import RECIPES
 from nextpatient.engine.compiler import Kernel
+from nextpatient.engine.components import has_room
 from nextpatient.engine.models import MODEL, Features
 from nextpatient.engine.program import Program
 from nextpatient.engine.rows import BLOCK_ROWS
-from nextpatient.engine.step import has_room, step
+from nextpatient.engine.step import step
+from nextpatient.model.calibration import COUNTS, TABLE
 from nextpatient.model.conjugate import moments_of
 from nextpatient.model.marks import formula, prefetch
-from nextpatient.model.types import Codes, Floats, Records
+from nextpatient.model.types import Codes, Floats, Record, Records
 from nextpatient.settings import COLUMNS
 
-CELLS = (*COLUMNS, "mean", "squares")
+CELLS = (*COLUMNS, "mean", "squares", "since_effective_n", "since_mean", "since_squares")
 """The numbers that one row leaves for its `Forecast`."""
+SNAPSHOT = np.dtype([*((name, "<f8", 1) for name in CELLS), ("counts", COUNTS), ("table", TABLE)])
+"""Those numbers, and then the stream's calibration if it has any."""
 
 _NUMBER, _COUNT, _CODE = range(3)
 _LABEL = pa.dictionary(pa.int8(), pa.string())
@@ -71,7 +75,10 @@ class Emitter:
         self._schema = schema_of(columns)
         self._kinds = np.array([_kind(name)[0] for name in columns], np.int8)
         program = _program(features, columns)
-        self._block_type, self._local = program.block(columns, _STRIDE), threading.local()
+        self._block_type, self._local = (
+            program.block([(name, "<f8", _STRIDE) for name in columns], _STRIDE),
+            threading.local(),
+        )
         self._kernel = Kernel(program.bind(_emit))
 
     def allocate(self, rows: int) -> Output:
@@ -115,7 +122,7 @@ emitter_for = functools.lru_cache(256)(Emitter)
 
 
 class SingleRow:
-    """Takes the step for one row at a time, and leaves all its columns in `cells`.
+    """Takes the step for one row at a time, and leaves its `SNAPSHOT` in ``cells[:length]``.
 
     Call ``kernel(state, *scratch, *row)``, which returns False if a component needs more room.
     """
@@ -123,20 +130,27 @@ class SingleRow:
     def __init__(self, features: Features) -> None:
         self.kernel, block_type = _single_row_kernel(features)
         self.cells = array.array("d", [math.nan]) * (block_type.itemsize // 8)
+        calibrated = "counts" in features.components
+        self.length = SNAPSHOT.itemsize // 8 if calibrated else len(CELLS)
         self.scratch = np.frombuffer(self.cells, block_type), np.zeros(1, features.trace(1))
 
 
 @functools.lru_cache(64)
 def _single_row_kernel(features: Features) -> tuple[Kernel[..., bool], np.dtype[np.void]]:
     program = _program(features, [*features.columns, *CELLS[len(COLUMNS) :]])
+    block_type = program.block([(name, SNAPSHOT[name]) for name in SNAPSHOT.names or ()], 1)
     # Holding the GIL costs less than letting go of it for so short a time.
-    return Kernel(program.bind(_step_and_emit), releases_gil=False), program.block(CELLS, 1)
+    return Kernel(program.bind(_step_and_emit), releases_gil=False), block_type
 
 
 def _program(features: Features, columns: Sequence[str]) -> Program:
     switches = {"learned": features.learned, "transformed": features.transformed}
+    constants = {name: "True" if on else "None" for name, on in switches.items()}
+    constants |= {name: "nan" for name in COLUMNS if name not in features.columns}
     recipes = RECIPES | mixture_columns.RECIPES if features.mixed else RECIPES
-    return Program(columns, recipes, features.traced, MODEL.names or (), switches)
+    return Program(
+        columns, recipes | calibrated_columns.RECIPES, features.traced, MODEL.names or (), constants
+    )
 
 
 # `Program.bind` gives each of the next two kernels its own pair of these.
@@ -153,13 +167,23 @@ def _step_and_emit(
     slot: int,
     unit: int,
     patient: int,
+    group: int,
+    time: int,
 ) -> bool:
     if not has_room(state):
         return False
-    step(state, moments_of(state.moments[slot]), (value, kind, slot, unit, patient), traces[0], 0)
+    row = value, kind, slot, unit, patient, group, time
+    step(state, moments_of(state.moments[slot]), row, traces[0], 0, True)
+    _copy_calibration(state, state.counts, slot, blocks[0])
     load(blocks[0], 0, state.models[state.headers[slot]["model"]])
     run(state.models, traces[0], blocks[0], 1)
     return True
+
+
+@formula
+def _copy_calibration(state: Any, counts: Records | None, slot: int, block: Record) -> None:
+    if counts is not None:
+        block["counts"], block["table"] = counts[slot], state.table[state.headers[slot]["table"]]
 
 
 def _emit(

@@ -85,6 +85,16 @@ def hashes_of(column: pa.Array) -> Integers:
     return hashes_of_names(texts_of(column))
 
 
+def hashes_of_groups(columns: Sequence[pa.Array]) -> Integers:
+    """`hashes_of` for several columns together. It is 0 only where they are all empty."""
+    if len(columns) == 1:
+        return hashes_of(columns[0])
+    texts = [texts_of(column).fill_null(b"") for column in columns]
+    names = pc.binary_join_element_wise(*texts, pa.scalar(SEPARATOR, pa.large_binary()))
+    hashes: Integers = hashes_of_names(names) * (filled(pc.binary_length(names), 0) >= len(columns))
+    return hashes
+
+
 def hashes_of_names(names: pa.Array | bytes) -> Integers:
     """`hashes_of` for large binary names, or for one name."""
     words, offsets = _padded(names)

@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba.core import cgutils, event
 from numba.extending import intrinsic, overload, register_jitable
 
-from nextpatient.model.marks import INLINED, prefetch
+from nextpatient.model.marks import INLINED, prefetch, record_or_none
 
 # Kernels never allocate, so they can do without reference counts, which cost more than a step.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -64,6 +64,9 @@ def _content(value: Any, seen: set[Any]) -> Iterator[object]:
         for name in code.co_names:
             if not isinstance(used := value.__globals__.get(name), ModuleType):
                 yield from _content(used, seen)
+            elif used.__name__.startswith("nextpatient"):
+                for attribute in code.co_names:
+                    yield from _content(vars(used).get(attribute), seen)
 
 
 @functools.cache
@@ -118,4 +121,11 @@ def _prefetch_instruction(_: Any, array: Any, index: Any) -> tuple[Any, Any]:
 _instruction = intrinsic(_prefetch_instruction)
 overload(prefetch, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(
     lambda array, index: lambda array, index: _instruction(array, index)
+)
+overload(record_or_none, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(
+    lambda records, index: (
+        (lambda records, index: None)
+        if isinstance(records, numba.types.NoneType)
+        else lambda records, index: records[index]
+    )
 )

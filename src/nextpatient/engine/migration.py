@@ -3,10 +3,21 @@
 Format 1 had a column for each number of the Normal model, and the monitor's memory as it lay.
 """
 
+import math
+
 import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.exchange import Exported, records_in
+from nextpatient.engine.records import with_fields_of
+from nextpatient.engine.rows import NO_TIME, Integers
+from nextpatient.model.monitor.alarm import ACCEPTED, ALARM
+from nextpatient.model.monitor.baseline import GROUP
+from nextpatient.model.monitor.watch import WATCH
+from nextpatient.model.types import Records
+
+NEW_IN_FORMAT_2 = ("screen", "counts", "table", "population", "patients", "regime")
+"""The components that a store learns from its ledger. A saved state starts them afresh."""
 
 _RANKS = [
     *(("edges", "<i8", 64), ("chance", "<i8"), ("ranks", "<i4", 65)),
@@ -57,8 +68,49 @@ def components_in(exported: pa.RecordBatch) -> dict[str, Exported]:
         _, watches = records_in(
             exported["watch"], np.dtype(_WATCH + [("ward", _WARD)] * by_patient)
         )
-        components["monitor"] = ones, watches
-        if by_patient:
-            components["ward"] = ones, watches["ward"]
-        components["alarms"] = records_in(exported["alarms"].fill_null(b""), np.dtype(_ALARM))
+        counts, alarms = records_in(exported["alarms"].fill_null(b""), np.dtype(_ALARM))
+        counted = watches["dropped"] + moments["count"].astype(np.int64)
+        components["monitor"] = ones, _watch(watches, counted)
+        components["baseline"] = ones, _baseline(watches["ranks"], counted)
+        components["regime"] = ones, watches["dropped"].astype([("restarted", "<i8")])
+        components["alarms"] = counts, _alarms(alarms)
     return components
+
+
+def _watch(old: Records, counted: Integers) -> Records:
+    """All that the old history held is the baseline, since every alarm then began a new one."""
+    new, history = np.zeros(len(old), WATCH), old["history"]
+    spans, taken, age = history["spans"], history["taken"][:, None], np.arange(32)
+    weights = np.hstack([spans[..., 0], age < taken - spans[..., 0].sum(1, keepdims=True)])
+    latest = np.take_along_axis(history["values"], (taken - 1 - age) % 32, 1)
+    means, earlier = np.hstack([spans[..., 1], latest]), new["earlier"]
+    earlier["weight"] = weights.sum(1)
+    earlier["mean"] = (weights * means).sum(1) / earlier["weight"].clip(1)
+    between = (weights * (means - earlier["mean"][:, None]) ** 2).sum(1)
+    earlier["squares"] = spans[..., 2].sum(1) + between
+    new["history"]["count"] = new["timeline"]["calm"] = counted
+    new["timeline"]["kept"] = history["taken"]
+    new["evidence"], new["score"] = old["evidence"], old["score"]
+    return new
+
+
+def _baseline(old: Records, counted: Integers) -> Records:
+    """Ranks were whole numbers, and are now multiples of a unit."""
+    new, places = np.zeros(len(old), GROUP), old["places"]
+    ranks, unit = new["ranks"], 2.0 ** np.floor(np.log2(2**29 / places.clip(512)))
+    ranks["edges"], ranks["rng_state"], ranks["varied"] = old["edges"], old["chance"], old["varied"]
+    ranks["ranks"] = np.minimum(old["ranks"], (places - 1).clip(0)[:, None]) * unit[:, None]
+    ranks["unit"], new["seen"] = unit * (places > 0), counted
+    return new
+
+
+def _alarms(old: Records) -> Records:
+    """They were accepted at once. They kept no times, and chances in place of their samples."""
+    new = with_fields_of(ALARM, old)
+    new["outcome"], new["ended"], new["earliest_start"] = ACCEPTED, old["n"], old["start"]
+    for name in ("time", "start_time", "earliest_start_time", "ended_time"):
+        new[name] = NO_TIME
+    for side in ("before", "since"):
+        new[side]["weight"] = new[side]["mean"] = math.nan
+        new[side]["centres"] = old[f"p_exceed_{side}"]
+    return new

@@ -8,11 +8,10 @@ import math
 
 from nextpatient.engine.columns import Switch
 from nextpatient.engine.program import Recipes
-from nextpatient.engine.rows import CENSORED, USED
 from nextpatient.model.elementary import exp, sqrt
 from nextpatient.model.mixture import beyond, interval_end, summary
 from nextpatient.model.scale import log_slope, to_reported
-from nextpatient.model.types import ABOVE, BELOW, Record
+from nextpatient.model.types import ABOVE, BELOW, EXACT, Record
 
 RECIPES = Recipes()
 column, gives = RECIPES.column, RECIPES.gives
@@ -89,7 +88,6 @@ def _scores(
     weight_before: float,
     mean_before: float,
     squares_before: float,
-    status: float,
     kind: float,
     y: float,
     value: float,
@@ -98,10 +96,10 @@ def _scores(
     moments = weight_before, mean_before, squares_before
     below, density = beyond(own["mixture"], moments, y, -1.0, True, learned)
     above, _ = beyond(own["mixture"], moments, y, 1.0, True, learned)
-    if status > CENSORED or math.isnan(below):
+    if math.isnan(below):
         return math.nan, math.nan, math.nan
     outward = above if kind == ABOVE else below if kind == BELOW else min(above, below)
     outlier = 1.0 if exp(outward) < own["outlier_tail"] else 0.0
-    if status == USED:
+    if kind == EXACT:
         return exp(below), outlier, density + log_slope(value, own["power"])
     return math.nan, outlier, outward

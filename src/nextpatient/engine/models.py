@@ -12,7 +12,7 @@ from nextpatient.errors import SettingsError
 from nextpatient.model import scale
 from nextpatient.model.elementary import exp
 from nextpatient.model.mixture import MIXTURE
-from nextpatient.model.monitor.evidence import alarm_limit
+from nextpatient.model.monitor.evidence import alarm_limit, watched_kinds
 from nextpatient.model.types import Record, Records
 from nextpatient.settings import Settings, StreamSettings
 
@@ -85,13 +85,15 @@ def _plainly(key: str) -> str:
 
 
 def _numbers(stream: StreamSettings) -> dict[str, float]:
-    """Means and thresholds are on the scale that kernels hold."""
+    """Means and thresholds are on the scale that kernels hold, and limits in reported units."""
     power = math.nan if stream.power is None else stream.power
     offset = scale.offset(power)
     prior_n, prior_mean = _single_prior(stream)
     if math.inf in (stream.prior_squares, *(n for *_, n in stream.prior_components)):
         raise SettingsError("the prior is too strong to compute with: give it less weight")
     lowest, highest = stream.valid_range or (-math.inf, math.inf)
+    kinds = watched_kinds(stream.watch)
+    limit = alarm_limit(stream.false_alarm_every, kinds, stream.restart_on_alarm)
     return {
         "prior_n": prior_n,
         "prior_mean": prior_mean - offset if prior_n else 0.0,
@@ -106,7 +108,14 @@ def _numbers(stream: StreamSettings) -> dict[str, float]:
         "outlier_tail": (1 - stream.outlier_level) / 2,
         "lowest": lowest,
         "highest": highest,
-        "alarm_scale": 1 / alarm_limit(stream.false_alarm_every) if stream.monitor else 0.0,
+        "upper_limit": _on_scale(stream.threshold, math.nan),
+        "lower_limit": _on_scale(stream.lower_threshold, math.nan),
+        "level": stream.level,
+        "variance": stream.variance or 0.0,
+        "screened": not stream.learn_implausible,
+        "calibrate": stream.calibrate,
+        "watched": kinds,
+        "alarm_limit": limit if stream.monitor else 0.0,
         "restart": stream.restart_on_alarm,
     }
 

@@ -65,17 +65,17 @@ class Program:
         recipes: Mapping[str, Recipe],
         traced: Collection[str],
         parameters: Collection[str],
-        switches: Mapping[str, bool],
+        constants: Mapping[str, str],
     ) -> None:
         self._recipes, self._parameters = recipes, parameters
         self._sources = {name: f'trace["{name}"][i]' for name in traced}
-        self._sources |= {name: "True" if on else "None" for name, on in switches.items()}
+        self._sources |= constants
         self._sources |= {"memo": 'block["memo"]', "own": 'models[int(trace["model"][i])]'}
         self._loads, self._loops = ["pass"], ["pass"]
         self._functions: dict[str, Any] = {}
         self._fields: list[str] = []
         for name in columns:
-            if (source := self._source(name)).startswith("trace"):
+            if (source := self._source(name)) != f'block["{name}"][i]':
                 self._loops.append(f"for i in range(rows): {self._field(name)} = {source}")
 
     def bind(self, kernel: Any) -> Callable[..., Any]:
@@ -89,10 +89,13 @@ class Program:
         names["run"] = _define("run(models, trace, block, rows)", self._loops, self._functions)
         return FunctionType(kernel.__code__, names)
 
-    def block(self, first: Iterable[str], rows: int) -> np.dtype[np.void]:
-        """The type of a block of so many rows, which starts with some names in their order."""
-        fields = [(name, "<f8", (rows,)) for name in dict.fromkeys([*first, *self._fields])]
-        return np.dtype([*fields, ("memo", "<f8", (MEMO_SIZE, 3))], align=True)
+    def block(self, first: list[tuple[Any, ...]], rows: int) -> np.dtype[np.void]:
+        """The type of a block of so many rows, which starts with some fields."""
+        rest = [
+            name for name in dict.fromkeys(self._fields) if name not in dict(f[:2] for f in first)
+        ]
+        fields = [(name, "<f8", (rows,)) for name in rest]
+        return np.dtype([*first, *fields, ("memo", "<f8", (MEMO_SIZE, 3))], align=True)
 
     def _source(self, name: str) -> str:
         """The expression for a number of row i, after the work for it has been added."""
@@ -102,15 +105,18 @@ class Program:
             self._sources[name] = self._field(name)
             self._loads.append(f'{self._sources[name]} = model["{name}"]')
             return self._sources[name]
-        if name not in self._recipes:
+        prefix, plain = ("since_", name[6:]) if name.startswith("since_") else ("", name)
+        if prefix and not ("since_mean" in self._sources and plain in self._recipes):
+            return self._source(plain)
+        if plain not in self._recipes:
             raise LookupError(f"nothing gives {name}: add its function to engine/columns.py")
-        recipe = self._recipes[name]
-        arguments = ", ".join(map(self._source, recipe.needs))
-        fields = {given: self._field(given) for given in recipe.gives}
+        recipe = self._recipes[plain]
+        arguments = ", ".join(self._source(prefix + need) for need in recipe.needs)
+        fields = {prefix + given: self._field(prefix + given) for given in recipe.gives}
         self._sources |= fields
-        self._functions[name] = recipe.function
+        self._functions[plain] = recipe.function
         targets = ", ".join(fields.values())
-        self._loops.append(f"for i in range(rows): {targets} = {name}({arguments})")
+        self._loops.append(f"for i in range(rows): {targets} = {plain}({arguments})")
         return self._sources[name]
 
     def _field(self, name: str) -> str:
@@ -120,6 +126,6 @@ class Program:
 
 def _define(signature: str, lines: Iterable[str], names: Mapping[str, Any]) -> Callable[..., Any]:
     """A formula made from lines of Python, which may use some names."""
-    namespace = {"__name__": __name__, **names}
+    namespace = {"__name__": __name__, "nan": np.nan, **names}
     exec(compile("\n    ".join([f"def {signature}:", *lines]), __file__, "exec"), namespace)
     return formula(namespace[signature.partition("(")[0]])  # type: ignore[no-any-return]

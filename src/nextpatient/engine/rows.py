@@ -14,8 +14,8 @@ Integers = NDArray[np.int64]
 
 NO_TIME = np.iinfo(np.int64).min
 
-USED, CENSORED, MISSING, INVALID, WRONG_UNIT = (
-    STATUSES.index(name) for name in ("used", "censored", "missing", "invalid", "wrong_unit")
+USED, CENSORED, MISSING, INVALID, WRONG_UNIT, IMPLAUSIBLE = map(
+    STATUSES.index, ("used", "censored", "missing", "invalid", "wrong_unit", "implausible")
 )
 
 BLOCK_ROWS = 64
@@ -30,9 +30,9 @@ class Rows(NamedTuple):
     kinds: Codes = np.zeros(0, np.int8)
     slots: Slots = np.zeros(0, np.uint32)
     units: Slots = np.zeros(0, np.uint32)
-    patients: Integers = np.zeros(0, np.int64)
+    patients: NDArray[np.integer] = np.zeros(0, np.int64)
     """A hash of each row's patient, and 0 for none."""
-    groups: Integers = np.zeros(0, np.int64)
+    groups: NDArray[np.integer] = np.zeros(0, np.int64)
     """Likewise for its values of `adjust_for`."""
     times: Integers = np.zeros(0, np.int64)
     """In microseconds since 1970, or `NO_TIME`."""

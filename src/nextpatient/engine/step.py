@@ -2,6 +2,9 @@
 
 It is the only sequential part of the work. For each row it leaves a few numbers in the *trace*,
 from which `nextpatient.engine.columns` works out the emitted columns of many rows at once.
+
+A function that is handed a component which may be None does nothing if it is, and is then left
+out of the compiled code.
 """
 
 import math
@@ -9,66 +12,83 @@ from typing import Any
 
 import numpy as np
 
+from nextpatient.engine.calibrating import calibrate, note_calibration, note_patient, score_patient
 from nextpatient.engine.compiler import Kernel
-from nextpatient.engine.components import SIZES
+from nextpatient.engine.components import SIZES, has_room, take_record
 from nextpatient.engine.rows import (
     BLOCK_ROWS,
     CENSORED,
+    IMPLAUSIBLE,
     INVALID,
     MISSING,
+    NO_TIME,
     USED,
     WRONG_UNIT,
     Rows,
     Slots,
 )
+from nextpatient.engine.watching import follow_regime, note_drift, watch
 from nextpatient.model.censoring import absorb, holds_pool, learn_beside_pools
 from nextpatient.model.conjugate import LARGEST, Moments, fade, keep, moments_of, pool
-from nextpatient.model.marks import formula, prefetch
-from nextpatient.model.monitor.watch import observe, raise_alarm
+from nextpatient.model.marks import formula, prefetch, routine
+from nextpatient.model.plausibility import screen
 from nextpatient.model.scale import to_model
 from nextpatient.model.types import EXACT, UNREADABLE, Record, Records
 
-_LIMITS, _ALARMS = SIZES["limits"], SIZES["alarms"]
+_LIMITS = SIZES["limits"]
 _CACHED_STREAMS = 4096
 
 
 @formula
-def step(state: Any, moments: Moments, row: Any, trace: Record, i: int) -> Moments:
+def step(state: Any, moments: Moments, row: Any, trace: Record, i: int, personal: bool) -> Moments:
     """Take one row, given the moments of its stream, and return the moments after it.
 
-    The moments are handed on, since to read back what was just stored would double the time.
+    The moments are handed on, since to read back what was just stored would double the time. The
+    row's patient is forecast only if `personal`.
     """
-    value, kind, slot, unit, patient = row
-    header, stream = state.headers[slot], state.moments[slot]
+    value, kind, slot, unit, patient, group, time = row
+    header = state.headers[slot]
     model = state.models[header["model"]]
 
-    # Screen the row.
+    # Screen the row. `due` is how many results the Normal model is to learn now.
     y = value if math.isnan(model["power"]) else to_model(value, model["power"])
-    status = _screen(header, model, value, y, kind, unit)
+    status, due = _status(header, model, value, y, kind, unit), 1
+    counts = status <= CENSORED
+    if counts and model["screened"]:
+        due = screen(state.screen[slot], y, kind, moments, model["variance"], model["power"])
+        status = status if due else IMPLAUSIBLE
+    result = value, y if counts else math.nan, kind, time, due == 0
 
-    # Note the standing forecast, which the row will be scored against.
+    # Score it against the standing forecasts.
     trace["weight_before"][i], trace["mean_before"][i], trace["squares_before"][i] = moments
+    residual = score_patient(state, state.patients, slot, patient, result, trace, i, personal)
 
-    # Learn from it.
-    if status <= CENSORED:
-        moments = _learn(state, header, stream, model, moments, y, kind)
+    if counts:
+        # Learn from it.
+        if due > 1:
+            moments = _learn_held(state, slot, moments)
+        if due:
+            moments = _learn(state, slot, moments, y, kind)
+        current = follow_regime(state.regime, slot, model, result, moments)
+        calibrate(state, state.counts, slot, value, kind, current)
 
     # Watch for drift.
-    moments = _watch(
-        state, state.monitor, state.ward, slot, model, moments, status, y, kind, patient, trace, i
-    )
+    moments = watch(state, state.monitor, slot, group, result, residual, moments, trace, i)
 
-    # Note the new forecast.
+    # Note what the new forecasts follow from.
     trace["status"][i], trace["model"][i] = status, header["model"]
-    trace["value"][i], trace["kind"][i], trace["y"][i] = value, kind, y
-    trace["n"][i] = stream["count"]
+    trace["value"][i], trace["kind"][i], trace["y"][i] = value, kind, result[1]
+    trace["n"][i] = state.moments[slot]["count"]
     trace["effective_n"][i], trace["mean"][i], trace["squares"][i] = moments
+    current = note_drift(state, state.monitor, slot, moments, trace, i)
+    note_calibration(state, state.counts, slot, current, trace, i)
+    note_patient(state, state.patients, slot, patient, trace, i, personal)
     return moments
 
 
 @formula
-def _screen(header: Record, model: Record, value: float, y: float, kind: int, unit: int) -> int:
-    """A row's status. A stream with no unit yet takes that of its first usable result."""
+def _status(header: Record, model: Record, value: float, y: float, kind: int, unit: int) -> int:
+    """A stream with no unit yet takes that of its first usable result."""
     if kind == UNREADABLE:
         return INVALID
     if math.isnan(value):
@@ -83,11 +103,11 @@ def _screen(header: Record, model: Record, value: float, y: float, kind: int, un
 
 
 @formula
-def _learn(
-    state: Any, header: Record, stream: Record, model: Record, moments: Moments, y: float, kind: int
-) -> Moments:
+def _learn(state: Any, slot: int, moments: Moments, y: float, kind: int) -> Moments:
+    header, stream = state.headers[slot], state.moments[slot]
+    model = state.models[header["model"]]
     if kind != EXACT and header["limits"] == 0:
-        header["limits"] = _take_record(state, _LIMITS)
+        header["limits"] = take_record(state, _LIMITS)
     if kind != EXACT or holds_pool(state.limits[header["limits"]]):
         moments = learn_beside_pools(moments, state.limits[header["limits"]], model, y, kind)
     else:
@@ -97,70 +117,21 @@ def _learn(
     return moments
 
 
-@formula
-def _watch(
-    state: Any,
-    monitors: Records | None,
-    wards: Any,
-    slot: int,
-    model: Record,
-    moments: Moments,
-    status: int,
-    y: float,
-    kind: int,
-    patient: int,
-    trace: Record,
-    i: int,
-) -> Moments:
-    if monitors is not None:
-        watch, stream = monitors[slot], state.moments[slot]
-        watched = model["alarm_scale"] > 0.0 and not math.isnan(stream["count"])
-        trace["alarm"][i], trace["drift_score"][i] = (
-            math.nan,
-            watch["score"] if watched else math.nan,
-        )
-        if watched and status <= CENSORED:
-            trace["drift_score"][i] = observe(watch, stream, model, y, kind, wards, slot, patient)
-            if trace["drift_score"][i] >= 1.0:
-                logged = state.alarms[_take_record(state, _ALARMS)]
-                header = state.headers[slot]
-                if model["restart"] and header["limits"] == 0:
-                    header["limits"] = _take_record(state, _LIMITS)
-                raise_alarm(
-                    logged["entry"],
-                    watch,
-                    stream,
-                    state.limits[header["limits"]],
-                    model,
-                    wards,
-                    slot,
-                )
-                logged["slot"], trace["alarm"][i] = slot, logged["entry"]["kind"]
-                moments = moments_of(stream)
+@routine
+def _learn_held(state: Any, slot: int, moments: Moments) -> Moments:
+    """Learn the results that seemed implausible, now that they have proved to be a real change."""
+    held = state.screen[slot]
+    for at in range(len(held["held_values"])):
+        moments = _learn(state, slot, moments, held["held_values"][at], int(held["held_kinds"][at]))
     return moments
 
 
-@formula
-def _take_record(state: Any, component: int) -> int:
-    size = state.sizes[component]
-    size["used"] += 1
-    return int(size["used"] - 1)
-
-
-@formula
-def has_room(state: Any) -> bool:
-    """Whether every component has enough spare records for a block of rows."""
-    room = True
-    for size in state.sizes:
-        room &= size["used"] + BLOCK_ROWS <= size["capacity"]
-    return room
-
-
 @Kernel
-def scan(state: Any, rows: Rows, trace: Records, first: int) -> int:
+def scan(state: Any, rows: Rows, trace: Records, first: int, personal: bool) -> int:
     """Take the step for each row from `first` on, with a record of `trace` for each block.
 
-    Returns how many rows are done, which is fewer than all if a component needs more room.
+    Here the rows' patients and groups are the indices of their records. Returns how many rows are
+    done, which is fewer than all if a component needs more room.
     """
     count, keyed = len(rows.values), len(rows.slots) > 0
     moments = moments_of(state.moments[0])
@@ -171,15 +142,17 @@ def scan(state: Any, rows: Rows, trace: Records, first: int) -> int:
             for slot in rows.slots[start + BLOCK_ROWS : start + 2 * BLOCK_ROWS]:
                 prefetch(state.headers, slot)
                 prefetch(state.moments, slot)
+                prefetch(state.screen, slot)
         block = trace[start // BLOCK_ROWS]
         for i in range(min(BLOCK_ROWS, count - start)):
             at = np.uint64(start + i)  # Numba would otherwise test it for being negative.
-            slot = _cell(rows.slots, at)
+            slot, kind, unit = _cell(rows.slots, at), _cell(rows.kinds, at), _cell(rows.units, at)
+            members = _cell(rows.patients, at), _cell(rows.groups, at)
+            time = rows.times[at] if len(rows.times) else NO_TIME
             if keyed:
                 moments = moments_of(state.moments[slot])
-            kind, unit = _cell(rows.kinds, at), _cell(rows.units, at)
-            row = rows.values[at], kind, slot, unit, _cell(rows.patients, at)
-            moments = step(state, moments, row, block, i)
+            row = rows.values[at], kind, slot, unit, members[0], members[1], time
+            moments = step(state, moments, row, block, i, personal)
     return count
 
 
@@ -190,16 +163,14 @@ def _cell(column: Any, at: Any) -> int:
 
 @Kernel
 def absorb_all(state: Any, slots: Slots, theirs: Any, their_slots: Slots, decay: float) -> None:
-    """Fade each of some streams by `decay`, and add what a stream of another state has learned."""
+    """Fade the Normal model of some streams, and add that of a stream of another state to each."""
     for i in range(len(slots)):
         header, stream = state.headers[slots[i]], state.moments[slots[i]]
         other = theirs.moments[their_slots[i]]
         their_limits = theirs.limits[theirs.headers[their_slots[i]]["limits"]]
         if holds_pool(their_limits) and header["limits"] == 0:
-            header["limits"] = _take_record(state, _LIMITS)
+            header["limits"] = take_record(state, _LIMITS)
         limits, model = state.limits[header["limits"]], state.models[header["model"]]
-        keep(
-            stream,
-            absorb(moments_of(stream), limits, model, moments_of(other), their_limits, decay),
-        )
+        moments = absorb(moments_of(stream), limits, model, moments_of(other), their_limits, decay)
+        keep(stream, moments)
         stream["count"] += other["count"]

@@ -8,15 +8,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from nextpatient.engine.keys import grown
+from nextpatient.engine.keys import KeyIndex, grown
 from nextpatient.engine.records import as_bytes
 from nextpatient.engine.rows import BLOCK_ROWS, Integers, Slots
 from nextpatient.engine.transaction import Transaction
 from nextpatient.model.types import Records
 
 Indices = NDArray[np.integer]
+
+MOST_BYTES = 4e9
+"""There may be only as many keys, patients or groups as have room in so many bytes."""
+
+_PAIR = np.dtype([("slot", "<u4"), ("member", "<i8")])
 
 SIZE = np.dtype([("used", "<i8"), ("capacity", "<i8")])
 """How many records a kernel has taken from an array, and how many the array has."""
@@ -28,7 +34,7 @@ class PerStream:
     def __init__(self, dtype: np.dtype[np.void], transaction: Transaction) -> None:
         self.dtype, self.records = dtype, np.zeros(1, dtype)
         self._transaction = transaction
-        self._saved_in = np.zeros(1, np.int64)  # The savepoint that last saved each record.
+        self._saved_in = np.zeros(1, np.uint32)  # The savepoint that last saved each record.
 
     def open(self, start: int, stop: int) -> None:
         """Make room for the records of new streams."""
@@ -155,12 +161,12 @@ class OnDemand(Appended):
 
 
 class Log(Appended):
-    """Records in the order in which they were added, of which each stream keeps its latest."""
+    """The alarms that have ended, in order. Each stream keeps its latest."""
 
     MOST = 1000
 
     def __init__(self, dtype: np.dtype[np.void], transaction: Transaction, size: Records) -> None:
-        super().__init__(np.dtype([("slot", "<i8"), ("entry", dtype)]), transaction, size)
+        super().__init__(np.dtype([("slot", "<i8"), ("alarm", dtype)]), transaction, size)
         self.dtype = dtype
 
     def will_change(self, slots: Slots) -> None:
@@ -179,12 +185,76 @@ class Log(Appended):
         indices, places = owners_among(self.records["slot"][: self._used], slots)
         counts = np.bincount(places, minlength=len(slots))
         latest = np.cumsum(counts)[places] - np.arange(len(places)) <= self.MOST
-        return np.minimum(counts, self.MOST), self._take(indices[latest])["entry"].copy()
+        return np.minimum(counts, self.MOST), self._take(indices[latest])["alarm"].copy()
 
     def restore(self, slots: Slots, counts: Integers, records: Records) -> None:
         added = np.zeros(len(records), self.records.dtype)
-        added["slot"], added["entry"] = slots.repeat(counts), records
+        added["slot"], added["alarm"] = slots.repeat(counts), records
         self._append(added)
+
+
+class PerMember(PerStream):
+    """A record for each patient or group that a stream has met. Record 0 stands for none.
+
+    A member is known by the hash of its name, which is exported with its record.
+    """
+
+    def __init__(self, dtype: np.dtype[np.void], transaction: Transaction, name: str) -> None:
+        super().__init__(dtype, transaction)
+        self.dtype = np.dtype([("member", "<i8"), ("record", dtype)])
+        self._index = KeyIndex(int(round(MOST_BYTES / (dtype.itemsize + 40), -5)), name)
+
+    def open(self, start: int, stop: int) -> None:
+        """A new stream has no members yet."""
+
+    def will_change(self, slots: Slots) -> None:
+        """`indices` has saved the records that will change."""
+
+    def indices(self, slots: Slots, members: Indices, *, add: bool) -> Slots:
+        """Where the record is for each row, given its stream and its member's hash."""
+        pairs = np.empty(len(members), _PAIR)
+        pairs["slot"], pairs["member"] = slots if len(slots) else 0, members
+        offsets = np.arange(len(pairs) + 1) * _PAIR.itemsize
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(pairs.view(np.uint8))]
+        names, start = (
+            pa.Array.from_buffers(pa.large_binary(), len(pairs), buffers),
+            self._index.count,
+        )
+        if not add:
+            return self._index.find(names)
+        self._transaction.on_rollback(partial(self._index.truncate, start))
+        indices: Slots = self._index.add(names) * (members != 0)
+        super().open(start, self._index.count)
+        many = len(indices) > self._index.count
+        self._save(np.arange(self._index.count) if many else indices)
+        return indices
+
+    def sizes(self, slots: Slots) -> Integers:
+        """About how many bytes each of some streams has here."""
+        counts = np.bincount(self._pairs["slot"], minlength=int(slots.max(initial=0)) + 1)
+        return counts[slots] * self.dtype.itemsize
+
+    def erase(self, slots: Slots) -> None:
+        self._write(owners_among(self._pairs["slot"], slots)[0] + 1, 0)
+
+    def export(self, slots: Slots) -> tuple[Integers, Records]:
+        indices, places = owners_among(self._pairs["slot"], slots)
+        exported = np.zeros(len(indices), self.dtype)
+        exported["member"] = self._pairs["member"][indices]
+        as_bytes(exported)[:, 8:] = as_bytes(self._take(indices + 1))
+        order = np.lexsort((exported["member"], places))
+        order = order[as_bytes(exported)[order, 8:].any(axis=1)]
+        records = as_bytes(exported)[order].view(self.dtype).ravel()
+        return np.bincount(places[order], minlength=len(slots)), records
+
+    def restore(self, slots: Slots, counts: Integers, records: Records) -> None:
+        indices = self.indices(slots.repeat(counts), records["member"], add=True)
+        self._put(indices, as_bytes(records)[:, 8:])
+
+    @property
+    def _pairs(self) -> Records:
+        """The stream and member of each record from 1 on."""
+        return np.frombuffer(self._index.names().buffers()[2], _PAIR, self._index.count - 1)
 
 
 def owners_among(owners: Indices, slots: Slots) -> tuple[Integers, Integers]:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,23 +10,31 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextpatient.engine import alarms, exchange, keys, migration, threads
+from nextpatient.engine import alarms, exchange, keys, migration, recalibrating, threads
 from nextpatient.engine.components import COMPONENTS, HEADER, SIZES, State
 from nextpatient.engine.emission import emitter_for
 from nextpatient.engine.models import Model, Models
 from nextpatient.engine.records import with_fields_of
-from nextpatient.engine.rows import BLOCK_ROWS, Rows, Slots
+from nextpatient.engine.rows import BLOCK_ROWS, Integers, Rows, Slots
 from nextpatient.engine.step import absorb_all, scan
-from nextpatient.engine.storage import SIZE, Appended, Log, OnDemand, PerStream
+from nextpatient.engine.storage import (
+    MOST_BYTES,
+    SIZE,
+    Appended,
+    Indices,
+    Log,
+    OnDemand,
+    PerMember,
+    PerStream,
+)
 from nextpatient.engine.transaction import Transaction
 from nextpatient.engine.units import Units
 from nextpatient.errors import SettingsError
+from nextpatient.model.monitor import watch
 from nextpatient.model.types import EXACT, UNREADABLE, Records
 from nextpatient.settings import Settings
 
 MOST_KEYS = 20_000_000
-MOST_BYTES = 4e9
-"""There may be only as many keys as have room for their records in so many bytes."""
 
 _CHUNK_ROWS = 1 << 14  # The trace of so many rows stays in the processor's cache.
 
@@ -124,15 +132,37 @@ class Streams:
 
     def forecasts(self, slots: Slots, columns: tuple[str, ...]) -> pa.RecordBatch:
         """The present forecast of some streams."""
-        return self._run(Rows(np.full(len(slots), math.nan), slots=slots), columns)
+        return self._run(self._screened(Rows(np.full(len(slots), math.nan), slots=slots)), columns)
 
     def alarms(self, slots: Slots) -> pa.Table:
         """The alarms of some streams, after their key columns."""
         if "alarms" not in self._parts:
             raise SettingsError("there are no alarms without the monitor: set monitor")
-        counts, logged = self._parts["alarms"].export(slots)
-        owners = slots.repeat(counts)
-        return self.after_keys(owners, alarms.listed(logged, owners, self.state))
+        ended, names = self._parts["alarms"].export(slots), self.index.names()
+        return self.after_keys(
+            *alarms.listed(self.state, self.models.features, slots, *ended, names)
+        )
+
+    def members(self, component: str, slots: Slots, hashes: Indices, *, add: bool) -> Slots:
+        """Where the record of each row's patient or group is. It is empty if none are kept."""
+        part = self._parts.get(component)
+        if isinstance(part, PerMember) and len(hashes):
+            return part.indices(slots, hashes, add=add)
+        return np.zeros(0, np.uint32)
+
+    @property
+    def has_patients(self) -> bool:
+        """Whether the streams keep a record of each patient."""
+        return "patients" in self._parts
+
+    def size_of(self, slots: Slots) -> Integers:
+        """About how many bytes each of some streams exports."""
+        growing = (
+            part.sizes(slots) for part in self._parts.values() if isinstance(part, PerMember)
+        )
+        return sum(
+            growing, np.full(len(slots), sum(p.dtype.itemsize for p in self._parts.values()))
+        )
 
     # Changing them.
 
@@ -161,53 +191,94 @@ class Streams:
     def absorb(self, slots: Slots, other: "Streams", theirs: Slots, decay: float = 1.0) -> None:
         """Fade some streams by `decay`, and add what some of another's streams have learned."""
         self.will_change(slots)
-        for part in self._parts.values():
-            if isinstance(part, OnDemand):
-                part.make_room(len(slots))
-        absorb_all.sized(len(slots))(self.state, slots, other.state, theirs, decay)
+        limits = self._parts["limits"]
+        if isinstance(limits, OnDemand):
+            limits.make_room(len(slots))
+        ours, their_state = self.state, other.state
+        absorb_all.sized(len(slots))(ours, slots, their_state, theirs, decay)
+        if ours.counts is not None:
+            for row in np.flatnonzero(their_state.counts["count"][theirs]):
+                recalibrating.merge(self.state, slots[row], their_state, theirs[row])
+        if self.has_patients:
+            # What a site has learned of patients in general cannot be added, so the most is kept.
+            more = their_state.population["count"][theirs] > ours.population["count"][slots]
+            ours.population[slots[more]] = their_state.population[theirs[more]]
+            self._parts["patients"].restore(slots, *other._parts["patients"].export(theirs))
 
     def set_units(self, slots: Slots, units: Slots) -> None:
         """Give some streams the units with these codes."""
         self._headers.will_change(slots)
         self._headers.records["unit"][slots] = units
 
-    def erase(self, slots: Slots) -> None:
-        """Make some streams as they were before their first result."""
+    def erase(self, slots: Slots, keeping: Collection[str] = ()) -> None:
+        """Make some streams as they were before their first result, but for some components."""
         self.set_units(slots, self.units.expected[self.models_of(slots)])
-        for part in self._parts.values():
-            part.erase(slots)
+        for name, part in self._parts.items():
+            if name not in keeping:
+                part.erase(slots)
 
     def start_over(self, slots: Slots) -> None:
         """`erase`, except that streams keep their alarms, and the count by which those go."""
-        if "monitor" not in self._parts:
-            self.erase(slots)
-            return
-        logged, watches = self._parts["alarms"].export(slots), self._parts["monitor"].records
-        dropped = watches["dropped"][slots] + self._moments["count"][slots]
-        self.erase(slots)
-        self._parts["alarms"].restore(slots, *logged)
-        watches["dropped"][slots] = dropped
+        self.erase(slots, keeping=("monitor", "alarms"))
+        if "monitor" in self._parts:
+            self._end_alarms(slots, watch.reset)
+            self.state.regime["restarted"][slots] = self.state.monitor["history"]["count"][slots]
+
+    def accept(self, slots: Slots) -> None:
+        """Make the present level of some streams their baseline, if they are drifting."""
+        if "monitor" in self._parts:
+            self._end_alarms(slots, watch.accept)
+        if "set_aside" in self._parts:
+            self._parts["set_aside"].erase(slots)
+
+    def _end_alarms(self, slots: Slots, action: Callable[[Any, Any], bool]) -> None:
+        self.will_change(slots)
+        log, monitors = self._parts["alarms"], self._parts["monitor"].records
+        ended = np.zeros(len(slots), log.records.dtype)
+        counts = np.array([*map(action, (monitors[slot] for slot in slots), ended)], np.int64)
+        log.restore(slots, counts, ended["alarm"][counts > 0])
 
     # The stored form.
 
-    def export(self, slots: Slots) -> pa.RecordBatch:
-        """A row for each of some streams, which depends on nothing but that stream's results."""
-        units = pa.array(self.units.names, pa.string()).take(self.units_of(slots))
-        components = {name: part.export(slots) for name, part in self._parts.items()}
-        return exchange.to_batch(self.index.names().take(slots), units, components)
+    def export(self, slots: Slots, *, patients: bool = True) -> pa.RecordBatch:
+        """A row for each of some streams, which depends on nothing but that stream's results.
 
-    def restore(self, exported: pa.RecordBatch) -> Slots:
-        """Put back streams that any release has exported, in place of any of the same keys."""
+        Without its `patients`, a row is small however long the stream has run.
+        """
+        units = pa.array(self.units.names, pa.string()).take(self.units_of(slots))
+        names = [name for name in self._parts if patients or name != "patients"]
+        components = {name: self._parts[name].export(slots) for name in names}
+        exported = exchange.to_batch(self.index.names().take(slots), units, components)
+        for name in recalibrating.LIMITS if "counts" in self._parts else ():
+            exported = exported.append_column(name, self._numbers(name, slots))
+        return exported
+
+    def restore(self, exported: pa.RecordBatch, keeping: Collection[str] = ()) -> Slots:
+        """Put back streams that any release has exported, in place of any of the same keys.
+
+        But for those to keep as they are, a component that was not exported starts afresh.
+        """
         slots = self.open_names(exported["name"])
-        self.erase(slots)
+        self.erase(slots, keeping)
         units = exported["unit"].dictionary_encode()
         codes = np.array([*map(self.units.code, units.dictionary.to_pylist())], np.uint32)
         self.set_units(slots, codes[units.indices.to_numpy()])
         reader = migration if migration.is_format_1(exported) else exchange
         for name, (counts, records) in reader.components_in(exported).items():
-            if part := self._parts.get(name):
+            if name not in keeping and (part := self._parts.get(name)):
                 part.restore(slots, counts, with_fields_of(part.dtype, records))
+        if "counts" in self._parts and "level" in exported.schema.names:
+            moved = np.array([self._differs(exported[n], n, slots) for n in recalibrating.LIMITS])
+            for row in np.flatnonzero(moved.any(axis=0)):
+                recalibrating.recount(self.state, slots[row], *moved[:2, row])
         return slots
+
+    def _numbers(self, name: str, slots: Slots) -> Any:
+        return self.models.records[name][self.models_of(slots)]
+
+    def _differs(self, column: pa.Array, name: str, slots: Slots) -> Any:
+        then, now = column.to_numpy(), self._numbers(name, slots)
+        return (then != now) & ~(np.isnan(then) & np.isnan(now))
 
     @property
     def _moments(self) -> Records:
@@ -220,6 +291,8 @@ class Streams:
             return OnDemand(dtype, self.transaction, size, self._headers, name)
         if storage is Log:
             return Log(dtype, self.transaction, size)
+        if storage is PerMember:
+            return PerMember(dtype, self.transaction, name)
         return PerStream(dtype, self.transaction)
 
     def _will_open(self) -> int:
@@ -259,7 +332,7 @@ class Streams:
                 )
 
     def _screened(self, rows: Rows) -> Rows:
-        """Rows with each stream's unit factors applied, and those with no key made unreadable."""
+        """Rows as `scan` takes them, in their streams' units. One with no key is unreadable."""
         values, kinds, slots, units, *_ = rows
         if self.settings.key and not slots.all() and math.isnan(self._moments["count"][0]):
             kinds = np.where(
@@ -273,20 +346,22 @@ class Streams:
                 with np.errstate(over="ignore"):
                     values[converted] *= factor
                 units[converted] = expected
-        return rows._replace(values=values, kinds=kinds, units=units)
+        patients = self.members("patients", slots, rows.patients, add=True)
+        groups = self.members("groups", slots, rows.groups, add=True)
+        return Rows(values, kinds, slots, units, patients, groups, rows.times)
 
     def _run(self, rows: Rows, columns: tuple[str, ...]) -> pa.RecordBatch:
         """Only this thread learns, so an interrupt leaves no other at work on the state."""
         emitter, count = emitter_for(self.models.features, columns), len(rows.values)
-        output = emitter.allocate(count)
+        output, personal = emitter.allocate(count), any(n.startswith("patient_") for n in columns)
 
         def emit(scanned: tuple[Records, int, int]) -> None:
             emitter.emit(self.models.records, scanned[0], output, *scanned[1:], count)
 
-        threads.share_out(emit, self._scan(Rows._make(map(np.ascontiguousarray, rows))))
+        threads.share_out(emit, self._scan(Rows._make(map(np.ascontiguousarray, rows)), personal))
         return emitter.batch(output, count)
 
-    def _scan(self, rows: Rows) -> Iterator[tuple[Records, int, int]]:
+    def _scan(self, rows: Rows, personal: bool) -> Iterator[tuple[Records, int, int]]:
         """Take the step a chunk at a time, and yield its trace, its first row and its length."""
         run, dtype = scan.sized(len(rows.values)), self.models.features.trace(BLOCK_ROWS)
         for first in range(0, len(rows.values), _CHUNK_ROWS):
@@ -296,5 +371,5 @@ class Streams:
                 pa.allocate_buffer(-(-count // BLOCK_ROWS) * dtype.itemsize), dtype
             )
             while done < count:
-                done = run(self.state, chunk, trace, done)
+                done = run(self.state, chunk, trace, done, personal)
             yield trace, first, count

@@ -44,7 +44,7 @@ class Transaction:
                 self._roll_back(0)
             start = len(self.undo_log)
             try:
-                self.open, self.savepoint = True, self.savepoint + 1
+                self.open, self.savepoint = True, (self.savepoint + 1) % 2**32
                 result = work()
                 if not nested:
                     self.undo_log, self.open = [], False
@@ -63,7 +63,7 @@ class Transaction:
             self.undo_log.append(undo)
 
     def _roll_back(self, start: int) -> None:
-        self.savepoint += 1
+        self.savepoint = (self.savepoint + 1) % 2**32
         while len(self.undo_log) > start:
             self.undo_log[-1]()
             self.undo_log.pop()

@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.keys import grown
-from nextpatient.engine.rows import INVALID, USED, WRONG_UNIT, Rows, Slots
+from nextpatient.engine.rows import IMPLAUSIBLE, INVALID, USED, WRONG_UNIT, Rows, Slots
 from nextpatient.engine.streams import Streams
 from nextpatient.ledger.entries import Received, by_place, rows_in, standing_at
 from nextpatient.ledger.identity import filed_id, names_of
 from nextpatient.ledger.origins import Coding, Names, analyte_of, coding_names
-from nextpatient.ledger.rules import CORRECTED, RESET, UNKNOWN, Numbers, link
+from nextpatient.ledger.rules import ACCEPT, CORRECTED, RESET, Numbers, link
 from nextpatient.ledger.stamps import times_in
 from nextpatient.ledger.versions import Judged
 from nextpatient.model.types import EXACT, Codes, Records
@@ -29,7 +29,8 @@ SNAPSHOT_EVERY = 256
 """The fewest entries of a stream between two of its snapshots."""
 
 ACTIONS: dict[int, Callable[[Streams, Slots], object]] = {
-    RESET: lambda streams, slots: streams.start_over(slots),
+    RESET: Streams.start_over,
+    ACCEPT: Streams.accept,
 }
 """What each action does. Its entry is replayed in its place whenever the stream is relearned."""
 
@@ -77,6 +78,10 @@ class BaseLedger(ABC):
     def reset(self, slot: int) -> None:
         """Start a stream afresh from its prior."""
         self.act(RESET, slot)
+
+    def accept(self, slot: int) -> None:
+        """Make a stream's present level its baseline."""
+        self.act(ACCEPT, slot)
 
     def link(self, entries: Records) -> None:
         """Make some entries the latest of the ledger and of their streams."""
@@ -188,7 +193,7 @@ class BaseLedger(ABC):
                     watched = "alarm" in columns and slot == entry["slot"]
                     before = len(streams.alarms(only(slot))) if watched else 0
                     status = self._relearn(slot, pasts[slot], place, int(entry["number"]))
-                    if status in (INVALID, WRONG_UNIT):
+                    if status in (INVALID, WRONG_UNIT, IMPLAUSIBLE):
                         verdicts[start] = status
                     if watched and len(after := streams.alarms(only(slot))) > before:
                         alarms[start] = ALARMS.index(after["kind"][-1].as_py())
@@ -209,19 +214,23 @@ class BaseLedger(ABC):
         """The entries that it takes to relearn a stream from a place, in the order of places."""
         return by_place(self._entries_after(slot, self._snapshot_before(slot, place)[0], batch))
 
-    def _relearn(self, slot: int, past: Records, place: int, now: int) -> int:
-        """Make a stream what it would be if its results had always been those that stand `now`.
-
-        Returns the status of the entry numbered `now`, if that has a place in this stream.
-        """
-        self._drop_snapshots(slot, place)
+    def _go_back(self, slot: int, past: Records, place: int, now: int) -> Records:
+        """Put a stream back to before a place, and return the entries since that stand `now`."""
         number, snapshot = self._snapshot_before(slot, place)
         if snapshot is None:
             self.streams.erase(only(slot))
         else:
             self.streams.restore(snapshot)
         first, last = (bisect.bisect_right(past["place"], each) for each in (number, now))
-        entries = standing_at(past[first:last], now)
+        return standing_at(past[first:last], now)
+
+    def _relearn(self, slot: int, past: Records, place: int, now: int) -> int:
+        """Make a stream what it would be if its results had always been those that stand `now`.
+
+        Returns the status of the entry numbered `now`, if that has a place in this stream.
+        """
+        self._drop_snapshots(slot, place)
+        entries = self._go_back(slot, past, place, now)
 
         # Snapshots thin out with age, so a later revision costs in proportion to its reach.
         start, statuses = 0, []
@@ -238,7 +247,7 @@ class BaseLedger(ABC):
 def learn(streams: Streams, entries: Records) -> Codes:
     """Learn from entries in order, carry out the actions among them, and return their statuses."""
     rows, statuses = rows_in(entries), list[Codes]()
-    actions = np.flatnonzero(entries["stage"] > UNKNOWN).tolist()
+    actions = np.flatnonzero(np.isin(entries["stage"], [*ACTIONS])).tolist()
     for start, stop in pairwise([0, *actions, len(entries)]):
         if statuses:
             ACTIONS[int(entries["stage"][start])](streams, only(rows.slots[start]))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextpatient.engine.compiler import Kernel
-from nextpatient.engine.rows import INVALID, MISSING, USED, Slots
+from nextpatient.engine.rows import INVALID, MISSING, NO_TIME, USED, Slots
 from nextpatient.model.marks import formula, routine
 from nextpatient.model.types import UNREADABLE, Record, Records
 from nextpatient.settings.columns import STATUSES
@@ -23,13 +23,13 @@ DUPLICATE, CONFLICT, PENDING, CORRECTED, WITHDRAWN, NOT_PATIENT = map(
 )
 
 # What a row says it is. A release is a final row that has taken the value of a preliminary one.
-# A control is any row that is not a patient's. The other stages after `unknown` are actions on a
-# stream. Stores hold these codes, so only append.
+# A control is any row that is not a patient's. Reset and accept are actions on a stream. Stores
+# hold these codes, so only append.
 STAGES = (
     *("final", "release", "correction", "preliminary", "withdrawal", "unknown", "reset"),
-    "control",
+    *("control", "accept"),
 )
-FINAL, RELEASE, CORRECTION, PRELIMINARY, WITHDRAWAL, UNKNOWN, RESET, CONTROL = range(len(STAGES))
+FINAL, RELEASE, CORRECTION, PRELIMINARY, WITHDRAWAL, UNKNOWN, RESET, CONTROL, ACCEPT = range(9)
 
 MOST_VERSIONS = 256  # Each row is held against them all, and a wrong id column has no end of them.
 NO_RESULT = 255  # The ordinal of a row that is kept only so that a resend of it is known.
@@ -159,6 +159,10 @@ def _fill_in(new: Record, old: Record) -> None:
         new["unit"] = old["unit"]
     if new["patient"] == 0:
         new["patient"] = old["patient"]
+    if new["group"] == 0:
+        new["group"] = old["group"]
+    if new["time"] == NO_TIME:
+        new["time"] = old["time"]
 
 
 @formula

@@ -31,7 +31,7 @@ def times_in(column: pa.Array) -> Numbers:
             stamps = column.cast(kind, safe=not pa.types.is_temporal(column.type))
             return np.array(stamps.view(pa.int64()).fill_null(NO_TIME))
     coded = _texts(column).fill_null("").dictionary_encode()
-    times = np.array([*map(_time_in, coded.dictionary.to_pylist())], np.int64)
+    times = np.array([*map(time_in, coded.dictionary.to_pylist())], np.int64)
     return times[np.asarray(coded.indices, np.intp)]
 
 
@@ -58,7 +58,7 @@ def described(origin: Origin | None) -> tuple[int, int, float, float]:
         RESOURCE_ID if origin.resource else TEST_ID,
         zlib.crc32(test.encode()),
         float(origin.edition) if origin.edition.isdecimal() else math.nan,
-        math.nan if (sent := _time_in(origin.sent)) == NO_TIME else sent,
+        math.nan if (sent := time_in(origin.sent)) == NO_TIME else sent,
     )
 
 
@@ -67,7 +67,8 @@ def _texts(column: pa.Array) -> pa.Array:
 
 
 @lru_cache(maxsize=16)
-def _time_in(text: str) -> int:
+def time_in(text: str) -> int:
+    """`times_in` for one text."""
     try:
         moment = datetime.fromisoformat(text.strip())
     except ValueError:
@@ -78,7 +79,7 @@ def _time_in(text: str) -> int:
 def _version_in(text: str) -> tuple[float, float]:
     with suppress(ValueError):
         return math.nan, float(text.strip() or "nan")
-    if (moment := _time_in(text)) != NO_TIME:
+    if (moment := time_in(text)) != NO_TIME:
         return moment, math.nan
     with suppress(ValueError):
         clock = time.fromisoformat(text.strip())

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from nextpatient.model.elementary import sqrt
 from nextpatient.model.marks import formula
 from nextpatient.model.types import Record
 
@@ -76,6 +77,15 @@ def posterior(
     null = 0.0 if exists else math.nan
     of_mean = variance / kappa + null
     return centre + null, of_mean, variance + of_mean, df + null
+
+
+@formula
+def centre_and_scale(moments: Moments, prior: Record) -> tuple[float, float]:
+    """Those of the next result, given a record with the prior that `posterior` takes."""
+    centre, _, variance, _ = posterior(
+        moments, prior["prior_n"], prior["prior_mean"], prior["prior_df"], prior["prior_squares"]
+    )
+    return centre, sqrt(variance)
 
 
 @formula

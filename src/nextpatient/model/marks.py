@@ -23,3 +23,8 @@ def routine(function: F) -> F:
 
 def prefetch(array: Any, index: Any) -> None:
     """Ask for an element to be brought into the cache. It does nothing unless compiled."""
+
+
+def record_or_none(records: Any, index: int) -> Any:
+    """A record of an array that may be None. Compiled code knows from the type which it is."""
+    return None if records is None else records[index]

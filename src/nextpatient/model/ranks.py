@@ -1,95 +1,216 @@
-"""Each result's rank among the results before it, in fixed memory.
+"""A table of order statistics in fixed memory: where a result ranks, and what lies at a rank.
 
-The ranks of a stable stream are independent and uniform, whatever its distribution. That is what
-makes the false-alarm rate true, and two draws keep it exact here:
+The table keeps a few results, called edges, each with the total weight of the results up to and
+including it. All other results are only counted, in the cells between the edges. A result that
+falls in an empty cell has a known rank, so it becomes an edge, in place of the one missed least.
 
-- Only a few results are kept, as edges, each with its rank. A new result falls in a cell between
-  two edges. Any rank within that cell is equally likely, so one is drawn.
-- Equal results are put in order by a drawn number.
+The ranks of a stable stream are independent and uniform, whatever its distribution. Two random
+draws keep that exact: one orders equal results, and the other picks a rank within the cell.
 
-A result that falls in an empty cell has a known rank, so it can become an edge, in place of the
-edge that is missed least. Edges therefore spread into the tails as the stream grows.
+Old results fade because each new one weighs more than the last. Weights are whole numbers, so
+they add without rounding, and all are halved before they can overflow.
 """
+
+import math
 
 import numpy as np
 
 from nextpatient.model.marks import formula, routine
-from nextpatient.model.monitor.tables import GRID, LEVEL, TOP_LEVEL
-from nextpatient.model.types import ABOVE, BELOW, Record
+from nextpatient.model.monitor.tables import GRID, LEVEL
+from nextpatient.model.types import ABOVE, BELOW, EXACT, Record
 
-_CELL_BITS = 6
-CELLS = 1 << _CELL_BITS
+CELLS = 64
 _LAST = CELLS - 1
 _UNUSED = (1 << 63) - 1
-_MOST_PLACES = 1 << 30
+_FIRST_UNIT = 2.0**20
+_MOST_WEIGHT = 1 << 29
+_CROWDED = 0.012  # A breadth at which a cell is over twice as wide as it would be in an even table.
 
 # A key is an integer that sorts as results do: the value, its side of a limit, a drawn number.
 # The value keeps ten digits, so results that differ only by a unit's conversion stay equal.
 _TIE_BITS = 18
 _SPARE_BITS = _TIE_BITS + 2
 _PLACE_BITS = 32 - _TIE_BITS
-_STEPS_PER_PLACE = GRID * 2.0 ** (48 - _PLACE_BITS)  # In fixed point, with 48 bits of fraction.
 
 # Adding a window of this vectorises better than comparing each edge with the cell.
-_PASSED = np.repeat(np.array([0, 1], np.int32), CELLS)
+_PASSED = np.repeat(np.array([0, -1], np.int32), CELLS)
 
 RANKS = np.dtype(
     [
         ("edges", "<i8", (CELLS,)),  # Ascending keys. The last is never used.
-        ("chance", "<i8"),
+        ("rng_state", "<i8"),
+        ("unit", "<f8"),  # The weight of the newest result; 0 in an empty table.
         ("ranks", "<i4", (CELLS + 1,)),  # Cell c lies between ranks[c] and ranks[c + 1].
-        ("places", "<i4"),  # Where a new result could rank: one more than the results so far.
-        ("varied", "<i8"),  # Whether any two results have differed.
+        ("varied", "<i4"),  # Whether any two results have differed.
     ]
 )
 
 
 @formula
-def rank(sketch: Record, key: int) -> int:
-    """Add a key, and return its level: the Normal score of its rank, in sixteenths."""
-    if not sketch["varied"]:
-        _begin(sketch, key)
-    drawn = _draw(sketch)
-    key += drawn >> _PLACE_BITS
-    edges, ranks, places = sketch["edges"], sketch["ranks"], int(sketch["places"])
-    cell = 0
-    for halving in range(_CELL_BITS):  # A binary search without branches.
-        half = CELLS >> (halving + 1)
-        cell += half * int(edges[cell + half - 1] < key)
-    low, width = int(ranks[cell]), int(ranks[cell + 1] - ranks[cell])
-    place = (low << _PLACE_BITS) + width * (drawn & ((1 << _PLACE_BITS) - 1))
-    level = _level(place, places)
-    for edge in range(CELLS):
-        ranks[edge + 1] += _PASSED[CELLS - cell + edge]
-    sketch["places"] = places + 1
-    if width == 1:
-        _add_edge(sketch, cell, key)
-    if places >= _MOST_PLACES:
-        _halve(sketch)
-    return level
+def key_of(value: float, kind: float) -> int:
+    """A result's key, but for its drawn number."""
+    bits = _sortable(int(np.float64(value).view(np.int64)))
+    rounded = (bits + (1 << (_SPARE_BITS - 1))) >> _SPARE_BITS << _SPARE_BITS
+    return rounded + ((1 + int(kind == ABOVE) - int(kind == BELOW)) << _TIE_BITS)
 
 
 @formula
-def forget_ranks(sketch: Record) -> None:
-    """Start again. The draws carry on, or a stream of ties would repeat its alarm."""
-    sketch["places"], sketch["varied"] = 0, 0
+def value_of(key: int) -> float:
+    """A key's value, to ten digits."""
+    return float(np.int64(_sortable(int(key) >> _SPARE_BITS << _SPARE_BITS)).view(np.float64))
 
 
 @routine
-def quantile(sketch: Record, share: float) -> float:
-    """The value of the first edge with at least this share of the results at or below it."""
-    edge, last = 0, min(int(sketch["places"]) - 1, _LAST) - 1
-    while edge < last and sketch["ranks"][edge + 1] < share * int(sketch["places"]):
-        edge += 1
-    bits = _sortable(int(sketch["edges"][edge]) >> _SPARE_BITS << _SPARE_BITS)
-    return float(np.int64(bits).view(np.float64))
+def decimal_power(key: int) -> float:
+    """The least power of ten that makes a key's value whole; infinite if that takes ten digits."""
+    value, power = abs(value_of(key)), 1.0
+    while value * power < 1e9 and power < 1e22:
+        if abs(value * power - np.rint(value * power)) <= 2.0**-32 * value * power:
+            return power
+        power *= 10.0
+    return math.inf
+
+
+@routine
+def reported_value(key: int) -> float:
+    """A key's value, exactly as it was reported if that was with up to nine digits."""
+    return _rounded(value_of(key), decimal_power(key))
 
 
 @formula
-def _level(place: int, places: int) -> int:
-    """The level of a rank that has `_PLACE_BITS` bits of fraction."""
-    step = place * int(_STEPS_PER_PLACE / places) >> 48
-    return int(LEVEL[step & (GRID - 1)])  # The mask spares Numba's test for a negative index.
+def rounding_border(limit: float, side: float, power: float) -> float:
+    """Where results begin to be reported as beyond a limit, if they are rounded to 1/`power`."""
+    border = side * float(np.floor(side * limit * power + 1e-6) + 0.5) / power
+    return border if power < math.inf else limit
+
+
+@formula
+def kind_of(key: int) -> int:
+    """Whether a key's value is the result itself, or a limit that it lies below or above."""
+    side = (int(key) >> _TIE_BITS) & 3
+    return EXACT if side == 1 else BELOW if side == 0 else ABOVE
+
+
+@formula
+def weight_of(table: Record) -> float:
+    """How many results the table holds, after fading."""
+    return float(table["ranks"][CELLS] / max(table["unit"], 1.0))
+
+
+@formula
+def level_of(share: float) -> int:
+    """The Normal score of a share between 0 and 1, in sixteenths of an sd."""
+    return int(LEVEL[int(share * GRID) & (GRID - 1)])  # The mask spares a test for a negative.
+
+
+@formula
+def rank(table: Record, key: int) -> int:
+    """Add a key, and return the level of its rank, which is exactly uniform on a stable stream."""
+    return level_of(add(table, key, 1.0, False))
+
+
+@formula
+def rank_without_adding(table: Record, key: int) -> int:
+    """The level of a key's rank among the results in a table, which must not be empty."""
+    return level_of(_place(table, key)[2])
+
+
+@formula
+def add(table: Record, key: int, decay: float, following: bool) -> float:
+    """Fade the table, add a key, and return the share of results that rank below it.
+
+    A table that is `following` its stream also splits a crowded cell, at an estimated rank. That
+    keeps its quantiles sharp after a shift, and costs its ranks their exactness.
+    """
+    if not table["varied"]:
+        _begin(table, key)
+    if decay != 1.0:
+        table["unit"] /= max(decay, 0.5)
+    ranks = table["ranks"]
+    if ranks[CELLS] >= _MOST_WEIGHT:
+        _halve(table)
+    key, cell, share = _place(table, key)
+    low, high, unit = int(ranks[cell]), int(ranks[cell + 1]), int(table["unit"])
+    empty = high - low <= (unit if table["edges"][cell] != _UNUSED else unit >> 1)
+    squared_width, spread = _breadth(low, high, int(ranks[CELLS]))
+    crowded = following and squared_width > _CROWDED * spread
+    new_rank = low + unit + (int(_under(table, cell, key)) if crowded else 0)
+    step = np.int32(unit)
+    for edge in range(CELLS):
+        ranks[edge + 1] += _PASSED[CELLS - cell + edge] & step
+    if empty or crowded:
+        _add_edge(table, cell, key, new_rank)
+    return share
+
+
+@formula
+def forget_ranks(table: Record) -> None:
+    """Start again. The draws carry on, or a stream of ties would repeat its alarm."""
+    table["unit"], table["varied"], table["ranks"][CELLS] = 0.0, 0, 0
+
+
+@routine
+def weight_below(table: Record, key: int) -> float:
+    """How many results lie below a key, if those within a cell are evenly spread."""
+    if table["unit"] == 0.0:
+        return 0.0
+    cell = _cell_of(table, key)
+    return float((table["ranks"][cell] + _under(table, cell, key)) / table["unit"])
+
+
+@routine
+def order_statistic(table: Record, place: float) -> tuple[float, int]:
+    """The value and kind of the result at a place, counted from 1 for the lowest.
+
+    Within a cell it is interpolated, to no more decimals than the cell's edges have. Beyond the
+    outermost edge, all that is known is that the result lies below or above that edge.
+    """
+    edges, ranks, target = table["edges"], table["ranks"], place * table["unit"]
+    cell = 0
+    for halving in range(6):
+        half = CELLS >> (halving + 1)
+        cell += half * int((ranks[cell + half] < target) & (edges[cell + half - 1] != _UNUSED))
+    if edges[cell] == _UNUSED:
+        return reported_value(edges[cell - 1]), ABOVE
+    if cell == 0:
+        return reported_value(edges[0]), BELOW if target < ranks[1] else kind_of(edges[0])
+    low, high, width = edges[cell - 1], edges[cell], ranks[cell + 1] - ranks[cell]
+    along = (target - ranks[cell]) / width
+    if width <= table["unit"] or kind_of(low) != EXACT or kind_of(high) != EXACT:
+        nearest = low if along < 0.5 else high
+        return reported_value(nearest), kind_of(nearest)
+    value = value_of(low) + along * (value_of(high) - value_of(low))
+    power = decimal_power(low)
+    return _rounded(value, max(power, decimal_power(high)) if power < math.inf else power), EXACT
+
+
+@formula
+def quantile(table: Record, share: float) -> float:
+    """The value that has this share of the results below it."""
+    return order_statistic(table, share * (weight_of(table) + 1.0))[0]
+
+
+@formula
+def edge_count(table: Record) -> int:
+    """How many edges are in use."""
+    return _cell_of(table, _UNUSED) if table["unit"] else 0
+
+
+def merge_ranks(table: Record, other: Record, decay: float) -> None:
+    """Fade a table by `decay`, then add all that another holds."""
+    parts = [(part, fade) for part, fade in ((table, decay), (other, 1.0)) if part["unit"]]
+    if not parts:
+        return
+    keys = np.sort(
+        np.concatenate([part["edges"][: edge_count(part)] for part, _ in parts])
+    ).tolist()
+    ranks = [sum(weight_below(part, key + 1) * fade for part, fade in parts) for key in keys]
+    total = sum(weight_of(part) * fade for part, fade in parts)
+    unit = max(2.0 ** (math.frexp(_MOST_WEIGHT / max(total, 512.0))[1] - 1), 1.0)
+    table["unit"], table["varied"] = unit, keys[0] >> _TIE_BITS != keys[-1] >> _TIE_BITS
+    table["edges"][:], table["ranks"][1:] = _UNUSED, int(total * unit)
+    for key, weight in zip(keys, ranks, strict=True):
+        _add_edge(table, edge_count(table), key, int(weight * unit))
 
 
 @formula
@@ -99,62 +220,103 @@ def _sortable(bits: int) -> int:
 
 
 @formula
-def key_of(y: float, kind: float) -> int:
-    """A result's key, but for its drawn number."""
-    bits = _sortable(int(np.float64(y).view(np.int64)))
-    rounded = (bits + (1 << (_SPARE_BITS - 1))) >> _SPARE_BITS << _SPARE_BITS
-    return rounded + ((1 + int(kind == ABOVE) - int(kind == BELOW)) << _TIE_BITS)
+def _rounded(value: float, power: float) -> float:
+    return float(np.rint(value * power)) / power if power < math.inf else value
 
 
 @formula
-def _draw(sketch: Record) -> int:
-    """32 bits from a multiply-with-carry generator, which cannot overflow an int64."""
-    chance = int(sketch["chance"])
-    chance = 2083801278 * (chance & 0xFFFFFFFF) + (chance >> 32) + 0x9E3779B9
-    sketch["chance"] = chance
-    return chance & 0xFFFFFFFF
+def _cell_of(table: Record, key: int) -> int:
+    edges, cell = table["edges"], 0
+    for halving in range(6):  # A binary search without branches.
+        half = CELLS >> (halving + 1)
+        cell += half * int(edges[cell + half - 1] < key)
+    return cell
+
+
+@formula
+def _place(table: Record, key: int) -> tuple[int, int, float]:
+    """A key with its drawn number, its cell, and the share of results below a rank drawn there."""
+    state = int(table["rng_state"])  # Multiply-with-carry, which cannot overflow an int64.
+    state = 2083801278 * (state & 0xFFFFFFFF) + (state >> 32) + 0x9E3779B9
+    table["rng_state"] = state
+    key += (state & 0xFFFFFFFF) >> _PLACE_BITS
+    along = (state & ((1 << _PLACE_BITS) - 1)) / (1 << _PLACE_BITS)
+    cell, ranks, unit = _cell_of(table, key), table["ranks"], table["unit"]
+    # n results leave n + 1 places. Each edge stands for the place below it, so one is left on top.
+    width = ranks[cell + 1] - ranks[cell] + (unit if table["edges"][cell] == _UNUSED else 0.0)
+    return key, cell, float((ranks[cell] + along * width) / (ranks[CELLS] + unit))
+
+
+@formula
+def _breadth(low: int, high: int, total: int) -> tuple[float, float]:
+    """As a fraction, the squared length of some ranks on the arcsine scale, which favours tails."""
+    width, middle = float(high) - float(low), 0.5 * (float(low) + float(high))
+    return width * width, middle * (total - middle) + 1.0
+
+
+@formula
+def _cost(low: int, high: int, total: int, edge: int) -> np.int32:
+    """What dropping an edge loses, as an integer that carries the edge in its lowest bits."""
+    squared_width, spread = _breadth(low, high, total)
+    bits = np.float32(np.float32(squared_width) / np.float32(spread)).view(np.int32)
+    return np.int32(bits & ~_LAST | edge)
 
 
 @routine
-def _begin(sketch: Record, key: int) -> None:
-    if sketch["places"] == 0:
+def _under(table: Record, cell: int, key: int) -> float:
+    """An estimate of the weight that lies within a cell and below a key."""
+    edges, width = table["edges"], float(table["ranks"][cell + 1] - table["ranks"][cell])
+    if edges[cell] == _UNUSED:
+        return width * (1.0 - _further(key, edges[cell - 1], edges[max(cell - 3, 0)]))
+    inside = max(width - float(table["unit"]), 0.0)
+    if cell == 0:
+        return inside * _further(key, edges[0], edges[2])
+    low, high = value_of(edges[cell - 1]), value_of(edges[cell])
+    if high > low:
+        return inside * ((value_of(key) - low) / (high - low))
+    # Equal results are spread evenly by their drawn numbers.
+    return inside * (float(key - edges[cell - 1]) / float(edges[cell] - edges[cell - 1]))
+
+
+@formula
+def _further(key: int, outer: int, inner: int) -> float:
+    """The share of an outer cell that lies further out than a key: a tail like 1/distance²."""
+    reach = abs(value_of(outer) - value_of(inner))
+    share = reach / (reach + abs(value_of(key) - value_of(outer))) if reach > 0.0 else 0.0
+    return share * share
+
+
+@routine
+def _begin(table: Record, key: int) -> None:
+    if table["unit"] == 0.0:
         for edge in range(CELLS):
-            sketch["edges"][edge], sketch["ranks"][edge + 1] = _UNUSED, 1
-        sketch["places"] = 1
-    elif key >> _TIE_BITS != sketch["edges"][0] >> _TIE_BITS:
-        sketch["varied"] = 1
+            table["edges"][edge], table["ranks"][edge + 1] = _UNUSED, 0
+        table["unit"] = _FIRST_UNIT
+    elif key >> _TIE_BITS != table["edges"][0] >> _TIE_BITS:
+        table["varied"] = 1
 
 
 @routine
-def _add_edge(sketch: Record, cell: int, key: int) -> None:
-    edges, ranks, places = sketch["edges"], sketch["ranks"], int(sketch["places"])
-    sketch["chance"] += cell  # So that streams do not all draw the same numbers.
-    for edge in range(min(places - 1, _LAST), cell, -1):
+def _add_edge(table: Record, cell: int, key: int, weight: int) -> None:
+    """Put in an edge. If the table is then full, drop the one whose two cells are narrowest."""
+    edges, ranks = table["edges"], table["ranks"]
+    total = int(ranks[CELLS])
+    table["rng_state"] += cell  # So that streams do not all draw the same numbers.
+    for edge in range(min(edge_count(table), _LAST), cell, -1):
         edges[edge], ranks[edge + 1] = edges[edge - 1], ranks[edge]
-    edges[cell], ranks[cell + 1] = key, ranks[cell] + 1
-    if places > CELLS:
-        for edge in range(_least_missed(sketch), _LAST):
+    edges[cell], ranks[cell + 1] = key, weight
+    if edges[_LAST] != _UNUSED:
+        least = _cost(ranks[_LAST], total, total, _LAST)
+        for edge in range(_LAST):
+            least = min(least, _cost(ranks[edge], ranks[edge + 2], total, edge))
+        for edge in range(int(least) & _LAST, _LAST):
             edges[edge], ranks[edge + 1] = edges[edge + 1], ranks[edge + 2]
-        edges[_LAST], ranks[CELLS] = _UNUSED, places
-
-
-@formula
-def _least_missed(sketch: Record) -> int:
-    """The edge whose two cells together span the fewest levels."""
-    ranks, places = sketch["ranks"], int(sketch["places"])
-    before, here = -TOP_LEVEL - 1, _level(int(ranks[1]) << _PLACE_BITS, places)
-    best = GRID * CELLS
-    for edge in range(_LAST):
-        after = _level(int(ranks[edge + 2]) << _PLACE_BITS, places)
-        best = min(best, (after - before) * CELLS + edge)
-        before, here = here, after
-    return min(best, (TOP_LEVEL + 1 - before) * CELLS + _LAST) & _LAST
+        edges[_LAST], ranks[CELLS] = _UNUSED, total
 
 
 @routine
-def _halve(sketch: Record) -> None:
-    """Keep ranks within 32 bits. With so many results, the shares are as good as known."""
-    ranks = sketch["ranks"]
+def _halve(table: Record) -> None:
+    """Keep weights within 32 bits. After 500 million results, this begins to fade the oldest."""
     for edge in range(CELLS):
-        ranks[edge + 1] = max(int(ranks[edge + 1]) >> 1, int(ranks[edge]) + 1)
-    sketch["places"] = ranks[CELLS]
+        table["ranks"][edge + 1] >>= 1
+    table["unit"] = max(0.5 * table["unit"], 1.0)

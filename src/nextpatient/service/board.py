@@ -121,10 +121,7 @@ class Board:
             alarms = {"name": names} | {name: listed[name] for name in columns[len(key) :]}
             last = np.zeros(streams.index.count, np.int64)
             np.maximum.at(last, streams.open_names(names), listed["n"].to_numpy())
-            counted = (
-                streams.records_of("monitor", slots)["dropped"]
-                + streams.records_of("moments", slots)["count"]
-            )
+            counted = streams.records_of("monitor", slots)["history"]["count"]
             since = np.where(last[slots] > 0, counted - last[slots], -1).astype(np.int64)
         forecasts["since_alarm"] = pa.array(since, mask=since < 0)
         forecasts["urgency"] = pa.array(np.select([since < 0, since < RECENT], [2, 0], 1))

@@ -22,6 +22,7 @@ STATUSES = (
     "corrected",
     "withdrawn",
     "not_patient",
+    "implausible",
 )
 ALARMS = ("mean_up", "mean_down", "spread_up", "spread_down")
 
@@ -66,6 +67,7 @@ class Column(Generic[T]):
 Number, Count, Switch, Label = Column[float], Column[int], Column[bool], Column[str]
 
 _THRESHOLD, _LOWER, _MONITOR = ("threshold",), ("lower_threshold",), ("monitor",)
+_CALIBRATE, _PATIENT = ("calibrate",), ("patient",)
 
 
 class Row:
@@ -89,9 +91,36 @@ class Row:
     p_below = Number("P(next < lower_threshold)", True, _LOWER)
     pit = Number("P(next ≤ this result) under the forecast made before it", True, of_row=True)
 
+    calibrated_lower = Number("`lower`, corrected by how results have fallen", True, _CALIBRATE)
+    calibrated_upper = Number("`upper`, likewise", True, _CALIBRATE)
+    calibrated_p_exceed = Number("`p_exceed`, likewise", True, _CALIBRATE + _THRESHOLD)
+    calibrated_p_below = Number("`p_below`, likewise", True, _CALIBRATE + _LOWER)
+
+    patient_lower = Number(
+        "Lower end of the interval for this patient's next result", True, _PATIENT, True
+    )
+    patient_upper = Number("Upper end of that interval", True, _PATIENT, True)
+    patient_p_exceed = Number(
+        "P(this patient's next > threshold)", True, _PATIENT + _THRESHOLD, True
+    )
+    patient_p_below = Number(
+        "P(this patient's next < lower_threshold)", True, _PATIENT + _LOWER, True
+    )
+    patient_pit = Number(
+        "P(a result ≤ this one) under the patient's forecast before it: a delta check",
+        True,
+        _PATIENT,
+        True,
+    )
+
     drift_score = Number("Evidence of drift, where 1 is the alarm limit", True, _MONITOR)
     alarm = Label("Kind of drift, on the row that shows it", True, _MONITOR, True, "label", ALARMS)
+    drift = Label(
+        "How the stream now differs from its baseline", True, _MONITOR, False, "label", ALARMS
+    )
 
+    calibrated_median = Number("Median of the next result, in reported units", needs=_CALIBRATE)
+    patient_previous = Number("This patient's result before this one", needs=_PATIENT, of_row=True)
     df = Number("Degrees of freedom; infinite for a known variance")
     predictive_scale = Number(
         "Scale of the next result's Student-t; for a mixture, of one with its sd"
@@ -105,7 +134,9 @@ class Row:
     )
     outlier = Switch("Whether this result lay outside outlier_level", of_row=True, kind="switch")
     effective_n = Number("Total weight of the results, which half_life keeps below n")
-    result = Number("The number or limit that was learned from, in the stream's unit", of_row=True)
+    result = Number(
+        "The row's number or limit, unless it was refused, in the stream's unit", of_row=True
+    )
     censoring = Label(
         "Side of the limit it lay on", of_row=True, kind="label", labels=("below", "above")
     )

@@ -26,7 +26,10 @@ class Keywords(TypedDict, total=False):
     valid_range: Sequence[float] | None
     expected_unit: str | None
     unit_factors: Mapping[str, float]
+    calibrate: bool
+    learn_implausible: bool
     monitor: bool
+    watch: Literal["level", "spread"] | Sequence[Literal["level", "spread"]]
     false_alarm_every: float
     restart_on_alarm: bool
 

@@ -12,6 +12,10 @@ def _not_a_switch(value: Any) -> Any:
     return value
 
 
+def _in_order(names: Any) -> Any:
+    return sorted(set(names), key=str) if isinstance(names, list | tuple | set) else [names]
+
+
 Bound = Annotated[float, BeforeValidator(_not_a_switch)]
 Number = Annotated[Bound, Field(allow_inf_nan=False)]
 Positive = Annotated[Number, Field(gt=0)]
@@ -80,10 +84,19 @@ class StreamSettings(BaseModel):
     unit_factors: dict[str, Positive] = Field(
         {}, description="For each other unit, the factor that converts it to expected_unit."
     )
+    calibrate: bool = Field(
+        True, description="Keep the calibrated forecast, which follows how results really fall."
+    )
+    learn_implausible: bool = Field(
+        False, description="Let the Normal model learn from a value that would be implausible."
+    )
     monitor: bool = Field(False, description="Watch for drift.")
     false_alarm_every: Annotated[Number, Field(ge=50, le=1e9)] = Field(
         10_000, description="Mean number of results of a stable stream between false alarms."
     )
+    watch: Annotated[
+        tuple[Literal["level", "spread"], ...], BeforeValidator(_in_order), Field(min_length=1)
+    ] = Field(("level", "spread"), description="Which changes raise an alarm.")
     restart_on_alarm: bool = Field(
         False, description="After an alarm, rebuild the forecast from the change onwards."
     )

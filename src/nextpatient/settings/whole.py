@@ -85,7 +85,7 @@ class Settings(ReadingSettings, StreamSettings):
         None, description="Column of the further ids and stamps that HL7 and FHIR results have."
     )
     patient: str | None = Field(
-        None, description="Column of patients, so that the monitor allows for repeat results."
+        None, description="Column of patients, for each one's own forecast and for the monitor."
     )
     adjust_for: Names = Field(
         (), description="Columns of case mix, such as ward or clinic, that the monitor allows for."

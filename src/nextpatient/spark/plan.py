@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 # What a stream has learned depends on the first, and not on the second. Any other is refused.
-_OF_THE_MODEL = (*StreamSettings.model_fields, "overrides", "key", "unit", "patient")
-_OF_THE_JOB = ("value", "time", "strict", "columns")
+_OF_THE_MODEL = (*StreamSettings.model_fields, "overrides", "key", "unit", "patient", "adjust_for")
+_OF_THE_JOB = ("value", "comparator", "missing_values", "time", "strict", "columns")
 
 _NUMBERS = ("byte", "short", "integer", "long", "float", "double", "decimal")
 _TEXTS = ("string", "char", "varchar")
@@ -98,7 +98,7 @@ def plan_of(
 
     value = value_column(settings, df.columns)
     roles = {value: _alias(df, "value", value, _VALUES)}
-    named = [("key", name) for name in settings.key]
+    named = [(role, name) for role in ("key", "adjust_for") for name in getattr(settings, role)]
     for role, name in [*named, ("unit", settings.unit), ("patient", settings.patient)]:
         if name:
             roles[name] = _alias(df, role, name, _NAMES)

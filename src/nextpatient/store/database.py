@@ -82,7 +82,10 @@ class Database:
             self._version()  # A file that is not ours is refused before anything changes it.
             if writer:
                 self._explained(self._take_lock)
-            self.was_blank = self._version() == 0
+            self.was_blank, self.is_upgrading = (
+                self._version() == 0,
+                writer and self._version() == 1,
+            )
             if self.was_blank and not writer:
                 raise StateError(f"{path} is empty: replay, stream or serve fills it")
             self.all("PRAGMA temp_store = MEMORY")  # Results stay out of the temporary folder.

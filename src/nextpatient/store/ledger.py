@@ -141,7 +141,7 @@ class StoredLedger(flow.BaseLedger):
         """Take a snapshot of those of some streams that have had enough entries for their size."""
         since = self._tallies["since_snapshot"]
         for some in _in_groups(self._streams_among(slots[since[slots] >= flow.SNAPSHOT_EVERY])):
-            sizes = self.streams.export(some[:1]).nbytes
+            sizes = self.streams.size_of(some)
             due = some[since[some] >= flow.SNAPSHOT_EVERY + sizes // _SNAPSHOT_BYTES_A_ROW]
             self._take_snapshots(due, self.count)
             since[due] = 0
@@ -152,11 +152,11 @@ class StoredLedger(flow.BaseLedger):
         self._take_snapshots(slots, self.count)  # With no entries that is 0, and it stays for good.
 
     def flush(self) -> None:
-        """Write the streams that have changed."""
+        """Write the streams that have changed. Their patients are too many for every commit."""
         for some in _in_groups(self._streams_among(np.array([*self._changed], np.uint32))):
             columns = {"name": self._names_of(some), "head": self.heads[some].tolist()}
             columns |= {name: self._tallies[name][some].tolist() for name in _TALLIED}
-            states = cells.state_cells(self.database, self.streams.export(some))
+            states = cells.state_cells(self.database, self.streams.export(some, patients=False))
             self.database.insert("streams", {**columns, **states}, replacing="name")
         self._changed = set()
 
@@ -169,6 +169,10 @@ class StoredLedger(flow.BaseLedger):
         self.heads[slots] = rows["head"]
         for name in _TALLIED:
             self._tallies[name][slots] = rows[name]
+        if self.streams.has_patients:  # They are in the last snapshot and the entries after it.
+            for slot in slots.tolist():
+                past = self._past(slot, self.count + 1, blank_entries(0))
+                flow.learn(self.streams, self._go_back(slot, past, self.count + 1, self.count))
 
     def _look_up(self, names: list[str]) -> Names:
         found = self.database.among("SELECT * FROM names WHERE name IN", sorted(names))

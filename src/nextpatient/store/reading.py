@@ -17,7 +17,8 @@ from nextpatient.settings import Settings
 from nextpatient.store.cells import AUDIT_BLANK, AUDITED, emitted_of, records_in, states_in
 from nextpatient.store.database import Database
 from nextpatient.store.ledger import CHAIN, STREAMS_AT_ONCE, StoredLedger
-from nextpatient.store.settings import read_settings
+from nextpatient.store.settings import of_the_model, read_settings
+from nextpatient.updater.updater import ConjugateNormalUpdater
 
 # A correction to another key changes the stream of its earlier version too.
 _CHANGED = """WHERE name IN (
@@ -31,6 +32,22 @@ def states(database: Database, where: str = "", *parameters: object) -> Iterator
     """Some of the stored streams, as `Streams.restore` takes them."""
     for rows in database.chunks(STREAMS_AT_ONCE, f"SELECT * FROM streams {where}", *parameters):
         yield from states_in(database, database.checked("streams", rows))
+
+
+def without_patients(database: Database) -> ConjugateNormalUpdater:
+    """An updater with every stream, which knows none of their patients."""
+    updater = ConjugateNormalUpdater(of_the_model(read_settings(database)))
+    for some in states(database):
+        updater.streams.restore(some)
+    return updater
+
+
+def with_patients(database: Database, names: list[bytes]) -> ConjugateNormalUpdater:
+    """An updater with some streams, whole."""
+    ledger = StoredLedger(database, read_settings(database))
+    ledger.streams.open_names(pa.array(names, pa.large_binary()))
+    ledger.load_opened()
+    return ledger.updater
 
 
 def states_since(database: Database, number: int) -> Iterator[pa.RecordBatch]:

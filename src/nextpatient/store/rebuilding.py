@@ -6,11 +6,12 @@ from typing import TypeAlias
 
 import numpy as np
 
+from nextpatient.engine.migration import NEW_IN_FORMAT_2
 from nextpatient.errors import SettingsError, StateError
 from nextpatient.ledger import flow
 from nextpatient.ledger.entries import by_place, entries_in, standing_at
 from nextpatient.settings import Settings, StreamSettings
-from nextpatient.store import cells
+from nextpatient.store import cells, reading
 from nextpatient.store.database import Database
 from nextpatient.store.ledger import STREAMS_AT_ONCE, StoredLedger
 from nextpatient.store.settings import Given, read_settings, resolved, write_settings
@@ -36,6 +37,8 @@ def start(database: Database, given: Given, state: Saved | None) -> Settings:
             )
     elif database.was_blank:
         write_settings(database, Settings.parse(**given))
+    if database.is_upgrading:
+        _learn_what_format_1_lacked(database)
     return read_settings(database)
 
 
@@ -73,6 +76,21 @@ def rebuild(database: Database, old: Settings, new: Settings) -> int:
     if database.one("SELECT 1 FROM snapshots WHERE number = 0 LIMIT 1"):
         _check_same_learning(database, old, new)
     write_settings(database, new)
+    streams = _relearned(database, new).streams
+    return int(streams.forecasts(streams.in_order(), ("n",))["n"].to_numpy().sum())
+
+
+def _learn_what_format_1_lacked(database: Database) -> None:
+    """Keep each stream's model, monitor and alarms, and learn the rest from the ledger."""
+    stored = [*reading.states(database)]
+    ledger = _relearned(database, read_settings(database))
+    database.all("DELETE FROM snapshots WHERE number != 0")
+    for states in stored:
+        ledger.adopt(ledger.streams.restore(states, keeping=NEW_IN_FORMAT_2))
+    ledger.flush()
+
+
+def _relearned(database: Database, new: Settings) -> StoredLedger:
     database.all("DELETE FROM streams")
     database.all("DELETE FROM snapshots WHERE number != 0")
     ledger = StoredLedger(database, new)
@@ -97,9 +115,7 @@ def rebuild(database: Database, old: Settings, new: Settings) -> int:
         ledger.tally(entries["slot"], cells.records_in(database, rows, cells.AUDIT_BLANK).copy())
         ledger.take_due_snapshots(entries["slot"])
     ledger.flush()
-    slots = streams.in_order()
-    counts = streams.forecasts(slots, ("n",))
-    return int(counts["n"].to_numpy().sum())
+    return ledger
 
 
 def _check_same_learning(database: Database, old: Settings, new: Settings) -> None:
@@ -112,6 +128,8 @@ def _check_same_learning(database: Database, old: Settings, new: Settings) -> No
     ]
     if old.anywhere("monitor") and (old.patient is None) != (new.patient is None):
         changed.append("patient")
+    if old.adjust_for != new.adjust_for:
+        changed.append("adjust_for")
     if changed:
         raise SettingsError(
             f"{database.path} was started from a saved state, whose results it does not hold, so "

@@ -18,7 +18,7 @@ from nextpatient.store.database import Database
 from nextpatient.updater.roles import role_columns
 
 FIXED = (*StreamSettings.model_fields, "overrides")
-_REMEMBERED = (*FIXED, "key", *ROLES, "missing_values", "timezone")
+_REMEMBERED = (*FIXED, "key", "adjust_for", *ROLES, "missing_values", "timezone")
 
 Given = dict[str, Any]
 
@@ -67,6 +67,11 @@ def resolved(stored: Settings, given: Given, name: object) -> Settings:
         given = {"result_status": None} | given
     settings = stored.replace(**given)
     check_keys(stored, settings, name)
+    if len(settings.adjust_for) != len(stored.adjust_for):
+        raise SettingsError(
+            f"{name} adjusts for {', '.join(stored.adjust_for) or 'nothing'}: leave adjust_for out "
+            "to use the store's, or change the store with `nextpatient rebuild`"
+        )
     for key in {*stored.streams, *settings.streams}:
         ours, theirs = stored.stream(key), settings.stream(key)
         for field in StreamSettings.model_fields:
@@ -138,5 +143,5 @@ def for_files(stored: Settings, given: Given, inputs: Sequence[Input], name: obj
 
 def of_the_model(stored: Settings) -> Settings:
     """The settings of the updater that a store drives. The store keeps the ledger itself."""
-    names = (*FIXED, "key", "patient")
+    names = (*FIXED, "key", "patient", "adjust_for")
     return Settings.parse(**{n: value for n, value in stored.given().items() if n in names})

@@ -205,27 +205,31 @@ class Store:
 
         return database.run(rebuild)
 
-    def forecast(self, key: Key = None) -> Forecast:
-        """A stream's forecast as last committed. For a key with no results, it is the prior's."""
-        return self._read_stream(key, lambda updater, _: updater.forecast(key))
+    def forecast(self, key: Key = None, patient: object = None) -> Forecast:
+        """A stream's forecast as last committed, as `ConjugateNormalUpdater.forecast` gives it."""
+        if patient is None:
+            return self._read_stream(key, lambda updater, _: updater.forecast(key))
+        with closing(self._long_read()) as database:
+            name = self._reader.atomically(self._updater).name_of(key)
+            return reading.with_patients(database, [name]).forecast(key, patient)
 
     def forecasts(self, columns: tuple[str, ...] | None = None) -> pa.Table:
         """The forecast of every key, as `ConjugateNormalUpdater.forecasts` gives it."""
-        return self.updater().forecasts(columns)
+        with closing(self._long_read()) as database:
+            return reading.without_patients(database).forecasts(columns)
 
     def alarms(self, key: Key = None) -> pa.Table:
         """The alarms of every stream or of one, as `ConjugateNormalUpdater.alarms` gives them."""
         if key is None:
-            return self.updater().alarms()
+            with closing(self._long_read()) as database:
+                return reading.without_patients(database).alarms()
         return self._read_stream(key, lambda updater, slots: updater.streams.alarms(slots))
 
     def updater(self) -> ConjugateNormalUpdater:
         """A copy of every stream as last committed. It knows no ids, and writes nothing back."""
         with closing(self._long_read()) as database:
-            updater = ConjugateNormalUpdater(of_the_model(read_settings(database)))
-            for states in reading.states(database):
-                updater.streams.restore(states)
-            return updater
+            names = [name for (name,) in database.all("SELECT name FROM streams")]
+            return reading.with_patients(database, names)
 
     def recent(self, key: Key = None, count: int = 200) -> pa.Table:
         """The last rows of one stream, oldest first, with the columns of `audit`."""

@@ -8,7 +8,10 @@ from nextpatient.settings import COLUMNS, StreamSettings
 from nextpatient.updater.numerals import in_table, stated_percent
 
 _MOST_KEYS = 20
-_OF_A_KEY = ("n", "predictive_mean", "predictive_sd", "lower", "upper", "p_exceed", "p_below")
+_OF_A_KEY = (
+    *("n", "predictive_mean", "predictive_sd", "lower", "upper", "p_exceed", "p_below"),
+    *("calibrated_p_exceed", "calibrated_p_below", "drift"),
+)
 _NULL = "–"
 
 

@@ -13,6 +13,7 @@ from nextpatient.settings import COLUMNS, StreamSettings
 from nextpatient.settings.columns import Row
 from nextpatient.trials.prior import Prior, posteriors
 from nextpatient.updater import display
+from nextpatient.updater.calibrated import Calibrated
 
 
 class Forecast(Row, Mapping[str, Any]):
@@ -85,6 +86,27 @@ class Forecast(Row, Mapping[str, Any]):
         Under a transform, that mean in reported units is the true median.
         """
         return None if self.predictive_mean is None else self.distribution.true_mean.frozen()
+
+    def chance_above(self, limit: float) -> float:
+        """The calibrated chance that the next result is above any limit, in reported units.
+
+        Examples
+        --------
+        >>> from nextpatient import ConjugateNormalUpdater
+        >>> updater = ConjugateNormalUpdater()
+        >>> _ = updater.update_batch([1, 1, 1, 1, 1, 2, 2, 3, 5, 20] * 30)
+        >>> round(updater.forecast().chance_above(10), 2), updater.forecast().quantile(0.025)
+        (0.1, 1.0)
+        """
+        return self._calibrated.chance(1.0, limit)
+
+    def chance_below(self, limit: float) -> float:
+        """The calibrated chance that the next result is below any limit, in reported units."""
+        return self._calibrated.chance(-1.0, limit)
+
+    def quantile(self, chance: float) -> float:
+        """The value, in reported units, that the next result stays under with this chance."""
+        return self._calibrated.quantile(chance)
 
     def sample_posterior(self, draws: int = 1000, chains: int = 4, seed: Seed = None) -> Samples:
         """Independent draws of `mu` and `sigma` on the model's scale, each shaped (chain, draw).
@@ -175,6 +197,10 @@ class Forecast(Row, Mapping[str, Any]):
     def _posterior(self) -> Predictive:
         moments = (self._cells[CELLS.index(name)] for name in ("effective_n", "mean", "squares"))
         return posteriors(self.settings, *moments)
+
+    @property
+    def _calibrated(self) -> Calibrated:
+        return Calibrated(self._cells, self._model)
 
     def _columns(self) -> tuple[Any, ...]:
         return tuple(getattr(self, name) for name in COLUMNS)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.arrays import entries_of
-from nextpatient.engine.keys import hashes_of, texts_of
+from nextpatient.engine.keys import hashes_of, hashes_of_groups, texts_of
 from nextpatient.engine.rows import Rows, Slots
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError
@@ -33,6 +33,9 @@ def rows_of(table: pa.Table | pa.RecordBatch, settings: Settings, streams: Strea
         rows = rows._replace(units=codes_of(units, streams.units.code))
     if settings.patient:
         rows = rows._replace(patients=hashes_of(whole(table, settings.patient)))
+    if settings.adjust_for and settings.anywhere("monitor"):
+        columns = [whole(table, name) for name in settings.adjust_for]
+        rows = rows._replace(groups=hashes_of_groups(columns))
     return rows
 
 

@@ -1,20 +1,21 @@
 """One result at a time, without the cost of a table."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.arrays import filled
-from nextpatient.engine.emission import CELLS, SingleRow
+from nextpatient.engine.emission import SingleRow
 from nextpatient.engine.keys import SEPARATOR, hashes_of_names, parts_of
 from nextpatient.engine.models import Model
-from nextpatient.engine.rows import INVALID
+from nextpatient.engine.rows import INVALID, NO_TIME
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError, InvalidRowError, SettingsError
 from nextpatient.ledger.memory import Ledger
+from nextpatient.ledger.stamps import time_in
 from nextpatient.model.types import EXACT, UNREADABLE
 from nextpatient.settings import COLUMNS, ROLES, Settings
 from nextpatient.updater import versions
@@ -23,8 +24,10 @@ from nextpatient.updater.tables import as_text, value_text
 from nextpatient.updater.values import parse_value, read_value
 
 Key = str | int | tuple[str | int | None, ...] | None
+Roles = dict[str, object]
+"""A result's unit, id and so on, under the names of their settings."""
 
-_MOST_KNOWN = 1 << 16
+_MOST_KNOWN = 1 << 18
 _STATUS = COLUMNS["status"].position
 
 
@@ -50,7 +53,8 @@ class Single:
     Attributes
     ----------
     known : dict
-        The slot and the model of some keys whose streams are open.
+        The slot and the model of some keys whose streams are open, and the index of a patient's
+        record, under the key and the patient.
     run : callable
         The compiled step, bound to the state as it was at the transaction's savepoint `bound_at`.
     """
@@ -59,50 +63,46 @@ class Single:
 
     def __init__(self, streams: Streams) -> None:
         self.streams, self.bound_at = streams, -1
-        self.known: dict[Hashable, tuple[int, Model]] = {}
+        self.known: dict[tuple[object, object], tuple[int, Model, int]] = {}
         self._row = SingleRow(streams.models.features)
-        self.cells = self._row.cells
+        self.cells, self.length = self._row.cells, self._row.length
 
-    def update(self, value: object, key: Key, unit: object, patient: object) -> Forecast:
+    def update(self, value: object, key: Key, roles: Roles) -> Forecast:
         """Learn from one result."""
-        streams, settings = self.streams, self.streams.settings
-        self._check_patient(patient)
-        name, (number, kind) = name_of(key, settings), read_value(value, as_text(unit), settings)
+        streams, settings, patient = self.streams, self.streams.settings, roles["patient"]
+        mix = self._checked(roles)
+        name, unit = name_of(key, settings), as_text(roles["unit"])
+        number, kind = read_value(value, unit, settings)
         slot = streams.open_one(name) if name else 0
         keyless, model = bool(settings.key) and slot == 0, streams.model_of(slot)
-        number, code = streams.units.convert(number, as_text(unit), model.number)
-        whose = (
-            int(hashes_of_names((as_text(patient) or "").encode())[0]) if patient is not None else 0
-        )
+        number, code = streams.units.convert(number, unit, model.number)
+        whose = self._member("patients", slot, [patient], add=True)
+        group, time = self._member("groups", slot, mix, add=True), as_text(roles["time"]) or ""
 
         streams.will_change(np.array([slot], np.uint32))
-        self._step(streams, number, UNREADABLE if keyless else kind, slot, code, whose)
+        row = number, UNREADABLE if keyless else kind, slot, code, whose, group, time_in(time)
+        self._step(streams, *row)
         if settings.strict and self.cells[_STATUS] == INVALID:
             raise InvalidRowError(None, value, keyless)
-        if not (settings.strict or settings.missing_values or keyless) and isinstance(
-            key, Hashable
-        ):
+        careful = settings.strict or settings.missing_values or keyless
+        if not careful and isinstance(key, Hashable) and isinstance(patient, Hashable):
             if len(self.known) == _MOST_KNOWN:
                 self.known.clear()
             streams.transaction.on_rollback(self.known.clear)
-            self.known[key] = slot, model
-        return Forecast(self.cells[: len(CELLS)], model)
+            self.known[key, patient] = slot, model, whose
+        return Forecast(self.cells[: self.length], model)
 
-    def update_in(
-        self, ledger: Ledger, value: object, key: Key, roles: dict[str, object]
-    ) -> Forecast:
-        """Learn from one result by way of a ledger, as a table of one row.
-
-        `roles` has the row's unit, id and so on under the names of their settings.
-        """
-        settings = self.streams.settings
-        self._check_patient(roles["patient"])
+    def update_in(self, ledger: Ledger, value: object, key: Key, roles: Roles) -> Forecast:
+        """Learn from one result by way of a ledger, as a table of one row."""
+        settings, mix = self.streams.settings, self._checked(roles)
         parse_value(value)  # It refuses a list or a dict, which would pass for text below.
         parts = parts_of(name_of(key, settings)) or (None,) * len(settings.key)
         keys = {f"key {place}": part for place, part in enumerate(parts)}
-        row = {**keys, "value": value_text(value), **roles}
+        groups = {f"group {place}": part for place, part in enumerate(mix)}
+        row = {**keys, **groups, "value": value_text(value)}
+        row |= {name: roles[name] for name in ROLES if name in roles}
         names = {role: role if role in row else None for role in ROLES}
-        own = settings.model_copy(update={**names, "key": tuple(keys)})
+        own = settings.model_copy(update={**names, "key": (*keys,), "adjust_for": (*groups,)})
         table = pa.record_batch({n: pa.array([as_text(c)], pa.string()) for n, c in row.items()})
         try:
             emitted, slots = versions.emit(ledger, table, own, settings.available)
@@ -110,23 +110,26 @@ class Single:
             error.row = None
             raise
         slot = int(slots[0]) if len(slots) else 0
-        self._step(self.streams, math.nan, EXACT, slot, 0, 0)
+        self._step(self.streams, math.nan, EXACT, slot, 0, 0, 0, NO_TIME)
         for name, column in zip(settings.available, emitted.columns, strict=True):
             self.cells[COLUMNS[name].position] = (
                 filled(column, 0)[0] if column[0].is_valid else math.nan
             )
-        return Forecast(self.cells[: len(CELLS)], self.streams.model_of(slot))
+        return Forecast(self.cells[: self.length], self.streams.model_of(slot))
 
-    def forecast(self, name: bytes) -> Forecast:
+    def forecast(self, name: bytes, patient: object) -> Forecast:
         """A stream's present forecast. For a name with no results yet, it is the prior's."""
         streams = self.streams
+        if patient is not None and not streams.has_patients:
+            raise SettingsError("this updater does not follow patients: set patient='patient'")
         slot = streams.index.slot(name, add=False) if name else 0
+        whose = self._member("patients", slot, [patient], add=False)
         if name and slot == 0:
             first_key = name.partition(SEPARATOR)[0].decode()
             streams, slot = self._priors, streams.models.index.get(first_key, 0)
-        self._step(streams, math.nan, EXACT, slot, 0, 0)
+        self._step(streams, math.nan, EXACT, slot, 0, whose, 0, NO_TIME)
         self.cells[_STATUS] = math.nan
-        return Forecast(self.cells[: len(CELLS)], streams.model_of(slot))
+        return Forecast(self.cells[: self.length], streams.model_of(slot))
 
     @cached_property
     def _priors(self) -> Streams:
@@ -135,10 +138,26 @@ class Single:
         priors.open_numbered(np.arange(len(priors.models.records), dtype=np.uint32))
         return priors
 
-    def _check_patient(self, patient: object) -> None:
-        settings = self.streams.settings
-        if patient is not None and settings.anywhere("monitor") and not settings.patient:
+    def _checked(self, roles: Roles) -> Sequence[object]:
+        """Refuse what the monitor would otherwise pass over. Returns the values of `adjust_for`."""
+        settings, given = self.streams.settings, roles["adjust_for"]
+        if roles["patient"] is not None and settings.anywhere("monitor") and not settings.patient:
             raise SettingsError("this monitor has no memory for patients: set patient='patient'")
+        mix = () if given is None else given if isinstance(given, tuple | list) else (given,)
+        if mix and len(mix) != len(settings.adjust_for):
+            names = ", ".join(settings.adjust_for) or "none"
+            raise InputError(
+                f"adjust_for has one part for each such setting ({names}): not {given!r}"
+            )
+        return mix
+
+    def _member(self, component: str, slot: int, parts: Sequence[object], *, add: bool) -> int:
+        """Where a patient's or a group's record is, and 0 for none."""
+        texts = [(as_text(part) or "").encode() for part in parts]
+        if not any(texts):
+            return 0
+        slots, hashes = np.array([slot], np.uint32), hashes_of_names(SEPARATOR.join(texts))
+        return int(self.streams.members(component, slots, hashes, add=add).sum())
 
     def _step(self, streams: Streams, *row: float) -> None:
         kernel, bound = self._row.kernel, (streams.state, *self._row.scratch)

@@ -10,11 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.arrays import filled
-from nextpatient.engine.emission import CELLS
-from nextpatient.engine.rows import INVALID, Slots
+from nextpatient.engine.rows import INVALID, NO_TIME, Slots
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError, InvalidRowError, SettingsError
+from nextpatient.ledger.flow import ACTIONS, only
 from nextpatient.ledger.memory import Ledger
+from nextpatient.ledger.rules import ACCEPT, RESET
+from nextpatient.ledger.stamps import times_in
 from nextpatient.model.predictive import Samples
 from nextpatient.model.types import EXACT
 from nextpatient.settings import COLUMNS, Keywords, Settings
@@ -23,14 +25,20 @@ from nextpatient.updater.atomic import replacing
 from nextpatient.updater.forecast import Forecast
 from nextpatient.updater.rows import rows_of
 from nextpatient.updater.single import Key as Key
-from nextpatient.updater.single import Single, name_of
-from nextpatient.updater.tables import answer_for, as_table, as_text, batches_of, value_column
+from nextpatient.updater.single import Roles, Single, name_of
+from nextpatient.updater.tables import (
+    answer_for,
+    as_table,
+    as_text,
+    batches_of,
+    value_column,
+    whole,
+)
 from nextpatient.updater.values import read_value
 
 if TYPE_CHECKING:
     from nextpatient.trials.contrast import Contrast
 
-_CELL_COUNT = len(CELLS)
 _new = object.__new__
 
 
@@ -89,6 +97,8 @@ class ConjugateNormalUpdater:
         id: object = None,
         result_status: str | None = None,
         version: object = None,
+        time: object = None,
+        adjust_for: object = None,
     ) -> Forecast:
         """Learn from one result.
 
@@ -101,24 +111,23 @@ class ConjugateNormalUpdater:
         unit
             The result's unit, to be held against its stream's.
         patient
-            Whose result it is, for a monitor with the setting `patient`.
+            With the setting `patient`: whose result it is.
         id, result_status
             With the setting `id`: which result this is, and whether it is final, preliminary,
             corrected or withdrawn.
         version
             With the setting `id`: a number or a time that orders the versions of this result.
+        time
+            When it was taken, for the times of alarms: a `datetime`, or text in ISO 8601.
+        adjust_for
+            With that setting: the result's group, as a tuple for several columns.
         """
-        if id is not None or result_status is not None or version is not None or self.ledger:
-            roles = {"unit": unit, "patient": patient, "id": id, "result_status": result_status}
-            roles["version"] = version
-            return self._transaction.run(partial(self._update_in_ledger, value, key, roles))
-
         # The usual call is short, since all else that it could do would take longer than the step.
         single, transaction, number, kind, code = self._single, self._transaction, value, EXACT, 0
-        with transaction.lock:
-            if single.bound_at == transaction.savepoint and patient is None:
+        if id is result_status is version is time is adjust_for is None:
+            with transaction.lock:
                 try:
-                    slot, model = single.known[key]
+                    slot, model, whose = single.known[key, patient]
                 except (KeyError, TypeError):
                     pass
                 else:
@@ -128,11 +137,15 @@ class ConjugateNormalUpdater:
                         number, code = self.streams.units.convert(
                             number, as_text(unit), model.number
                         )
-                    if single.run(number, kind, slot, code, 0):
+                    if single.bound_at == transaction.savepoint and single.run(
+                        number, kind, slot, code, whose, 0, NO_TIME
+                    ):
                         forecast = _new(Forecast)
-                        forecast._cells, forecast._model = single.cells[:_CELL_COUNT], model
+                        forecast._cells, forecast._model = single.cells[: single.length], model
                         return forecast
-        return transaction.run(partial(single.update, value, key, unit, patient))
+        roles = {"unit": unit, "patient": patient, "id": id, "result_status": result_status}
+        roles |= {"version": version, "time": time, "adjust_for": adjust_for}
+        return transaction.run(partial(self._update, value, key, roles))
 
     def update_batch(self, data: Any) -> pa.Table | pa.RecordBatch:
         """Learn from many results in order, and return the emitted columns for each row.
@@ -214,19 +227,15 @@ class ConjugateNormalUpdater:
         pooling.add_sites(pooled.streams, [self.streams, *(site.streams for site in others)])
         return pooled
 
+    def accept(self, key: Key = None) -> None:
+        """End a stream's standing alarm, if it has one, and make its present level the baseline."""
+        if "drift" not in self.settings.available:
+            raise SettingsError("there is no drift to accept without the monitor: set monitor")
+        self._transaction.run(partial(self._act, ACCEPT, key))
+
     def reset(self, key: Key = None) -> None:
-        """Start a stream afresh from its prior, as for a new reagent lot. Its alarms are kept."""
-
-        def work() -> None:
-            slot = self.streams.index.slot(self.name_of(key), add=False)
-            if self.settings.key and slot == 0:
-                raise InputError(f"there is no stream {key!r} to reset: forecasts lists the keys")
-            if self.ledger:
-                self.ledger.reset(slot)
-            else:
-                self.streams.start_over(np.array([slot], np.uint32))
-
-        self._transaction.run(work)
+        """Forget a stream's results and baseline, as for a new method. Its alarms are kept."""
+        self._transaction.run(partial(self._act, RESET, key))
 
     def alarms(self) -> pa.Table:
         """The monitor's alarms, by key and then in order: up to the latest 1,000 of each key.
@@ -235,8 +244,9 @@ class ConjugateNormalUpdater:
         -------
         pyarrow.Table
             The key columns, then `n`, `kind`, `start`, `shift`, `shift_sds`, `sd_ratio`,
-            `p_exceed_before`, `p_exceed_since` and `mixed`. `n` and `start` count from the
-            stream's very first result, through any restart or reset.
+            `p_exceed_before`, `p_exceed_since`, `mixed`, `alarm_id`, `time`, `start_time`,
+            `earliest_start`, `reported_shift`, `ended` and `outcome`, which is null while the
+            alarm stands. Results are counted from the stream's very first, through any reset.
 
         Examples
         --------
@@ -247,9 +257,12 @@ class ConjugateNormalUpdater:
         """
         return self._transaction.run(lambda: self.streams.alarms(self.streams.in_order()))
 
-    def forecast(self, key: Key = None) -> Forecast:
-        """A stream's present forecast. For a key with no results yet, it is the prior's."""
-        return self._transaction.run(partial(self._single.forecast, self.name_of(key)))
+    def forecast(self, key: Key = None, patient: object = None) -> Forecast:
+        """A stream's present forecast. For a key with no results yet, it is the prior's.
+
+        Its `patient_` columns are for the `patient`, or else for someone with no result yet.
+        """
+        return self._transaction.run(partial(self._single.forecast, self.name_of(key), patient))
 
     def forecasts(self, columns: tuple[str, ...] | None = None) -> pa.Table:
         """The present forecast of every key, in the order of keys.
@@ -340,6 +353,9 @@ class ConjugateNormalUpdater:
         if self.ledger:
             return versions.emit(self.ledger, table, self.settings, columns)
         rows = rows_of(table, self.settings, self.streams)
+        time = self.settings.time
+        if time and time in table.schema.names and "alarm" in self.settings.available:
+            rows = rows._replace(times=times_in(whole(table, time)))
         if not self.settings.strict:
             return self.streams.advance(rows, columns), rows.slots
         emitted = self.streams.advance(rows, tuple(dict.fromkeys((*columns, "status"))))
@@ -349,7 +365,18 @@ class ConjugateNormalUpdater:
             raise InvalidRowError(int(row), value, keyless=bool(keyless))
         return emitted.select(columns), rows.slots
 
-    def _update_in_ledger(self, value: object, key: Key, roles: dict[str, object]) -> Forecast:
-        if not self.ledger:
+    def _update(self, value: object, key: Key, roles: Roles) -> Forecast:
+        if self.ledger:
+            return self._single.update_in(self.ledger, value, key, roles)
+        if any(roles[name] is not None for name in ("id", "result_status", "version")):
             raise SettingsError("this updater keeps no ids: set id='id'")
-        return self._single.update_in(self.ledger, value, key, roles)
+        return self._single.update(value, key, roles)
+
+    def _act(self, action: int, key: Key) -> None:
+        slot = self.streams.index.slot(self.name_of(key), add=False)
+        if self.settings.key and slot == 0:
+            raise InputError(f"there is no stream {key!r}: forecasts lists the keys")
+        if self.ledger:
+            self.ledger.act(action, slot)
+        else:
+            ACTIONS[action](self.streams, only(slot))

@@ -9,7 +9,12 @@ def test_every_lane_is_a_fair_bet():
     assert len(tables.LEVEL) == tables.GRID
     means = tables.RATIO[tables.LEVEL + tables.TOP_LEVEL].mean(axis=0, dtype=float)
     assert means == pytest.approx(1, abs=1e-7)
-    assert tables.WEIGHT.sum() == pytest.approx(1)
+    assert tables.WEIGHT[-1].sum() == pytest.approx(1)
+
+
+def test_only_the_lanes_of_watched_kinds_have_weight():
+    assert ((tables.WEIGHT[tables.WATCHED["level"]] > 0) == (tables.MEAN != 0)).all()
+    assert ((tables.WEIGHT[tables.WATCHED["spread"]] > 0) == (tables.SD != 1)).all()
 
 
 @mpmath.workdps(40)

@@ -16,6 +16,7 @@ from nextpatient.settings import Settings, StreamSettings
 Indices = np.typing.NDArray[np.intp]
 Switches = np.typing.NDArray[np.bool_]
 
+_MODEL_ALONE = {"calibrate": False, "learn_implausible": True}
 _CHUNK_ROWS = 1 << 18  # Enough for the step to use two threads.
 
 
@@ -130,6 +131,6 @@ class Groups:
     def _streams(self, models: Models) -> Streams:
         first, *others = (model._asdict() for model in models.distinct)
         overrides = {str(place): model for place, model in enumerate(others)}
-        streams = Streams(Settings.parse(key="model", overrides=overrides, **first))
+        streams = Streams(Settings.parse(key="model", overrides=overrides, **first, **_MODEL_ALONE))
         streams.open_numbered(models.of_group[self.group_of].astype(np.uint32))
         return streams

@@ -126,7 +126,8 @@ class _Trials:
     ) -> None:
         self._history, self._starts = history, starts
         self._analyser = Analyser(history.values, history.kinds, stream.power)
-        self._streams = Streams(Settings.parse(key="trial", patient=patient, **dict(stream)))
+        watched = dict(stream) | {"calibrate": False}
+        self._streams = Streams(Settings.parse(key="trial", patient=patient, **watched))
         names = pa.array(np.arange(len(starts))).cast(pa.large_string()).cast(pa.large_binary())
         first = self._streams.open_names(names[:1])
         self.false_alarms, copies = 0, []
