@@ -35,3 +35,8 @@ def command(capfd):
         return SimpleNamespace(code=code, out=out, err=err)
 
     return run
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Files would give long ids, and with a time in them each worker would name them otherwise."""
+    return argname if isinstance(val, bytes) else None

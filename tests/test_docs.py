@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from docs import reference
 from nextpatient import Settings
-from nextpatient.settings import COLUMNS
+from nextpatient.settings import COLUMNS, STATUSES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -67,13 +68,17 @@ def test_examples(page, tmp_path, monkeypatch, request):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (file or page.name)
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
-def test_the_reference_says_what_the_definitions_say():
-    reference = (ROOT / "docs/reference.md").read_text().replace("`", "")
-    meanings = {name: field.description for name, field in Settings.model_fields.items()}
-    meanings |= {name: column.meaning for name, column in COLUMNS.items()}
-    for name, meaning in meanings.items():
-        assert re.search(rf"^\| {name} \|.*{re.escape(meaning)}", reference, re.MULTILINE), name
+def test_the_reference_is_up_to_date():
+    page = reference.PAGE.read_text(encoding="utf-8")
+    assert page == reference.rewritten(page), "run python docs/reference.py"
+    assert [
+        name for name in (*Settings.model_fields, *COLUMNS, *STATUSES) if name not in page
+    ] == []

@@ -47,15 +47,15 @@ def column(stream, which):
 @pytest.fixture(scope="module")
 def skewed():
     values = np.random.default_rng(0).lognormal(0, 1, 2000).round(1)
-    return values, learned(values, (values.mean(), values.std()), threshold=8, lower_threshold=0.3)
+    return values, learned(values, (values.mean(), values.std()), upper_limit=8, lower_limit=0.3)
 
 
 def test_with_no_results_the_chance_is_the_models():
-    assert chance(learned([], (0, 1), threshold=1), 1, 1) == stats.norm.sf(1)
+    assert chance(learned([], (0, 1), upper_limit=1), 1, 1) == stats.norm.sf(1)
 
 
 def test_normal_results_keep_the_model():
-    stream = learned(np.random.default_rng(1).normal(50, 2, 1000), (50, 2), threshold=54)
+    stream = learned(np.random.default_rng(1).normal(50, 2, 1000), (50, 2), upper_limit=54)
     assert stream.table["trust"] > 0.9
     assert chance(stream, 1, 54) == pytest.approx(stats.norm.sf(2), rel=0.05)
     assert column(stream, UPPER) == 50 + 2 * stats.norm.ppf(0.975)
@@ -97,7 +97,7 @@ def test_quantiles_rise_through_the_columns(skewed):
 
 
 def test_converting_a_unit_does_not_carry_a_result_over():
-    assert learned([0.1 * 3], threshold=0.3).counts["above"] == 0
+    assert learned([0.1 * 3], upper_limit=0.3).counts["above"] == 0
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_converting_a_unit_does_not_carry_a_result_over():
     ],
 )
 def test_a_censored_result_counts_as_its_chance_of_being_beyond(value, kind, above):
-    counts = learned([value], (0, 1), [kind], threshold=1, lower_threshold=1).counts
+    counts = learned([value], (0, 1), [kind], upper_limit=1, lower_limit=1).counts
     assert (counts["above"], counts["below"]) == pytest.approx((above, 1 - above))
 
 
@@ -126,7 +126,7 @@ def test_below_a_detection_limit_the_model_speaks():
 def test_old_results_fade():
     generator = np.random.default_rng(3)
     values = np.r_[generator.normal(100, 1, 1000), generator.normal(0, 1, 1500)]
-    stream = learned(values, (0, 30), threshold=1, decay=0.993)
+    stream = learned(values, (0, 30), upper_limit=1, decay=0.993)
     weights = 0.993 ** np.arange(2500)[::-1]
     assert stream.counts["above"] == pytest.approx(weights @ (values > 1))
     assert [column(stream, LOWER), column(stream, UPPER)] == pytest.approx([-2, 2], abs=0.5)
@@ -145,8 +145,8 @@ def test_positive_results_have_no_negative_end_unless_a_prior_expects_one():
 
 
 def test_results_that_give_no_model_are_still_counted():
-    assert math.isnan(chance(learned([5.1] * 3, threshold=5), 1, 5))
-    stream = learned([5.1] * 200, threshold=5)
+    assert math.isnan(chance(learned([5.1] * 3, upper_limit=5), 1, 5))
+    stream = learned([5.1] * 200, upper_limit=5)
     assert chance(stream, 1, 5) > 0.99
     assert column(stream, LOWER) == column(stream, UPPER) == 5.1
 

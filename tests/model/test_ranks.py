@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nextpatient.engine.compiler import Kernel
+from nextpatient.engine.compiler import LARGE_BATCH, Kernel
 from nextpatient.model.monitor.tables import GRID, LEVEL, LEVELS_PER_SD, TOP_LEVEL
 from nextpatient.model.ranks import (
     CELLS,
@@ -25,10 +25,7 @@ def rank_runs(sketches, values, levels):
 
 @pytest.fixture(scope="module")
 def ranked():
-    # Not through the disk cache, which would not notice an edit to this file.
-    numba = pytest.importorskip("numba")
-    Kernel(key_of)._compiled(1.0, EXACT)  # Registers the kernels with Numba.
-    compiled = numba.njit(rank_runs)
+    compiled = Kernel(rank_runs).sized(LARGE_BATCH)
 
     def ranked(values, sketches=None):
         values = np.atleast_2d(values)

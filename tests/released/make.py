@@ -1,5 +1,6 @@
-"""``python -m tests.released.make`` adds a state and a store of the present format's version."""
+"""``python -m tests.released.make`` adds a state, a store and their answers in today's format."""
 
+import json
 from pathlib import Path
 
 import pyarrow as pa
@@ -48,6 +49,8 @@ if __name__ == "__main__":
     updater = ConjugateNormalUpdater(**SETTINGS)
     updater.update_batch(history(0, 600))
     updater.save(state)
+    answers = {"forecasts": updater.forecasts().to_pylist(), "alarms": updater.alarms().to_pylist()}
+    state.with_suffix(".json").write_text(json.dumps(answers, indent=1) + "\n")
     with Store(store, **SETTINGS) as opened:
         opened.update_batch(history(0, 600))
     Path(f"{store}-lock").unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """What any release has stored opens whole, and carries on as an unbroken run would."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -11,6 +12,7 @@ from nextpatient import ConjugateNormalUpdater, SettingsError, Store
 from tests.released.make import HERE, SETTINGS, history
 
 RELEASED = sorted(int(path.stem) for path in HERE.glob("*.state"))
+CONJUGATE = ["status", "n", "sample_mean", "predictive_sd", "lower", "upper", "p_exceed", "pit"]
 
 
 def rows(table):
@@ -20,19 +22,25 @@ def rows(table):
     ]
 
 
-def carries_on(opened):
-    unbroken = ConjugateNormalUpdater(**SETTINGS)
-    unbroken.update_batch(history(0, 600))
-    assert len(unbroken.alarms()) > 0
-    assert opened.forecasts().to_pylist() == rows(unbroken.forecasts())
-    assert opened.alarms().to_pylist() == rows(unbroken.alarms())
+def unbroken(stop):
+    updater = ConjugateNormalUpdater(**SETTINGS)
+    updater.update_batch(history(0, stop))
+    return updater
+
+
+def carries_on(opened, version):
+    """The Normal model goes on as in an unbroken run, and the monitor keeps its baseline."""
+    for name, then in json.loads((HERE / f"{version}.json").read_text()).items():
+        now = getattr(opened, name)().select([*then[0]])
+        assert rows(now) == then
     later = history(590, 700)  # With resends, and a correction of a stored result.
-    assert opened.update_batch(later).to_pylist() == rows(unbroken.update_batch(later))
+    expected = unbroken(600).update_batch(later).select(CONJUGATE)
+    assert opened.update_batch(later).select(CONJUGATE).to_pylist() == rows(expected)
 
 
 @pytest.mark.parametrize("version", RELEASED)
 def test_state(version):
-    carries_on(ConjugateNormalUpdater.load(HERE / f"{version}.state"))
+    carries_on(ConjugateNormalUpdater.load(HERE / f"{version}.state"), version)
 
 
 @pytest.mark.parametrize("version", RELEASED)
@@ -40,7 +48,29 @@ def test_store(version, tmp_path):
     with Store(shutil.copy(HERE / f"{version}.db", tmp_path)) as store:
         ids = [name for batch in store.audit() for name in batch["id"].to_pylist()]
         assert ids == history(0, 600)["id"].to_pylist()
-        carries_on(store)
+        carries_on(store, version)
+
+
+def test_a_state_of_format_1_starts_from_the_model_and_watches_its_last_level():
+    updater = ConjugateNormalUpdater.load(HERE / "1.state")
+    forecast = updater.forecast("K", patient="P1")
+    assert forecast.patient_p_exceed == forecast.calibrated_p_exceed == forecast.p_exceed
+    assert {*updater.alarms()["outcome"].to_pylist()} == {"accepted"}
+
+    same, lower = history(600, 800).drop(["id", "state"]), history(0, 90).drop(["id", "state"])
+    no_ids = ConjugateNormalUpdater(updater.settings, id=None, result_status=None)
+    no_ids.streams.restore(updater.streams.export(updater.streams.in_order()))
+    assert no_ids.update_batch(same)["drift"].null_count == len(same)
+    assert {*no_ids.update_batch(lower)["alarm"].to_pylist()} == {None, "mean_down"}
+
+
+def test_a_store_of_format_1_learns_calibration_and_patients_from_its_ledger(tmp_path):
+    path = shutil.copy(HERE / "1.db", tmp_path)
+    Store(path).close()
+    with Store(path, read_only=True) as store:
+        learned, expected = (each.forecast("K", patient="P1") for each in (store, unbroken(600)))
+    for name in ("calibrated_p_exceed", "calibrated_lower", "patient_p_exceed", "patient_upper"):
+        assert learned[name] == expected[name]
 
 
 def format_of(path):
@@ -50,14 +80,17 @@ def format_of(path):
 
 def test_readers_leave_format_1_as_it_is_and_follow_its_migration(tmp_path):
     path = shutil.copy(HERE / "1.db", tmp_path / "lab.db")
-    unbroken = ConjugateNormalUpdater(**SETTINGS)
-    emitted = unbroken.update_batch(history(0, 600)).select(["status", "n", "p_exceed", "alarm"])
+    fresh = ConjugateNormalUpdater(**SETTINGS)
+    emitted = fresh.update_batch(history(0, 600)).select(CONJUGATE)
+    then = json.loads((HERE / "1.json").read_text())
     with Store(path, read_only=True) as reader:
         trail = pa.Table.from_batches(reader.audit())
-        assert trail.select(emitted.column_names).to_pylist() == rows(emitted)
-        assert reader.forecast("K").sample_mean == pytest.approx(unbroken.forecast("K").sample_mean)
+        assert trail.select(CONJUGATE).to_pylist() == rows(emitted)
+        assert len(trail["alarm"].drop_null()) >= len(reader.alarms()) == len(then["alarms"])
+        for patient in (None, "P1"):
+            mean = reader.forecast("K", patient).sample_mean
+            assert mean == pytest.approx(fresh.forecast("K").sample_mean)
         assert reader.recent("K", 1)["id"].to_pylist() == ["R599"]
-        assert len(reader.alarms()) == len(unbroken.alarms())
     with pytest.raises(SettingsError):
         Store(path, threshold=99)  # The migration is rolled back with the rest.
     assert path.read_bytes() == (HERE / "1.db").read_bytes()
@@ -67,6 +100,6 @@ def test_readers_leave_format_1_as_it_is_and_follow_its_migration(tmp_path):
         writer.update_batch(history(600, 610))
         assert pa.Table.from_batches(reader.audit())[:600].equals(trail)
         assert (len(reader), reader.forecast("K")) == (610, writer.forecast("K"))
-        before = writer.forecasts()
+        before = writer.forecasts().select(CONJUGATE[1:-1])
         writer.rebuild()
-        assert writer.forecasts().to_pylist() == rows(before)
+        assert writer.forecasts().select(CONJUGATE[1:-1]).to_pylist() == rows(before)

@@ -53,9 +53,65 @@ def test_one_lasting_change_gives_one_alarm(engine, shift, sd, kind):
     assert np.flatnonzero(emitted["drift_score"].to_numpy() >= 1).tolist() == [alarm["n"] - 1]
 
 
-def test_the_new_level_is_watched():
+def test_an_alarm_stands_until_results_return():
+    updater, emitted = watched(np.r_[shifted(2), noise(300, 1)])
+    [alarm] = updater.alarms().to_pylist()
+    assert (alarm["kind"], alarm["outcome"]) == ("mean_up", "recovered")
+    assert 1000 < alarm["ended"] < 1060
+    drifting = np.flatnonzero(emitted["drift"].is_valid()) + 1
+    assert drifting.tolist() == [*range(alarm["n"], alarm["ended"])]
+
+
+@pytest.mark.parametrize("ids", [{}, {"id": "id"}])
+def test_an_accepted_level_is_watched(ids):
     values = np.r_[shifted(2), noise(300, 1)]
-    assert [alarm["kind"] for alarm in alarms_of(values)] == ["mean_up", "mean_down"]
+    table = pa.table({"value": values, "id": np.arange(len(values))})
+    updater, _ = watched(table[:1000], **ids)
+    assert updater.forecast().drift == "mean_up"
+    updater.accept()
+    assert updater.forecast().drift is None
+    updater.update_batch(table[1000:])
+    assert updater.alarms().select(["kind", "outcome"]).to_pylist() == [
+        {"kind": "mean_up", "outcome": "accepted"},
+        {"kind": "mean_down", "outcome": None},
+    ]
+
+
+def test_the_calibrated_forecast_follows_a_drift_and_then_the_recovery():
+    updater, _ = watched(shifted(1.5, 2000, 200), threshold=2)
+    assert updater.forecast().p_exceed < 0.06
+    assert updater.forecast().calibrated_p_exceed == pytest.approx(stats.norm.sf(0.5), abs=0.06)
+    assert updater.forecast().chance_above(2) == pytest.approx(
+        updater.forecast().calibrated_p_exceed
+    )
+    updater.update_batch(noise(100, 1))
+    assert updater.forecast().calibrated_p_exceed == pytest.approx(stats.norm.sf(2), abs=0.007)
+
+
+def test_an_alarm_has_the_times_of_its_results():
+    times = np.datetime64("2024-01-01T00") + np.arange(1000)
+    updater, _ = watched({"value": shifted(3), "at": times.astype("M8[s]")}, time="at")
+    singly = ConjugateNormalUpdater(monitor=True, time="at")
+    for value, time in zip(shifted(3), times.tolist(), strict=True):
+        singly.update(value, time=time)
+    [alarm] = updater.alarms().to_pylist()
+    assert singly.alarms() == updater.alarms()
+    assert alarm["time"].replace(tzinfo=None) == times[alarm["n"] - 1]
+    assert alarm["start_time"].replace(tzinfo=None) == times[alarm["start"] - 1]
+
+
+def test_adjust_for_allows_for_a_daily_mix():
+    ward = np.arange(20_000) // 40 % 2
+    data = {"value": noise(20_000) + 2 * ward, "ward": ward, "site": ["A", None] * 10_000}
+    given = {"false_alarm_every": 2000, "adjust_for": ["ward", "site"]}
+    assert alarm_count(data, false_alarm_every=2000) > 100
+    assert alarm_count(data, **given) < 20
+
+    rows = pa.table(data)[:100]
+    singly = ConjugateNormalUpdater(monitor=True, **given)
+    for row in rows.to_pylist():
+        singly.update(row["value"], adjust_for=(row["ward"], row["site"]))
+    assert singly.to_bytes() == watched(rows, **given)[0].to_bytes()
 
 
 def test_the_sample_alarms_once_near_its_shift(root):
@@ -70,7 +126,7 @@ def test_the_sample_alarms_once_near_its_shift(root):
 def test_estimates_are_those_of_the_results_on_each_side(shift):
     values = shifted(shift, 2000, 1000) * 3 + 140
     [alarm] = alarms_of(values, threshold=145, false_alarm_every=1e6)
-    before, since = values[: alarm["start"] - 1], values[alarm["start"] - 1 : alarm["n"]]
+    before, since = values[: alarm["start"] - 1], values[alarm["start"] - 1 :]
     assert alarm["shift"] == pytest.approx(since.mean() - before.mean())
     assert alarm["shift_sds"] == pytest.approx(alarm["shift"] / before.std(ddof=1))
     assert alarm["sd_ratio"] == pytest.approx(since.std(ddof=1) / before.std(ddof=1))
@@ -220,7 +276,8 @@ def test_the_list_of_alarms_is_bounded():
     updater, emitted = watched(noise(80_000), false_alarm_every=50)
     rows = np.flatnonzero(emitted["alarm"].is_valid()) + 1
     assert len(rows) > storage.Log.MOST
-    assert updater.alarms()["n"].to_pylist() == rows[-storage.Log.MOST :].tolist()
+    kept = storage.Log.MOST + (updater.forecast().drift is not None)
+    assert updater.alarms()["n"].to_pylist() == rows[-kept:].tolist()
 
 
 def test_no_alarms_is_an_empty_table_and_no_monitor_a_refusal():
@@ -345,7 +402,7 @@ def test_state_is_the_same_on_every_platform(engine):
         rough_rows(0, 1500), key="k", patient="p", threshold=7, false_alarm_every=200
     )
     exported = updater.streams.export(updater.streams.in_order())
-    state = b"".join([*exported["monitor"].to_pylist(), *exported["alarms"].to_pylist()])
+    state = repr(exported.to_pylist()).encode()
     assert hashlib.sha256(state).hexdigest()[:16] == "5e4f0873e910a737"
 
 

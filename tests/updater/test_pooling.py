@@ -4,6 +4,7 @@ import pytest
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError
 
 PRIOR = {"prior_mean": 1, "prior_n": 5, "variance_guess": 2, "variance_df": 4, "threshold": 6}
+PRIOR |= {"calibrate": False}  # A summary says nothing of how its results fell.
 RESULTS = np.random.default_rng(0).lognormal(1.5, 0.3, 40)
 
 
@@ -33,9 +34,11 @@ def test_a_summary_teaches_what_its_results_would(transform, scaled, engine):
 
 
 def test_a_summary_is_forgotten_as_its_results_would_be():
-    updater = taught([1, 2], half_life=3)
+    updater = taught([1, 2], half_life=3, calibrate=False)
     updater.update_summary(5, 7, 0)
-    assert updater.forecasts().to_pylist() == rows(taught([1, 2, *[7] * 5], half_life=3))
+    assert updater.forecasts().to_pylist() == rows(
+        taught([1, 2, *[7] * 5], half_life=3, calibrate=False)
+    )
 
 
 @pytest.mark.parametrize(

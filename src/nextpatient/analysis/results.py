@@ -114,8 +114,8 @@ class Results:
     def _standing(self, ledger: Ledger) -> Rows:
         """The ledger holds rows as reported, so those that stand are screened afresh."""
         rows, fresh = ledger.standing(), self.fresh_updater(screened=True).streams
-        codes = np.array([*map(fresh.units.code, self.updater.streams.units.names)], np.uint32)
-        emitted = fresh.advance(rows._replace(units=codes[rows.units]), Results.columns)
+        units = fresh.units.codes(self.updater.streams.units.spellings(rows.units))
+        emitted = fresh.advance(rows._replace(units=units), Results.columns)
         return _learned(emitted, rows.slots, rows.patients[: None if self.settings.patient else 0])
 
 

@@ -14,7 +14,8 @@ import numpy as np
 
 from nextpatient.engine.calibrating import calibrate, note_calibration, note_patient, score_patient
 from nextpatient.engine.compiler import Kernel
-from nextpatient.engine.components import SIZES, has_room, take_record
+from nextpatient.engine.components import has_room
+from nextpatient.engine.learning import learn, learn_held
 from nextpatient.engine.rows import (
     BLOCK_ROWS,
     CENSORED,
@@ -25,17 +26,15 @@ from nextpatient.engine.rows import (
     USED,
     WRONG_UNIT,
     Rows,
-    Slots,
 )
+from nextpatient.engine.units import same_unit
 from nextpatient.engine.watching import follow_regime, note_drift, watch
-from nextpatient.model.censoring import absorb, holds_pool, learn_beside_pools
-from nextpatient.model.conjugate import LARGEST, Moments, fade, keep, moments_of, pool
-from nextpatient.model.marks import formula, prefetch, routine
+from nextpatient.model.conjugate import LARGEST, Moments, moments_of
+from nextpatient.model.marks import formula, prefetch
 from nextpatient.model.plausibility import screen
 from nextpatient.model.scale import to_model
 from nextpatient.model.types import EXACT, UNREADABLE, Record, Records
 
-_LIMITS = SIZES["limits"]
 _CACHED_STREAMS = 4096
 
 
@@ -66,9 +65,9 @@ def step(state: Any, moments: Moments, row: Any, trace: Record, i: int, personal
     if counts:
         # Learn from it.
         if due > 1:
-            moments = _learn_held(state, slot, moments)
+            moments = learn_held(state, slot, moments)
         if due:
-            moments = _learn(state, slot, moments, y, kind)
+            moments = learn(state, slot, moments, y, kind)
         current = follow_regime(state.regime, slot, model, result, moments)
         calibrate(state, state.counts, slot, value, kind, current)
 
@@ -93,37 +92,13 @@ def _status(header: Record, model: Record, value: float, y: float, kind: int, un
         return INVALID
     if math.isnan(value):
         return MISSING
-    if unit != 0 and header["unit"] != 0 and unit != header["unit"]:
+    if unit != 0 and header["unit"] != 0 and not same_unit(unit, header["unit"]):
         return WRONG_UNIT
     if not (model["lowest"] <= value <= model["highest"] and abs(y) <= LARGEST):
         return INVALID
-    if unit != 0:
+    if unit != 0 and header["unit"] == 0:
         header["unit"] = unit
     return USED if kind == EXACT else CENSORED
-
-
-@formula
-def _learn(state: Any, slot: int, moments: Moments, y: float, kind: int) -> Moments:
-    header, stream = state.headers[slot], state.moments[slot]
-    model = state.models[header["model"]]
-    if kind != EXACT and header["limits"] == 0:
-        header["limits"] = take_record(state, _LIMITS)
-    if kind != EXACT or holds_pool(state.limits[header["limits"]]):
-        moments = learn_beside_pools(moments, state.limits[header["limits"]], model, y, kind)
-    else:
-        moments = pool(fade(moments, model["decay"]), (1.0, y, 0.0))
-    stream["count"] += 1.0
-    keep(stream, moments)
-    return moments
-
-
-@routine
-def _learn_held(state: Any, slot: int, moments: Moments) -> Moments:
-    """Learn the results that seemed implausible, now that they have proved to be a real change."""
-    held = state.screen[slot]
-    for at in range(len(held["held_values"])):
-        moments = _learn(state, slot, moments, held["held_values"][at], int(held["held_kinds"][at]))
-    return moments
 
 
 @Kernel
@@ -159,18 +134,3 @@ def scan(state: Any, rows: Rows, trace: Records, first: int, personal: bool) -> 
 @formula
 def _cell(column: Any, at: Any) -> int:
     return int(column[at]) if len(column) else 0
-
-
-@Kernel
-def absorb_all(state: Any, slots: Slots, theirs: Any, their_slots: Slots, decay: float) -> None:
-    """Fade the Normal model of some streams, and add that of a stream of another state to each."""
-    for i in range(len(slots)):
-        header, stream = state.headers[slots[i]], state.moments[slots[i]]
-        other = theirs.moments[their_slots[i]]
-        their_limits = theirs.limits[theirs.headers[their_slots[i]]["limits"]]
-        if holds_pool(their_limits) and header["limits"] == 0:
-            header["limits"] = take_record(state, _LIMITS)
-        limits, model = state.limits[header["limits"]], state.models[header["model"]]
-        moments = absorb(moments_of(stream), limits, model, moments_of(other), their_limits, decay)
-        keep(stream, moments)
-        stream["count"] += other["count"]

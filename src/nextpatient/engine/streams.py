@@ -13,10 +13,11 @@ import pyarrow.compute as pc
 from nextpatient.engine import alarms, exchange, keys, migration, recalibrating, threads
 from nextpatient.engine.components import COMPONENTS, HEADER, SIZES, State
 from nextpatient.engine.emission import emitter_for
+from nextpatient.engine.learning import absorb_all
 from nextpatient.engine.models import Model, Models
 from nextpatient.engine.records import with_fields_of
 from nextpatient.engine.rows import BLOCK_ROWS, Integers, Rows, Slots
-from nextpatient.engine.step import absorb_all, scan
+from nextpatient.engine.step import scan
 from nextpatient.engine.storage import (
     MOST_BYTES,
     SIZE,
@@ -122,9 +123,7 @@ class Streams:
 
     def unit_of(self, slot: int) -> str:
         """A stream's unit, to be shown. It is empty if there is none."""
-        return (
-            self.model_of(slot).settings.expected_unit or self.units.names[int(self.units_of(slot))]
-        )
+        return self.units.spelling(int(self.units_of(slot)))
 
     def records_of(self, component: str, slots: Slots) -> Records:
         """A copy of the records that some streams have in one of `COMPONENTS`."""
@@ -245,7 +244,7 @@ class Streams:
 
         Without its `patients`, a row is small however long the stream has run.
         """
-        units = pa.array(self.units.names, pa.string()).take(self.units_of(slots))
+        units = self.units.spellings(self.units_of(slots))
         names = [name for name in self._parts if patients or name != "patients"]
         components = {name: self._parts[name].export(slots) for name in names}
         exported = exchange.to_batch(self.index.names().take(slots), units, components)
@@ -260,9 +259,7 @@ class Streams:
         """
         slots = self.open_names(exported["name"])
         self.erase(slots, keeping)
-        units = exported["unit"].dictionary_encode()
-        codes = np.array([*map(self.units.code, units.dictionary.to_pylist())], np.uint32)
-        self.set_units(slots, codes[units.indices.to_numpy()])
+        self.set_units(slots, self.units.codes(exported["unit"]))
         reader = migration if migration.is_format_1(exported) else exchange
         for name, (counts, records) in reader.components_in(exported).items():
             if name not in keeping and (part := self._parts.get(name)):
@@ -339,13 +336,8 @@ class Streams:
                 slots == 0, np.int8(UNREADABLE), kinds if len(kinds) else np.int8(EXACT)
             )
         if self.units.conversions and len(units):
-            values, units = values.copy(), units.copy()
             models = self.models_of(slots) if len(slots) else 0
-            for (model, unit), (factor, expected) in self.units.conversions.items():
-                converted = (rows.units == unit) & (models == model)
-                with np.errstate(over="ignore"):
-                    values[converted] *= factor
-                units[converted] = expected
+            values, units = self.units.convert_all(values, units, models)
         patients = self.members("patients", slots, rows.patients, add=True)
         groups = self.members("groups", slots, rows.groups, add=True)
         return Rows(values, kinds, slots, units, patients, groups, rows.times)

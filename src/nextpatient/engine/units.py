@@ -3,13 +3,19 @@
 import functools
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from nextpatient.engine.rows import Slots
 from nextpatient.errors import InputError, SettingsError
+from nextpatient.model.marks import formula
+from nextpatient.model.types import Floats
 from nextpatient.settings import StreamSettings
 
-MOST_UNITS = 100_000
+MOST_UNITS = 65_000
+_BITS = 16
 
 _BASES = {
     "g": ("g", "gm", "gram", "grams"),
@@ -89,42 +95,75 @@ def canonical(unit: str) -> str:
     return text
 
 
+@formula
+def same_unit(code: Any, other: Any) -> Any:
+    """Whether two codes are spellings of one unit."""
+    return code >> _BITS == other >> _BITS
+
+
 class Units:
-    """The units that an updater has met, numbered from 1, and its configured factors."""
+    """The units that an updater has met, and its configured factors.
+
+    A code's high bits number its unit, and its low bits its spelling. Code 0 is no unit.
+    """
 
     def __init__(self, streams: Sequence[StreamSettings]) -> None:
-        self.names = [""]
-        """Each unit as it was first written."""
-        self._codes = {"": 0}
+        self._spellings, self._codes, self._numbers = [""], {"": 0}, {"": 0}
         self.expected = np.array([self.code(each.expected_unit) for each in streams], np.uint32)
         self.conversions: dict[tuple[int, int], tuple[float, int]] = {}
-        """For a model and a unit, the factor and the unit that it converts to."""
+        """For a model and a unit's number, the factor and the code that it converts to."""
         for model, stream in enumerate(streams):
             expected = int(self.expected[model])
-            factors = {expected: 1.0}
+            factors = {expected >> _BITS: 1.0}
             for unit, factor in stream.unit_factors.items():
-                if factors.setdefault(self.code(unit), factor) != factor or not self.code(unit):
+                number = self.code(unit) >> _BITS
+                if factors.setdefault(number, factor) != factor or not number:
                     raise SettingsError(
                         f"unit_factors: {unit!r} is blank, or another spelling of a unit "
                         "that has a different factor. Remove it"
                     )
-                self.conversions[model, self.code(unit)] = factor, expected
+                self.conversions[model, number] = factor, expected
 
     def code(self, spelling: str | None) -> int:
-        """The number of a unit, and 0 for none."""
-        name = canonical(spelling or "")
-        if name not in self._codes:
-            if len(self.names) > MOST_UNITS:
+        """The code of a unit as it is written."""
+        spelling = (spelling or "").strip()
+        if spelling not in self._codes:
+            if len(self._codes) > MOST_UNITS:
                 raise InputError(
                     f"there are more than {MOST_UNITS:,} different units: "
                     "check that unit names the right column"
                 )
-            self.names.append((spelling or "").strip())
-            self._codes[name] = len(self.names) - 1
-        return self._codes[name]
+            number = self._numbers.setdefault(canonical(spelling), len(self._numbers))
+            self._spellings.append(spelling)
+            self._codes[spelling] = number and number << _BITS | len(self._spellings) - 1
+        return self._codes[spelling]
+
+    def codes(self, spellings: pa.Array) -> Slots:
+        """`code` for a column with no nulls."""
+        distinct = spellings.dictionary_encode()
+        codes: Slots = np.array([*map(self.code, distinct.dictionary.to_pylist())], np.uint32)
+        return codes.take(np.asarray(distinct.indices, np.intp))
+
+    def spelling(self, code: int) -> str:
+        """The reverse of `code`."""
+        return self._spellings[code % (1 << _BITS)]
+
+    def spellings(self, codes: Slots) -> pa.Array:
+        """The reverse of `codes`."""
+        return pa.array(self._spellings, pa.string()).take(codes % (1 << _BITS))
 
     def convert(self, value: float, spelling: str | None, model: int) -> tuple[float, int]:
-        """A value and the number of its unit, after any factor that a model has for that unit."""
+        """A value and the code of its unit, after any factor that a model has for that unit."""
         code = self.code(spelling)
-        factor, code = self.conversions.get((model, code), (1.0, code))
+        factor, code = self.conversions.get((model, code >> _BITS), (1.0, code))
         return value * factor, code
+
+    def convert_all(self, values: Floats, codes: Slots, models: Any) -> tuple[Floats, Slots]:
+        """`convert` for many rows."""
+        values, numbers, codes = values.copy(), codes >> _BITS, codes.copy()
+        for (model, number), (factor, expected) in self.conversions.items():
+            converted = (numbers == number) & (models == model)
+            with np.errstate(over="ignore"):
+                values[converted] *= factor
+            codes[converted] = expected
+        return values, codes

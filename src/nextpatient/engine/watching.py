@@ -5,7 +5,7 @@ from typing import Any
 
 from nextpatient.engine.calibrating import calibrate, table_of
 from nextpatient.engine.components import SIZES, take_record
-from nextpatient.model.censoring import empty_pools
+from nextpatient.engine.learning import learn_again
 from nextpatient.model.conjugate import Moments, keep, moments_of
 from nextpatient.model.marks import formula, record_or_none, routine
 from nextpatient.model.monitor.alarm import RECOVERED
@@ -111,13 +111,12 @@ def _follow_alarm(state: Any, slot: int, happened: int, moments: Moments) -> Mom
     _calibrate_again(state, state.set_aside, slot, start, since)
     if not model["restart"]:
         return moments
-    state.moments[slot]["count"], regime["restarted"] = moments_since(monitor)[0], start
-    keep(state.moments[slot], since)
-    empty_pools(state.limits[header["limits"]])
+    regime["restarted"] = start
+    moments = learn_again(state, slot, monitor["history"], start, moments_since(monitor))
     ended = state.alarms[take_record(state, _ALARMS)]
     ended["slot"] = slot
     accept(monitor, ended)
-    return since
+    return moments
 
 
 @formula

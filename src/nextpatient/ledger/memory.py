@@ -43,7 +43,7 @@ class Ledger(BaseLedger):
         """Every entry, with the texts of its id, its stream's name and its unit."""
         entries = self._entries()
         names = self.streams.index.names().take(entries["slot"].copy())
-        units = pa.array(self.streams.units.names, pa.large_string()).take(entries["unit"].copy())
+        units = self.streams.units.spellings(entries["unit"]).cast(pa.large_string())
         texts = {"id": self._versions.ids_of(entries), "name": names, "unit": units}
         numbers = {name: entries[name].copy() for name in PORTABLE if name != "number"}
         return pa.record_batch(texts | numbers)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from nextpatient.engine.compiler import Kernel
 from nextpatient.engine.rows import INVALID, MISSING, NO_TIME, USED, Slots
+from nextpatient.engine.units import same_unit
 from nextpatient.model.marks import formula, routine
 from nextpatient.model.types import UNREADABLE, Record, Records
 from nextpatient.settings.columns import STATUSES
@@ -195,7 +196,7 @@ def _says_the_same(new: Record, old: Record) -> bool:
         (new["value"] == old["value"] or neither)
         and new["kind"] == old["kind"]
         and (new["slot"] == 0 or new["slot"] == old["slot"])
-        and (new["unit"] == 0 or new["unit"] == old["unit"])
+        and (new["unit"] == 0 or same_unit(new["unit"], old["unit"]))
         and (new["patient"] == 0 or new["patient"] == old["patient"])
     )
 

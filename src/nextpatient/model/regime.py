@@ -10,7 +10,7 @@ import numpy as np
 from nextpatient.model.calibration import COUNTS, TABLE
 from nextpatient.model.censoring import beyond
 from nextpatient.model.conjugate import Moments, fade, keep, moments_of, pool
-from nextpatient.model.elementary import sqrt
+from nextpatient.model.elementary import exp, log, sqrt
 from nextpatient.model.marks import formula, routine
 from nextpatient.model.types import ABOVE, EXACT, Record
 
@@ -46,5 +46,7 @@ def follow(regime: Record, decay: float, y: float, kind: int) -> None:
 
 @formula
 def as_faded(moments: Moments, decay: float) -> Moments:
-    """Moments of unfaded results, with about the weight that fading would have left them."""
-    return fade(moments, 1.0 / (1.0 + 0.5 * (1.0 - decay) * max(moments[0] - 1.0, 0.0)))
+    """Moments of unfaded results, with the weight that fading would have left them."""
+    if decay == 1.0 or moments[0] == 0.0:
+        return moments
+    return fade(moments, (1.0 - exp(moments[0] * log(decay))) / ((1.0 - decay) * moments[0]))

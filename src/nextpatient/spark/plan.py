@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from nextpatient.errors import InputError, SettingsError
 from nextpatient.settings import ReadingSettings, Settings, StreamSettings
 from nextpatient.spark.states import Saved, Start
+from nextpatient.updater.roles import with_implied_roles
 from nextpatient.updater.tables import value_column
 
 if TYPE_CHECKING:
@@ -96,14 +97,16 @@ def plan_of(
             f"give order_by={[settings.time, first]}, or time=None"
         )
 
-    value = value_column(settings, df.columns)
+    read = with_implied_roles(settings, df.columns)
+    value = value_column(read, df.columns)
     roles = {value: _alias(df, "value", value, _VALUES)}
     named = [(role, name) for role in ("key", "adjust_for") for name in getattr(settings, role)]
-    for role, name in [*named, ("unit", settings.unit), ("patient", settings.patient)]:
+    named += [(role, getattr(read, role)) for role in ("unit", "comparator", "patient")]
+    for role, name in named:
         if name:
             roles[name] = _alias(df, role, name, _NAMES)
     kinds = {f"c{index}": field.dataType.typeName() for index, field in enumerate(df.schema)}
-    return Plan(settings, settings.replace(value=value, time=None), start, roles, order, kinds)
+    return Plan(settings, read.replace(value=value, time=None), start, roles, order, kinds)
 
 
 def _refuse_unsupported(settings: Settings) -> None:

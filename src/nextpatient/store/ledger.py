@@ -115,7 +115,7 @@ class StoredLedger(flow.BaseLedger):
         columns = {name: entries[name].astype(np.int64).tolist() for name in cells.IN_COLUMNS}
         columns["name"] = self._names_of(entries["slot"])
         if entries["unit"].any():
-            columns["unit"] = [*map(self.streams.units.names.__getitem__, entries["unit"].tolist())]
+            columns["unit"] = [*map(self.streams.units.spelling, entries["unit"].tolist())]
         row_cells = cells.record_cells(self.database, records)
         self.database.insert("results", {**columns, **texts, **row_cells})
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from nextpatient.engine.keys import parts_of
 from nextpatient.engine.streams import Streams
+from nextpatient.engine.units import same_unit
 from nextpatient.errors import InputError, SettingsError
 from nextpatient.model.conjugate import LARGEST
 from nextpatient.model.scale import to_reported
@@ -82,7 +83,7 @@ def check_comparable(streams: Streams, first: bytes, second: bytes) -> None:
         units.append(
             streams.unit_of(slot) if slot else streams.settings.stream(parts[0]).expected_unit
         )
-    if all(units) and len({streams.units.code(unit) for unit in units}) > 1:
+    if all(units) and not same_unit(*map(streams.units.code, units)):
         raise InputError(
             f"cannot compare results in {units[0]} with results in {units[1]}: convert them with "
             "expected_unit and unit_factors"
@@ -101,15 +102,15 @@ def add_sites(pooled: Streams, sites: Sequence[Streams]) -> None:
 def _add_site(pooled: Streams, site: Streams) -> None:
     theirs = site.in_order()
     ours = pooled.open_names(site.index.names().take(theirs))
-    codes = np.array([*map(pooled.units.code, site.units.names)], np.uint32)
-    their_units, our_units = codes[site.units_of(theirs)], pooled.units_of(ours)
-    for row in np.flatnonzero((their_units != our_units) & (their_units > 0) & (our_units > 0)):
-        first, second = (pooled.units.names[units[row]] for units in (our_units, their_units))
+    their_units = pooled.units.codes(site.units.spellings(site.units_of(theirs)))
+    our_units = np.where(pooled.units_of(ours), pooled.units_of(ours), their_units)
+    for row in np.flatnonzero(~same_unit(their_units, our_units) & (their_units > 0)):
+        first, second = (pooled.units.spelling(units[row]) for units in (our_units, their_units))
         raise InputError(
             f"cannot merge {', '.join(pooled.key_of(ours[row])) or 'results'} in {first} and in "
             f"{second}: replay both sites with expected_unit and unit_factors"
         )
-    pooled.set_units(ours, np.maximum(our_units, their_units))
+    pooled.set_units(ours, our_units)
     pooled.absorb(ours, site, theirs)
 
 

@@ -268,8 +268,8 @@ def test_patients_who_adapt_to_a_bias_neither_clear_it_nor_alarm_again(monkeypat
 
 def test_interpreted_and_compiled_kernels_give_the_same_bits(monkeypatch):
     values, states = steps((600, 0), (200, 2), (200, -2), (500, 0, 3)).round(1), []
-    for rows_left in (math.inf, 0):
-        monkeypatch.setattr(compiler, "_rows_left", rows_left)
+    for mode in ("interpreted", "compiled"):
+        monkeypatch.setattr(compiler, "mode", mode)
         monitor = Monitor(50, groups=3)
         kinds = np.where(values < -2, BELOW, EXACT)
         rows = monitor.take(values.clip(-2), kind=kinds, group=np.arange(1500) % 3)

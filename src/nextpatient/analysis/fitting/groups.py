@@ -10,6 +10,7 @@ from nextpatient.analysis.results import Results, chunks
 from nextpatient.engine.arrays import entries_of, filled
 from nextpatient.engine.rows import Rows
 from nextpatient.engine.streams import Streams
+from nextpatient.engine.units import canonical
 from nextpatient.model.types import Floats, Records
 from nextpatient.settings import Settings, StreamSettings
 
@@ -82,8 +83,10 @@ class Groups:
             of_slot[slots] = pc.index_in(firsts, names)
         self.units: list[set[str]] = [set() for _ in self.names]
         pairs = zip(of_slot[slots].tolist(), streams.units_of(slots).tolist(), strict=True)
-        for group, unit in set(pairs):
-            self.units[group] |= {streams.units.names[unit]} if unit else set()
+        for group, unit in sorted(set(pairs)):
+            name = streams.units.spelling(unit)
+            if unit and canonical(name) not in map(canonical, self.units[group]):
+                self.units[group].add(name)
 
         # Streams are numbered in the order of groups, so that a group's rows lie together.
         rank = np.zeros(len(of_slot), np.uint32)
