@@ -8,7 +8,7 @@ from nextpatient import ConjugateNormalUpdater
 
 PARTS = [{"weight": 0.7, "mean": 0, "n": 20}, {"weight": 0.3, "mean": 1, "n": 3}]
 CONFIG = """key = "arm"
-id = "id"
+id = "ref"
 result_status = "stage"
 [overrides.placebo]
 prior_mixture = [{weight = 0.7, mean = 0, n = 20}, {weight = 0.3, mean = 1, n = 3}]
@@ -33,7 +33,7 @@ def rows():
 @pytest.fixture
 def files(rows, tmp_path):
     with (tmp_path / "trial.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([["id", "arm", "value", "stage"], *rows])
+        csv.writer(file).writerows([["ref", "arm", "value", "stage"], *rows])
     (tmp_path / "trial.toml").write_text(CONFIG)
     return tmp_path / "trial.csv", "--config", tmp_path / "trial.toml"
 
@@ -92,6 +92,7 @@ def test_a_mixture_goes_through_flags_a_store_and_the_checks(command, rows, file
     upper = expected.update_batch([row[2] for row in rows])["upper"].to_pylist()
     for more in ((), ("--store", tmp_path / "trial.db")):
         done = command("replay", files[0], *parts, "--robust-weight", "0.2", *more)
+        assert done.code == 0, done.err
         assert [float(row["upper"] or "nan") for row in csv.DictReader(done.out.splitlines())][
             1:
         ] == upper[1:]

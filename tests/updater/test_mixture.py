@@ -131,6 +131,13 @@ def test_a_censored_result_counts_nearly_as_its_likelihood_says():
     assert updater.forecast().posterior_mean == pytest.approx(exact, abs=3)
 
 
+def test_the_calibrated_forecast_starts_as_the_mixtures():
+    forecast = ConjugateNormalUpdater(prior_mixture=PARTS, variance=0.3, **LIMITS).forecast()
+    ends = forecast.calibrated_lower, forecast.calibrated_median, forecast.calibrated_upper
+    assert forecast.predictive.cdf(ends) == pytest.approx([0.05, 0.5, 0.95])
+    assert forecast.calibrated_p_exceed == pytest.approx(forecast.p_exceed)
+
+
 def test_published_conflict_with_the_prior():
     updater = ConjugateNormalUpdater(**KNOWN, prior_mixture=ROBUST, threshold=-100)
     forecast = updater.update_summary(20, -150)

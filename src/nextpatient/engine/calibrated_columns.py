@@ -9,7 +9,6 @@ import math
 from nextpatient.engine.program import Recipes
 from nextpatient.model.calibration import chance, quantile
 from nextpatient.model.marks import formula
-from nextpatient.model.scale import to_reported
 
 RECIPES = Recipes()
 column, gives = RECIPES.column, RECIPES.gives
@@ -63,9 +62,9 @@ def calibrated_upper(
 
 @column
 def calibrated_median(
-    since_centre: float, power: float, least_median: float, most_median: float, calibrate: float
+    since_median: float, least_median: float, most_median: float, calibrate: float
 ) -> float:
-    median = quantile(to_reported(since_centre, power), least_median, most_median)
+    median = quantile(since_median, least_median, most_median)
     return median if calibrate else math.nan
 
 

@@ -121,6 +121,11 @@ def quantile(
     return quick_quantile
 
 
+@column
+def median(centre: float, power: float) -> float:
+    return to_reported(centre, power)
+
+
 @gives("lower", "upper")
 def _interval(
     centre: float, quantile: float, predictive_scale: float, power: float, transformed: Switch

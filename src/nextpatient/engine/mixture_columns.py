@@ -54,6 +54,12 @@ def p_mean_exceeds(
     return exp(beyond(own["mixture"], moments, own["threshold"], 1.0, False, learned)[0])
 
 
+@column
+def median(own: Record, effective_n: float, mean: float, squares: float, learned: Switch) -> float:
+    middle = interval_end(own["mixture"], (effective_n, mean, squares), 0.0, 1.0, learned)
+    return to_reported(middle, own["power"])
+
+
 @gives("lower", "upper")
 def _interval(
     own: Record, effective_n: float, mean: float, squares: float, quantile: float, learned: Switch
