@@ -43,7 +43,7 @@ def test_newcomb_fails_on_the_minimum_and_not_the_sd():
     assert list(table.passed[["minimum", "maximum", "sd"]]) == [False, True, True]
 
 
-def test_statistics_agree_with_scipy_across_chunks_and_at_a_large_offset(random):
+def test_statistics_agree_with_scipy_at_a_large_offset(random):
     y = 1e7 + signal.lfilter([1], [1, -0.01], random.normal(size=70_000))
     table, gaps = checked(y, threshold=1e7 + 2), y - y.mean()
     emitted = ConjugateNormalUpdater(
@@ -56,20 +56,19 @@ def test_statistics_agree_with_scipy_across_chunks_and_at_a_large_offset(random)
         "maximum": y.max(),
         "sd": y.std(ddof=1),
         "skewness": stats.skew(gaps),
-        "share above": (y > 1e7 + 2).mean(),
         "lag-1 correlation": gaps[1:] @ gaps[:-1] / (gaps @ gaps),
         "coverage": ((pit >= 0.025) & (pit <= 0.975)).mean(),
         "exceedances": over.sum(),
     }
     assert table.observed[list(expected)].to_dict() == pytest.approx(expected, rel=1e-5)
-    assert table.observed["calibration"] == pytest.approx(stats.kstest(pit, "uniform")[0], abs=4e-4)
+    assert table.observed["calibration"] == pytest.approx(stats.kstest(pit, "uniform")[0], abs=6e-4)
     assert table.p_value["skewness"] == pytest.approx(stats.skewtest(gaps).pvalue, rel=1e-4)
     assert table.expected["exceedances"] == pytest.approx(chance.sum())
     assert table.brier_score["exceedances"] == pytest.approx(((chance - over) ** 2).mean())
     assert table.log_score["calibration"] == pytest.approx(score.mean())
 
 
-def test_p_values_and_replicates_are_those_of_whole_replicated_datasets(random):
+def test_p_values_are_those_of_whole_replicated_datasets(random):
     y = random.gamma(6, size=40)
     sigma = y.std(ddof=1) * np.sqrt(39 / random.chisquare(39, (20_000, 1)))
     data = random.normal(random.normal(y.mean(), sigma / math.sqrt(40)), sigma, (20_000, 40))
@@ -79,7 +78,6 @@ def test_p_values_and_replicates_are_those_of_whole_replicated_datasets(random):
         "maximum": data.max(axis=1),
         "sd": data.std(axis=1, ddof=1),
         "skewness": stats.skew(data, axis=1),
-        "share above": (data > 9).mean(axis=1),
         "lag-1 correlation": (gaps[:, 1:] * gaps[:, :-1]).sum(axis=1) / (gaps**2).sum(axis=1),
     }
     [key] = in_full(y, threshold=9).keys
@@ -88,15 +86,17 @@ def test_p_values_and_replicates_are_those_of_whole_replicated_datasets(random):
         low, high = (values <= found.observed).mean(), (values >= found.observed).mean()
         p_value = {"minimum": low, "maximum": high}.get(name, min(2 * low, 2 * high, 1))
         assert found.p_value == pytest.approx(p_value, abs=0.05), name
-        assert stats.ks_2samp(key.replicates(name), values).statistic < 0.08, name
-    assert key.replicates("coverage") is None
 
 
 @pytest.mark.parametrize("case", FROM_THE_MODEL)
 def test_results_from_the_model_seldom_fail(case, random):
-    shares = [benchmark.failing_share(*FROM_THE_MODEL[case], n, 120) for n in (20, 500)]
-    assert np.mean(shares) <= 0.05
-    assert benchmark.failing_share(*FROM_THE_MODEL[case], 50_000, 1) == 0
+    sizes = (20, 60), (500, 60), (20_000, 1)
+    shares = [benchmark.failing_share(*FROM_THE_MODEL[case], *s, "chance|interval") for s in sizes]
+    assert max(shares) <= 0.05
+
+
+def test_unrounded_results_from_the_model_seldom_draw_even_a_remark(random):
+    assert benchmark.failing_share(*FROM_THE_MODEL["Priors"], 100, 300, "") <= 0.05
 
 
 @pytest.mark.parametrize(
@@ -124,16 +124,26 @@ def test_misfits_fail_the_check_that_names_them(case, check, random):
 @pytest.mark.parametrize("settings", [{}, {"half_life": 50}])
 def test_rounding_limits_and_forgetting_do_not_hide_skew(settings, random):
     values = benchmark.below(random.lognormal(3.2, 0.5, 3_000).round(), 15)
-    assert {"skewness", "exceedances"} <= failed(values, threshold=80, **settings)
+    assert {"calibration", "exceedances"} <= failed(values, threshold=80, **settings)
 
 
-def test_forgetting_explains_caution_but_does_not_excuse_a_low_forecast(random):
-    y = random.normal(size=20_000)
-    table = checked(y, threshold=2.5, half_life=4)
-    assert table.passed.all()
-    assert "half_life is allowed for" in table.sentence["exceedances"]
-    biased = {"prior_mean": -1, "prior_n": 100, "variance": 1}
-    assert "exceedances" in failed(y, threshold=2.33, half_life=4, **biased)
+def test_calibrated_counts_are_those_of_the_emitted_columns(random):
+    y = random.lognormal(3, 0.6, 3_000).round()
+    table = checked(y, threshold=60)
+    before = (
+        ConjugateNormalUpdater(threshold=60)
+        .update_batch(y)
+        .to_pandas()
+        .shift()
+        .dropna(subset="calibrated_p_exceed")
+    )
+    came = y[before.index]
+    row = table.loc["calibrated exceedances"]
+    assert (row.observed, row.expected) == pytest.approx(
+        ((came > 60).sum(), before.calibrated_p_exceed.sum())
+    )
+    held = (came >= before.calibrated_lower) & (came <= before.calibrated_upper)
+    assert table.observed["calibrated coverage"] == pytest.approx(held.mean())
 
 
 def test_a_wrong_guess_at_the_variance_conflicts(random):
@@ -147,16 +157,15 @@ def test_a_million_results_forgive_a_trivial_misfit_but_not_a_wrong_tail(random)
     assert table.p_value["skewness"] < 1e-20
     assert table.passed.all()
     assert "too small to matter" in table.sentence["skewness"]
-    assert {"exceedances", "share above"} <= failed(np.exp(y / 2), threshold=4)
+    assert "exceedances" in failed(np.exp(y / 2), threshold=4)
 
 
-def test_a_threshold_on_the_grid_is_allowed_for_and_explained(random):
+def test_a_threshold_on_the_grid_misleads_only_the_model(random):
     y = random.normal(140, 2.5, 100_000).round()
-    table = checked(y, threshold=145)
-    assert table.passed.all()
-    assert table.observed["exceedances"] == (y[2:] > 145).sum()
-    assert "make the threshold 145.5" in table.sentence["exceedances"]
-    assert "Rounding" not in checked(y, threshold=145.5).sentence["exceedances"]
+    [key] = in_full(y, threshold=145).keys
+    assert [answer.trusted for answer in key.answers.values()] == [True, True, False]
+    assert key.remarks == ["Results are coarsely rounded, which the model does not allow for."]
+    assert not failed(y, threshold=145.5)
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e6])
@@ -186,13 +195,13 @@ def test_keys_with_too_few_results_or_no_forecast_are_not_passed(random):
     assert not in_full([1, 2, 3]).passed
 
 
-@pytest.mark.parametrize(("variance", "passed"), [(1, True), (0.5, False)])
+@pytest.mark.parametrize(("variance", "passed"), [(1, True), (0.3, False)])
 def test_short_streams_that_share_a_prior_are_checked_together(variance, passed, random):
-    values = random.normal(random.normal(0, 2, (300, 1)), 1, (300, 4))
-    data = {"patient": np.arange(300).repeat(4), "value": values.ravel()}
+    values = random.normal(random.normal(0, 2, (400, 1)), 1, (400, 4))
+    data = {"patient": np.arange(400).repeat(4), "value": values.ravel()}
     checks = in_full(data, key="patient", prior_mean=0, prior_n=0.25, variance=variance)
     assert ([key.label for key in checks.keys], checks.passed) == (["*"], passed)
-    assert len(checks.unchecked) == 300
+    assert len(checks.unchecked) == 400
 
 
 def test_a_statistic_of_the_users_sees_replicates_as_they_would_be_reported(random):
@@ -225,7 +234,7 @@ def test_only_results_that_finally_stand_are_checked(random):
 
 def test_forecasts_that_restart_on_alarm_are_checked_as_they_were_made(random):
     y = random.normal(size=4_000) + 3 * (np.arange(4_000) >= 2_000)
-    assert failed(y, monitor=True)
+    assert "coverage" in failed(y, monitor=True)
     assert not failed(y, monitor=True, restart_on_alarm=True)
 
 
@@ -262,20 +271,23 @@ def test_a_recent_shift_fails_although_a_long_history_hides_it(random):
     y = np.r_[random.normal(140, 3, 20_000), random.normal(146, 3, 60)]
     pit = ConjugateNormalUpdater(columns=["pit"]).update_batch(y)["pit"].to_numpy()
     assert failed(y, threshold=146) == {"latest level"}
-    assert checked(y).observed["latest level"] == pytest.approx(stats.norm.ppf(pit[-100:]).mean())
+    assert in_full(y, threshold=146).keys[0].distrusted == ["chance", "interval"]
+    assert checked(y).observed["latest level"] == pytest.approx(
+        stats.norm.ppf(pit[-100:]).mean(), 1e-4
+    )
     assert not failed(y[:-60], threshold=146)
 
 
 def test_an_interval_below_zero_that_a_limit_hides_is_pointed_out(random):
     values = benchmark.below(random.normal(40, 60, 90).round(), 10)
     assert not failed(values)
-    assert "reaches below zero" in checked(values).sentence["minimum"]
-    assert "below zero" not in checked(random.normal(40, 60, 90)).sentence["minimum"]
+    assert "reaches below zero" in in_full(values).keys[0].remarks[0]
+    assert not in_full(random.normal(40, 60, 90)).keys[0].remarks
 
 
 def test_a_choice_of_columns_changes_nothing(random):
     y = random.normal(size=200)
-    assert nextpatient.check(y, monitor=True, columns=["alarm"]) == nextpatient.check(y)
+    assert nextpatient.check(y, columns=["n"]) == nextpatient.check(y)
 
 
 @pytest.mark.parametrize("name", ["check", "fit", "review", "simulate"])

@@ -14,7 +14,8 @@ def random():
 
 
 def passes(data, settings):
-    return all(nextpatient.check(data, settings)["passed"].to_pylist())
+    rows = nextpatient.check(data, settings).to_pylist()
+    return all(row["passed"] for row in rows if row["question"] != "remark")
 
 
 def drifting(random, size):
@@ -55,6 +56,32 @@ def test_noise_seldom_picks_a_transform_or_forgetting(length, random):
     assert np.mean([model[:2] != ("none", None) for model in models]) < 0.05
 
 
+def half_lives(values, **columns):
+    keys = np.arange(len(values)).repeat(len(values[0]))
+    data = {"k": keys, "value": np.ravel(values), **columns}
+    fitted = nextpatient.fit(data, key="k", **{name: name for name in columns})
+    return [each.model.half_life for each in fitted.keys]
+
+
+def test_heavy_tails_are_not_drift(random):
+    assert half_lives(random.standard_t(1.5, (10, 2_000))) == [None] * 10
+
+
+def test_runs_of_one_patient_are_not_drift(random):
+    patients = np.repeat(np.arange(2_000), random.geometric(1 / 20, 2_000))[:20_000]
+    values = random.normal(size=2_000)[patients] + random.normal(0, 0.3, 20_000)
+    assert half_lives(values.reshape(10, -1)) == [None] * 10
+    drifted = values + np.tile(np.linspace(0, 4, 2_000), 10)
+    assert min(half_lives(drifted.reshape(10, -1))) >= 20
+
+
+def test_even_long_stays_are_not_drift_once_patients_are_named(random):
+    patients = np.arange(20_000) // 250
+    values = (random.normal(size=80)[patients] + random.normal(0, 0.3, 20_000)).reshape(10, -1)
+    assert any(half_lives(values))
+    assert half_lives(values, patient=patients) == [None] * 10
+
+
 def test_the_prior_is_the_history_at_the_stated_worth(random):
     y = random.normal(1e7, 0.1, 400)
     settings = nextpatient.fit(y, worth=25).settings
@@ -75,7 +102,7 @@ def test_a_stray_zero_allows_a_transform_but_negative_numbers_do_not(random):
 
 
 def test_other_settings_carry_over_and_keys_stay_text(random):
-    names = ['a"\n[x]\ny = 1 #', "b\\\x1b\x7f\u2028", "001", "Ünï.cöde"]
+    names = ['a"\n[x]\ny = 1 #', "b\\\x1b\x7f\u2028c", "001", "Ünï.cöde"]
     data = {"k": names * 30 + ["rare"], "value": random.normal(9, 1, 121), "u": ['m"g\\L'] * 121}
     overrides = {
         names[0]: {"threshold": 11, "valid_range": [0, float("inf")], "variance": 50},
@@ -110,24 +137,25 @@ def test_a_personal_fit_finds_both_variances_and_narrows(random):
     patients = random.integers(1_500, size=9_000)
     values = np.exp(random.normal(1, 0.6, 1_500)[patients] + random.normal(0, 0.2, 9_000))
     data = {"analyte": ["x"] * 9_000, "p": [None, *patients[1:].tolist()], "value": values}
-    fitted = nextpatient.fit(data, key="analyte", patient="p")
+    fitted = nextpatient.fit(data, key="analyte", patient="p", personal=True)
     [fit] = fitted.keys
     assert (fit.n, fit.model.transform, fit.model.half_life) == (8_999, "log", None)
     assert (fit.within, fit.between) == pytest.approx((0.04, 0.36), rel=0.1)
-    assert fitted.settings.key == ("analyte", "p")
+    assert (fitted.settings.key, fitted.settings.patient) == (("analyte", "p"), None)
     updater = ConjugateNormalUpdater(fitted.settings)
     start = updater.forecast(("x", "new"))
     end = [updater.update(value, ("x", "new")) for value in (2.5, 3, 2.2, 3.3, 2.7)][-1]
     assert end.upper - end.lower < (start.upper - start.lower) / 3
-    pooled = nextpatient.fit(data, key="analyte", patient="p", personal=False).settings
+    pooled = nextpatient.fit(data, key="analyte", patient="p").settings
     assert (pooled.key, pooled.patient) == (("analyte",), "p")
+    assert nextpatient.fit(data, key=["analyte", "p"], patient="p").settings.patient is None
 
 
 def test_patients_with_nothing_but_limits_still_count_in_the_population(random):
     patients = random.integers(3_000, size=6_000)
     values = random.normal(0, 0.8, 3_000)[patients] + random.normal(0, 0.6, 6_000)
     data = {"p": patients, "value": below(values, -0.25)}
-    fitted = nextpatient.fit(data, patient="p", threshold=1)
+    fitted = nextpatient.fit(data, patient="p", threshold=1, personal=True)
     [fit] = fitted.keys
     assert (fit.model.prior_mean, fit.within, fit.between) == pytest.approx(
         (0, 0.36, 0.64), abs=0.06
@@ -146,7 +174,7 @@ def test_what_cannot_be_fitted_is_refused():
         with pytest.raises(InputError, match="nothing to fit"):
             nextpatient.fit(values)
     with pytest.raises(InputError, match="10 patients"):
-        nextpatient.fit({"p": range(50), "value": range(50)}, patient="p")
+        nextpatient.fit({"p": range(50), "value": range(50)}, patient="p", personal=True)
     with pytest.raises(SettingsError, match="worth"):
         nextpatient.fit(range(50), worth=0)
     with pytest.raises(SettingsError, match="set patient"):

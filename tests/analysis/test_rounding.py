@@ -32,7 +32,7 @@ def test_the_step_is_found(values, step):
 
 def test_significant_figures_give_each_decade_its_step():
     rounding = Rounding(rows_of([float(f"{value:.2g}") for value in TRUE]))
-    assert [rounding.edge(5, 1), rounding.edge(15, 1)] == pytest.approx([5.05, 15.5])
+    assert rounding.cells(rows_of([5, 15]))[1] == pytest.approx([5.05, 15.5])
     assert rounding.reported(np.array([5.04, 15.4])) == pytest.approx([5, 15])
 
 
@@ -47,4 +47,4 @@ def test_results_that_were_converted_and_rounded_again_keep_their_first_step():
     creatinine = (np.random.default_rng(0).normal(1, 0.15, 3_000).round(1) * 88.4).round()
     rounding = Rounding(rows_of(creatinine))
     assert rounding.step == pytest.approx(8.84, rel=0.02)
-    assert rounding.edge(106, 1) == pytest.approx(1.25 * 88.4, abs=0.5)
+    assert rounding.cells(rows_of([106]))[1] == pytest.approx(1.25 * 88.4, abs=0.5)

@@ -29,20 +29,16 @@ def test_of_many_keys_those_in_trouble_are_shown():
     values[7] = np.inf
     shown = list(summarise({"key": keys, "value": values}, key="key", variance=1).by_key(2))
     assert [stream.key for stream in shown] == [("42",), ("7",)]
-    assert "95% intervals held 5" in shown[0].warnings[0]
+    assert "model's 95% intervals held 5" in shown[0].warnings[-1]
     assert shown[1].examples == {"invalid": ["7"]}
 
 
-@pytest.mark.parametrize("threshold", [144.9, 145, 145.2, 145.5])
-@pytest.mark.parametrize("sd", [1.8, 2.04, 2.5, 2.55])
-def test_rounding_draws_no_warning_where_check_passes(sd, threshold):
-    values = np.random.default_rng(0).normal(140, sd, 50_000).round()
+@pytest.mark.parametrize(("threshold", "warned"), [(145, True), (145.5, False)])
+def test_the_summary_warns_in_the_words_of_check(threshold, warned):
+    values = np.random.default_rng(0).normal(140, 2.3, 50_000).round()
     [stream] = summarise({"value": values}, threshold=threshold).by_key()
-    assert all(check(values, threshold=threshold)["passed"].to_pylist())
-    assert stream.warnings == []
-
-
-def test_rounding_does_not_excuse_skew():
-    values = np.random.default_rng(0).lognormal(3.2, 0.5, 5_000).round()
-    [stream] = summarise({"value": values}, threshold=80).by_key()
-    assert f"but {(values > 80).sum()} came" in stream.warnings[0]
+    failed = [row for row in check(values, threshold=threshold).to_pylist() if not row["passed"]]
+    assert [f"{each} The gap is real." for each in stream.warnings] == [
+        row["sentence"] for row in failed
+    ]
+    assert any(f"{(values > 145).sum()} came" in each for each in stream.warnings) == warned

@@ -38,7 +38,7 @@ def test_spans_summarise_the_emitted_rows_however_they_were_batched(rows, size, 
 
 
 def test_keys_come_worst_first_and_can_be_looked_up(rows):
-    reviewed = review(rows, **SETTINGS)
+    reviewed = review(rows, **SETTINGS | {"calibrate": False})
     failures = [len(key.failed) for key in reviewed]
     assert failures == sorted(failures, reverse=True)
     assert failures[0] > failures[-1]

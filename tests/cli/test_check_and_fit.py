@@ -14,10 +14,14 @@ def skewed(root, tmp_path):
     return shutil.copy(root / "streams/skewed.csv", tmp_path)
 
 
-def test_check_fails_fit_repairs_and_check_passes(skewed, root, tmp_path, command):
+def test_the_verdict_goes_by_the_calibrated_forecast_and_fit_repairs_the_model(
+    skewed, root, tmp_path, command
+):
     before = command("check", skewed, "--config", root / "configs/skewed.toml")
-    assert before.code == 1
-    assert "nextpatient fit" in " ".join(before.out.split())
+    assert before.code == 0
+    assert before.out.startswith("The forecasts can be trusted.\nNext step: Use the columns")
+    assert "Can I trust the chance? Yes." in before.out
+    assert "own figures? NO." in before.out
     fitted = tmp_path / "fitted.toml"
     assert command("fit", skewed, "--threshold", 80, "--out", fitted).code == 0
     assert command("fit", skewed, "--threshold", 80).out == fitted.read_text()
@@ -45,13 +49,27 @@ def test_samples_pass_with_their_own_and_with_fitted_configs(name, root, tmp_pat
 def test_a_personal_config_replays_and_is_checked_in_pools(root, tmp_path, command):
     file, config = root / "streams/laboratory.csv", tmp_path / "personal.toml"
     given = ("--config", root / "configs/laboratory.toml", "--patient", "patient")
-    assert command("fit", file, *given, "--out", config).code == 0
+    assert command("fit", file, *given, "--personal", "--out", config).code == 0
     assert command("replay", file, "--config", config).code == 0
     checked = command("check", file, "--config", config)
     assert checked.code == 0
     shown = checked.out
     assert "Sodium / *" in shown
     assert "Too few results" in shown
+
+
+def test_a_flag_that_the_config_overrides_is_pointed_out(root, command):
+    given = (
+        "replay",
+        root / "streams/laboratory.csv",
+        "--config",
+        root / "configs/laboratory.toml",
+    )
+    said = command(*given, "--transform", "none", "--level", 0.9).err
+    assert "--transform has no effect on 'Creatinine', 'Glucose', 'CRP' and 1 more" in said
+    assert "--overrides Creatinine.transform=VALUE" in said
+    assert "--level" not in said
+    assert "no effect" not in command(*given, "--level", 0.9, "--overrides", "CRP.level=0.8").err
 
 
 def test_fit_never_replaces_what_it_reads(skewed, tmp_path, command):
@@ -73,17 +91,18 @@ def test_a_mostly_unreadable_file_is_refused(name, tmp_path, command):
 def test_nothing_checked_is_no_success_and_keys_cannot_act_on_the_terminal(tmp_path, command):
     (tmp_path / "in.csv").write_text("k,value\na\x1b[2J,1\n")
     done = command("check", tmp_path / "in.csv", "--key", "k")
-    assert (done.code, "Nothing could be checked" in done.err) == (1, True)
+    assert (done.code, "too few results" in done.err) == (1, True)
     assert "a\\x1b[2J (n = 1)" in done.out
 
 
 def test_a_closed_pipe_does_not_turn_a_failure_into_a_pass(skewed):
     reader, writer = os.pipe()
     os.close(reader)
-    arguments = [sys.executable, "-m", "nextpatient", "check", skewed, "--json"]
+    arguments = [sys.executable, "-m", "nextpatient", "check", skewed, "--half-life", "3"]
+    arguments += ["--threshold", "80", "--json"]
     done = subprocess.run(arguments, stdout=writer, stderr=subprocess.PIPE, text=True)
     os.close(writer)
-    assert (done.returncode, "do not fit" in done.stderr) == (1, True)
+    assert (done.returncode, "cannot be trusted" in done.stderr) == (1, True)
 
 
 @pytest.mark.parametrize(("name", "spared"), [("check", {"numba"}), ("fit", {"numba", "scipy"})])

@@ -113,7 +113,7 @@ def test_the_summary_accounts_for_every_row(command, file):
 def test_the_summary_says_when_forecasts_fail_and_what_to_run(command, file):
     results = "value\n" + "\n".join(map(str, np.random.default_rng(0).lognormal(0, 0.4, 5000)))
     doubted = command("replay", file(results), "--threshold", 2.6).err
-    assert "Warning: The forecasts expected" in doubted
+    assert "Warning: The Normal model expected" in doubted
     assert "nextpatient check" in doubted
     assert (
         "Warning"

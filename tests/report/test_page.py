@@ -30,14 +30,14 @@ def text(path):
     return of
 
 
-def test_skewed_results_fail_until_fit_repairs_the_config(command, root, path, tmp_path):
+def test_forecasts_fail_until_fit_repairs_the_config(command, root, path, tmp_path):
     data, config = root / "streams/skewed.csv", tmp_path / "fitted.toml"
-    assert command("check", data, "--threshold", 80, "--report", path).code == 1
-    assert "Do not rely on the forecast" in words(path)
-    assert "nextpatient fit" in words(path)
+    assert command("check", data, "--threshold", 80, "--half-life", 3, "--report", path).code == 1
+    assert "Do not rely on the chance" in words(path)
+    assert "Next step. Run nextpatient fit" in words(path)
     config.write_text(command("fit", data, "--threshold", 80).out, "utf-8")
     assert command("check", data, "--config", config, "--report", path).code == 0
-    assert "The forecasts fit these results." in words(path)
+    assert "The forecasts can be trusted." in words(path)
 
 
 def test_replay_writes_the_same_rows_and_reports_the_alarm(command, root, path):
@@ -45,7 +45,7 @@ def test_replay_writes_the_same_rows_and_reports_the_alarm(command, root, path):
     done = command(*arguments, "--report", path)
     assert (done.code, done.out) == (0, command(*arguments).out)
     rows = done.out.splitlines()
-    (number,) = (number for number, row in enumerate(rows) if row.endswith("mean_up"))
+    (number,) = (number for number, row in enumerate(rows) if row.endswith("mean_up,mean_up"))
     assert f"result {number} ({rows[number][:16]}): the level rose" in words(path)
 
 
@@ -86,7 +86,7 @@ def test_flags_that_clash(command, root, path, tmp_path):
         ([None], {}, "No row held a usable result"),
         ([4.0], {"threshold": 5}, "There is no forecast yet"),
         ([4.0] * 30, {}, "There is no forecast yet"),
-        ([4.0] * 30, {"variance": 1}, "Do not rely"),
+        ([4.0] * 30, {"variance": 1}, "own figures? No."),
         (["<5"] * 30, {"prior_mean": 4, "prior_n": 1, "variance": 1}, "hollow triangle"),
         ([1.0, 900.0], {"transform": "log", "threshold": 5}, "were not checked"),
         ([0.1, 9.0, 2.0], {"transform": -1, "threshold": 5}, "Box-Cox -1 scale"),

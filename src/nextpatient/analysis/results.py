@@ -1,25 +1,23 @@
 """The results that stand at the end of a history, kept so that they can be replayed by key."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextpatient.analysis.statuses import REVISED, StatusCounts
 from nextpatient.engine.arrays import filled
-from nextpatient.engine.keys import SEPARATOR, hashes_of
-from nextpatient.engine.rows import IMPLAUSIBLE, WRONG_UNIT, Rows, Slots
+from nextpatient.engine.keys import SEPARATOR, hashes_of, hashes_of_groups
+from nextpatient.engine.rows import IMPLAUSIBLE, Rows, Slots
 from nextpatient.errors import InputError
 from nextpatient.ledger.memory import Ledger
 from nextpatient.model.types import BELOW
-from nextpatient.settings import STATUSES, Settings
+from nextpatient.settings import Settings
 from nextpatient.updater.tables import as_table, whole
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
-REFUSED = ("invalid", "wrong_unit", "conflict")
-REVISED = ("corrected", "withdrawn")
 CHUNK_ROWS = 1 << 15  # Working arrays of this length stay in the cache, however long the history.
 
 
@@ -42,9 +40,8 @@ class Results:
     def __init__(self, updater: ConjugateNormalUpdater) -> None:
         self.updater = updater
         self.settings = updater.settings
-        self.wrong_units: Counter[int] = Counter()  # Rows in another unit, by slot.
+        self.counts = StatusCounts(updater.streams)
         self._parts: list[Rows] = []
-        self._statuses = np.zeros(len(STATUSES), np.int64)
 
     def learn(self, data: Any) -> None:
         """Give a batch to the updater, and `add` what it emits."""
@@ -55,19 +52,20 @@ class Results:
 
     def add(self, batch: pa.RecordBatch | pa.Table, emitted: pa.RecordBatch, slots: Slots) -> None:
         """Keep the results of a batch, given what `updater.emit` returned for it."""
-        status = filled(emitted["status"], 0)
-        self._statuses += np.bincount(status, minlength=len(STATUSES))
-        wrong = np.flatnonzero(status == WRONG_UNIT)
-        self.wrong_units.update(slots[wrong].tolist() if len(slots) else [0] * len(wrong))
+        self.counts.add(filled(emitted["status"], 0), slots)
         if not self.updater.ledger:  # A ledger has every row already, and knows which stand.
-            patient = self.settings.patient
-            patients = hashes_of(whole(batch, patient)) if patient else np.zeros(0, np.int64)
-            self._parts.append(_learned(emitted, slots, patients))
+            rows, settings = Rows(np.zeros(0), slots=slots), self.settings
+            if settings.patient:
+                rows = rows._replace(patients=hashes_of(whole(batch, settings.patient)))
+            if settings.adjust_for:
+                columns = [whole(batch, name) for name in settings.adjust_for]
+                rows = rows._replace(groups=hashes_of_groups(columns))
+            self._parts.append(_learned(emitted, rows))
 
     @property
     def statuses(self) -> dict[str, int]:
         """All rows by status."""
-        return by_status(self._statuses)
+        return self.counts.totals
 
     def rows(self) -> Rows:
         """The results, by slot and then as they came. A correction has its original's place."""
@@ -98,30 +96,29 @@ class Results:
         names = self.updater.streams.index.names().take(pa.array(slots))
         return pc.replace_substring(names, SEPARATOR, b" / ").cast(pa.string())
 
-    def fresh_updater(self, *, screened: bool = False) -> ConjugateNormalUpdater:
-        """An updater with the same forecasts and slots that has yet to see a result.
+    def fresh_updater(self, settings: Settings | None = None) -> ConjugateNormalUpdater:
+        """An updater for `rows`, with these settings or others, that has yet to see a result.
 
-        Unless it is `screened`, it finds no result implausible, since `rows` has none that was.
+        It finds no result implausible, since `rows` has none that was.
         """
-        settings = without(self.settings, ("id", "result_status"))
-        if not screened:
-            settings = without(settings, ("learn_implausible",)).replace(learn_implausible=True)
-        restarts = settings.anywhere("restart_on_alarm")
-        fresh = ConjugateNormalUpdater(settings if restarts else unmonitored(settings))
+        settings = without(settings or self.settings, ["learn_implausible"])
+        return self._with_same_slots(settings.replace(learn_implausible=True))
+
+    def _with_same_slots(self, settings: Settings) -> ConjugateNormalUpdater:
+        fresh = ConjugateNormalUpdater(without(settings, ("id", "result_status", "columns")))
         fresh.streams.open_names(self.updater.streams.index.names()[1:])
         return fresh
 
     def _standing(self, ledger: Ledger) -> Rows:
         """The ledger holds rows as reported, so those that stand are screened afresh."""
-        rows, fresh = ledger.standing(), self.fresh_updater(screened=True).streams
+        rows, fresh = ledger.standing(), self._with_same_slots(self.settings).streams
         units = fresh.units.codes(self.updater.streams.units.spellings(rows.units))
         emitted = fresh.advance(rows._replace(units=units), Results.columns)
-        return _learned(emitted, rows.slots, rows.patients[: None if self.settings.patient else 0])
-
-
-def by_status(counts: Iterable[Any]) -> dict[str, int]:
-    """Counts in the order of `STATUSES` under their names, without those of 0."""
-    return {name: int(count) for name, count in zip(STATUSES, counts, strict=True) if count}
+        patients = rows.patients[: None if self.settings.patient else 0]
+        groups = rows.groups[: None if self.settings.adjust_for else 0]
+        return _learned(
+            emitted, Rows(np.zeros(0), slots=rows.slots, patients=patients, groups=groups)
+        )
 
 
 def chunks(rows: Rows) -> Iterator[Rows]:
@@ -159,12 +156,13 @@ def refuse_if_mostly_invalid(
         )
 
 
-def _learned(emitted: pa.RecordBatch, slots: Slots, patients: Any) -> Rows:
-    """An implausible result is left out, as the model leaves it out."""
+def _learned(emitted: pa.RecordBatch, rows: Rows) -> Rows:
+    """Some rows with their emitted results. An implausible one is left out, as by the model."""
     implausible = filled(emitted["status"], 0) == IMPLAUSIBLE
     values = np.where(implausible, np.nan, filled(emitted["result"], np.nan))
     kinds = np.zeros(len(values), np.int8)
     if emitted["censoring"].null_count < len(values):
         kinds += filled(emitted["censoring"].indices, -BELOW) + BELOW
-    slots = slots if len(slots) else np.zeros(len(values), np.uint32)
-    return Rows(values, kinds, slots, patients=patients).take(np.flatnonzero(~np.isnan(values)))
+    slots = rows.slots if len(rows.slots) else np.zeros(len(values), np.uint32)
+    rows = rows._replace(values=values, kinds=kinds, slots=slots)
+    return rows.take(np.flatnonzero(~np.isnan(values)))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpatient.engine.rows import Rows
-from nextpatient.model.types import ABOVE, BELOW, EXACT, Codes, Floats
+from nextpatient.model.types import ABOVE, BELOW, EXACT, Floats
 
 _TINY = 1e-15
 _SAMPLE = 4_000
@@ -33,8 +33,8 @@ class Rounding:
     Examples
     --------
     >>> sodium = Rounding(Rows(np.array([138.0, 141, 139, 141, 145]), np.zeros(5, np.int8)))
-    >>> sodium.step, sodium.edge(145, +1), sodium.edge(135, -1)
-    (1.0, 145.5, 134.5)
+    >>> sodium.step, sodium.reported(np.array([140.4])).tolist()
+    (1.0, [140.0])
     """
 
     def __init__(self, rows: Rows) -> None:
@@ -55,13 +55,11 @@ class Rounding:
                 grids = [grid if grid.step else whole for grid in own]
         self._steps, self._origins, self._slacks = np.array(grids).T
         self.step = float(self._steps[np.searchsorted(self._bounds, whole.origin, "right")])
-        self.found = bool(self._steps.any())
+        self._found = bool(self._steps.any())
         self._usual = [
             float(np.median(limits)) if len(limits := rows.values[rows.kinds == kind]) else none
             for kind, none in ((BELOW, -math.inf), (ABOVE, math.inf))
         ]
-        # Some laboratories round before they apply a limit, and some after. Either way, a result
-        # reported at the limit or past it lay past the inner end of the limit's cell.
         self.limits = [
             limit
             if np.count_nonzero(side * values > side * limit) <= len(values) // 100
@@ -69,48 +67,29 @@ class Rounding:
             for side, limit in zip((-1, 1), self._usual, strict=True)
         ]
         """The lower and upper reporting limits: NaN where exact results lie beyond one."""
-        at_limit = np.isin(values, self.limits).sum() if self.found else 0
-        self.in_doubt = float(at_limit * stride / max(2 * len(rows.values), 1))
-        """The share of results by which those two practices differ: half of the limit's cell."""
 
     def cells(self, rows: Rows) -> tuple[Floats, Floats]:
         """The lowest and highest that each true result can have been."""
         half = self._steps[self._pieces(rows.values)] / 2
         centres = self._rounded(rows.values) if self._slacks.max() > _SLACK else rows.values
         low, high = centres - half, centres + half
-        if rows.kinds.any():
-            below, above = rows.kinds == BELOW, rows.kinds == ABOVE
-            high[below], low[above] = rows.values[below], rows.values[above]
-            lowest, highest = (rows.values == limit for limit in self.limits)
-            lowest, highest = lowest & ~above, highest & ~below
-            high, low = (
-                np.where(lowest, rows.values + half, high),
-                np.where(highest, rows.values - half, low),
-            )
-            low[below | lowest], high[above | highest] = -math.inf, math.inf
+        below, above = rows.kinds == BELOW, rows.kinds == ABOVE
+        high[below], low[above] = rows.values[below], rows.values[above]
+        # Some laboratories round before they apply a limit, and some after. Either way, a result
+        # reported at the limit or past it lay past the inner end of the limit's cell.
+        lowest, highest = (rows.values == limit for limit in self.limits)
+        lowest, highest = lowest & ~above, highest & ~below
+        high = np.where(lowest, rows.values + half, high)
+        low = np.where(highest, rows.values - half, low)
+        low[below | lowest], high[above | highest] = -math.inf, math.inf
         return low, high
-
-    def edge(self, limit: float, side: int) -> float:
-        """What a true result must pass to be reported above (`side` 1) or below (−1) a limit."""
-        piece = np.searchsorted(self._bounds, limit, "right")
-        step, origin = self._steps[piece], self._origins[piece]
-        if not step:
-            return limit
-        cells = np.floor(side * (limit - origin) / step + self._slacks[piece]) + 0.5
-        return float(origin + side * step * cells)
 
     def reported(self, values: Floats) -> Floats:
         """True results as they would have been reported: rounded, or as the usual limit."""
         return np.minimum(np.maximum(self._rounded(values), self._usual[0]), self._usual[1])
 
-    def censored(self, values: Floats) -> tuple[Floats, Codes]:
-        """`reported`, and the kind of each report."""
-        reported = self.reported(values)
-        kinds = np.select([values < self._usual[0], values > self._usual[1]], [BELOW, ABOVE], EXACT)
-        return reported, kinds.astype(np.int8)
-
     def _rounded(self, values: Floats) -> Floats:
-        if not self.found:
+        if not self._found:
             return values
         pieces = self._pieces(values)
         step, origin = self._steps[pieces], self._origins[pieces]

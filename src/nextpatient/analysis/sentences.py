@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from nextpatient.settings import StreamSettings
 from nextpatient.updater.forecast import Forecast
 from nextpatient.updater.numerals import figure, interval, percent, stated_percent
 
@@ -75,6 +76,12 @@ def crossings(forecast: Forecast) -> list[tuple[str, str]]:
                 shown[0] = f"{shown[1]} (Normal model: {shown[0]})"
         said += [(chance, f"{word} {limit:.15g}") for chance in shown[:1]]
     return said
+
+
+def crossed_side(settings: StreamSettings, lower: int, unit: str) -> str:
+    """Words such as "above 6 mmol/L" for the threshold, or else for the `lower` one."""
+    word, limit = ("below", settings.lower_threshold) if lower else ("above", settings.threshold)
+    return f"{word} {limit:.15g} {unit}".rstrip()
 
 
 def crossed_sentence(side: str, crossed: float, calibrated: float, modelled: float) -> str:

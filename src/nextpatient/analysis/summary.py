@@ -1,34 +1,30 @@
 """What became of every row of a run, and whether its forecasts came true."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from nextpatient.analysis.results import REFUSED, REVISED, by_status
-from nextpatient.analysis.sentences import alarm_sentence, crossed_sentence, meaning
-from nextpatient.analysis.tally import CHANCES, TALLY, tally
+from nextpatient.analysis import tally
+from nextpatient.analysis.sentences import alarm_sentence, crossed_sentence, crossed_side, meaning
+from nextpatient.analysis.statuses import REFUSED, REVISED, StatusCounts
 from nextpatient.engine.arrays import filled
-from nextpatient.engine.keys import grown
-from nextpatient.engine.rows import IMPLAUSIBLE, INVALID, Slots
-from nextpatient.model.types import Floats
-from nextpatient.settings import STATUSES
+from nextpatient.engine.rows import INVALID, Slots
+from nextpatient.model.types import Record
+from nextpatient.settings import STATUSES, StreamSettings
 from nextpatient.updater.forecast import Forecast
-from nextpatient.updater.numerals import stated_percent
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
-_REFUSED = [STATUSES.index(name) for name in REFUSED]
-_NAMED = [*_REFUSED, IMPLAUSIBLE]
+_SHOWN = (*REFUSED, "implausible")
+_NAMED = [*map(STATUSES.index, _SHOWN)]
 _EXAMPLES_EACH = 3
 _MOST_EXAMPLES = 10_000
 _ALARMS_EACH = 5
 
 _FALSE_WARNINGS = 0.01  # At most this share of runs of a true model get a warning.
-_MATERIAL_RATIO = 1.5  # A long history shows up any misfit, so a small one is let pass.
 
 
 @dataclass(frozen=True)
@@ -59,43 +55,24 @@ class Summary:
 
     def __init__(self, updater: ConjugateNormalUpdater) -> None:
         self.updater = updater
-        self._tallies = np.zeros(1, TALLY)
+        self._counts, self._tally = StatusCounts(updater.streams), tally.Tally(updater.streams)
         self._examples: dict[tuple[int, int], list[str]] = {}
         self._alarm_places: dict[int, deque[str]] = {}
-        streams = updater.settings.streams.values()
-        self._limits = np.array([(s.threshold, s.lower_threshold, s.level) for s in streams], float)
 
     def columns(self, results: pa.Array) -> tuple[str, ...]:
         """The emitted columns that `add` needs, for a batch with this column of results."""
-        needed = ["status", "result", "pit", "log_score"]
-        available = self.updater.settings.available
-        needed += [name for name in (*CHANCES, "alarm") if name in available]
+        needed = [*self._tally.columns]
+        if "alarm" in self.updater.settings.available:
+            needed.append("alarm")
         if not pa.types.is_floating(results.type):  # Only text can be censored.
             needed.append("censoring")
         return tuple(needed)
 
     def add(self, emitted: pa.RecordBatch, slots: Slots, describe: Callable[[int], str]) -> None:
         """Count some rows. `describe` gives the place and value of one of them."""
-        streams = self.updater.streams
-        if streams.index.count > len(self._tallies):
-            self._tallies = grown(self._tallies, streams.index.count)
         status = filled(emitted["status"], 0)
-        names = "result", "pit", "log_score", "censoring"
-        result, pit, log_score, side = (_numbers(emitted, name) for name in names)
-        chances = tuple(_numbers(emitted, name) for name in CHANCES)
-        models = streams.models_of(slots if len(slots) else [0])
-        tally.sized(len(status))(
-            self._tallies,
-            models,
-            self._limits,
-            slots,
-            status,
-            result,
-            pit,
-            log_score,
-            side,
-            chances,
-        )
+        self._counts.add(status, slots)
+        self._tally.add(emitted, slots)
         if len(status) and status.max() >= INVALID and len(self._examples) < _MOST_EXAMPLES:
             rows = np.flatnonzero(np.isin(status, _NAMED))
             groups = status[rows].astype(np.int64)
@@ -116,7 +93,7 @@ class Summary:
     @property
     def statuses(self) -> dict[str, int]:
         """All rows by status."""
-        return by_status(self._tallies["statuses"].sum(axis=0))
+        return self._counts.totals
 
     @property
     def key_count(self) -> int:
@@ -141,30 +118,24 @@ class Summary:
         Of more than `most`, only those with alarms, warnings, refused rows, and the most rows.
         """
         slots = self._slots()
-        tallies = self._tallies[slots]
-        models = self.updater.streams.models_of(slots)
-        forecasts = tallies["forecasts"]
-        allowed = forecasts * (1 - self._limits[models, 2])
-        above, below = zip(
-            *(tallies[name].T for name in ("crossed", "crossed_gain", "expected", "trials")),
-            strict=False,
+        errors, ratios = tally.compared(self._tally.records[slots])
+        tests = 2 * errors.size or 1  # Each count can be too high or too low.
+        doubts = (errors > -NormalDist().inv_cdf(_FALSE_WARNINGS / tests)) & (
+            ratios > tally.TOLERANCE
         )
-        outside = tallies["outside"], tallies["outside_gain"], allowed, forecasts
-        doubts = np.array([_disagree(*each) for each in (above, below, outside)])
-        counts = tallies["statuses"]
-        urgency = (counts.sum(axis=1), counts[:, _NAMED].any(axis=1), doubts.any(axis=0))
+        rows, shown = self._counts.having(STATUSES)[slots], self._counts.having(_SHOWN)[slots]
+        urgency = (rows, shown > 0, doubts.any(axis=1))
         chosen = np.lexsort((*urgency, np.isin(slots, list(self._alarm_places))))[::-1][:most]
         names = self.updater.streams.index.names()
         for name, at in sorted((names[int(slots[at])].as_py(), at) for at in chosen):
-            yield self._summarise(name, int(slots[at]), doubts[:, at].tolist())
+            yield self._summarise(name, int(slots[at]), doubts[at].tolist())
 
     def _slots(self) -> Slots:
-        has_rows = self._tallies["statuses"].any(axis=1) | (not self.updater.settings.key)
+        has_rows = self._counts.by_slot.any(axis=1) | (not self.updater.settings.key)
         return np.flatnonzero(has_rows).astype(np.uint32)
 
     def _summarise(self, name: bytes, slot: int, doubts: list[bool]) -> KeySummary:
-        counts, streams = self._tallies[slot], self.updater.streams
-        statuses = by_status(counts["statuses"])
+        statuses, streams = self._counts.of(slot), self.updater.streams
         examples = {
             STATUSES[code]: self._examples[slot, code]
             for code in _NAMED
@@ -175,23 +146,15 @@ class Summary:
         key = streams.key_of(slot)
         forecast = self.updater.forecast(key or None)
         unit = streams.unit_of(slot)
-        warnings, crossings, settings = [], [], forecast.settings
-        sides = ("above", settings.threshold), ("below", settings.lower_threshold)
-        for which, (word, limit) in enumerate(sides):
-            crossed, (modelled, calibrated) = counts["crossed"][which], counts["expected"][which::2]
-            if counts["trials"][which] and not math.isnan(crossed):
-                side = f"{word} {limit:.15g} {unit}".rstrip()
-                crossings.append(crossed_sentence(side, crossed, calibrated, modelled))
-            if doubts[which]:
-                warnings.append(
-                    f"The Normal model expected {modelled:,.1f} results {word} the threshold, "
-                    f"but {crossed:,.0f} came."
+        counts, settings = self._tally.records[slot], forecast.settings
+        warnings, crossings = [*_warnings(counts, doubts, settings, unit)], []
+        for event in (tally.EXCEEDS, tally.FALLS_SHORT):
+            if counts["trials"][event] and counts["came"][event] == counts["possible"][event]:
+                leading = event + (tally.CALIBRATED if settings.calibrate else tally.MODEL)
+                side, expected = crossed_side(settings, event, unit), counts["expected"]
+                crossings.append(
+                    crossed_sentence(side, counts["came"][leading], *expected[[leading, event]])
                 )
-        if doubts[2]:
-            warnings.append(
-                f"The Normal model's {stated_percent(settings.level)} intervals held "
-                f"{1 - counts['outside'] / counts['forecasts']:.1%} of results."
-            )
         sentence, alarms = meaning(forecast, unit), self._alarms(slot, forecast, unit)
         return KeySummary(key, statuses, examples, forecast, sentence, warnings, crossings, *alarms)
 
@@ -211,26 +174,12 @@ class Summary:
         return len(table), sentences[::-1], bool(latest) and latest[-1]["mixed"]
 
 
-def _numbers(emitted: pa.RecordBatch, name: str) -> Floats:
-    """A column, or nothing if it was not emitted. All are read-only, so they have one type."""
-    column = emitted[name] if name in emitted.schema.names else pa.array([], pa.float64())
-    column = column.indices.cast(pa.float64()) if pa.types.is_dictionary(column.type) else column
-    numbers: Floats = filled(column, np.nan)
-    numbers.flags.writeable = False
-    return numbers
-
-
-def _disagree(count: Floats, gain: Floats, expected: Floats, trials: Floats) -> NDArray[np.bool_]:
-    """Whether counts differ beyond chance (by Chernoff's bound), and by enough to matter.
-
-    Forecasts are of true results, so what rounding can explain is let pass, as `check` does.
-    """
-    observed = np.clip(expected, count + np.minimum(gain, 0), count + np.maximum(gain, 0))
-    surprise, material = np.zeros(len(trials)), np.zeros(len(trials), np.bool_)
-    with np.errstate(all="ignore"):
-        for seen, due in ((observed, expected), (trials - observed, trials - expected)):
-            log_ratio = np.log(seen / due)
-            surprise += np.where(seen == 0, 0.0, seen * log_ratio)
-            material |= np.abs(log_ratio) > math.log(_MATERIAL_RATIO)
-    tests = 6 * max(len(trials), 1)  # Two sides of three counts for each key.
-    return material & (surprise > math.log(tests / _FALSE_WARNINGS))
+def _warnings(
+    counts: Record, doubts: list[bool], settings: StreamSettings, unit: str
+) -> Iterator[str]:
+    for forecast in (tally.CALIBRATED, tally.MODEL):
+        for event in (tally.EXCEEDS, tally.FALLS_SHORT):
+            if doubts[forecast + event]:
+                yield tally.crossings_statement(counts, forecast, event, settings, unit)
+        if doubts[forecast + tally.ABOVE_INTERVAL] or doubts[forecast + tally.BELOW_INTERVAL]:
+            yield tally.coverage_statement(counts, forecast, settings)

@@ -1,115 +1,190 @@
-"""Running counts for each stream: rows by status, and forecasts against what then came."""
+"""How often forecasts came true, counted for each stream. `replay` and `check` both go by this.
+
+A forecast gives the chances of four *events*: a result above the threshold, below the lower
+threshold, above the interval, and below the interval. Results count as they were reported, rounded
+or not, since those are the numbers that people act on.
+"""
 
 import math
 
 import numpy as np
+import pyarrow as pa
 
+from nextpatient.analysis.sentences import crossed_side
+from nextpatient.engine.arrays import filled
 from nextpatient.engine.compiler import Kernel
+from nextpatient.engine.keys import grown
 from nextpatient.engine.rows import CENSORED, USED, Slots
-from nextpatient.model.elementary import exp
-from nextpatient.model.marks import formula
+from nextpatient.engine.streams import Streams
 from nextpatient.model.types import Codes, Floats, Record, Records
-from nextpatient.settings.columns import STATUSES
+from nextpatient.settings import StreamSettings
+from nextpatient.updater.numerals import stated_percent
 
-CHANCES = ("p_exceed", "p_below", "calibrated_p_exceed", "calibrated_p_below")
-"""Even places are about `threshold`, and odd ones about `lower_threshold`."""
+EXCEEDS, FALLS_SHORT, ABOVE_INTERVAL, BELOW_INTERVAL = range(4)
+MODEL, CALIBRATED = 0, 4
+"""An event's place in a tally is one of these two plus one of the four above."""
 
-TALLY = np.dtype(
+_MODEL_COLUMNS = ("p_exceed", "p_below", "upper", "lower")
+_FORECASTS = (*_MODEL_COLUMNS, *(f"calibrated_{name}" for name in _MODEL_COLUMNS))
+_EVENTS = len(_FORECASTS)
+
+TOLERANCE = 1.5
+"""A count within this factor of what was expected changes no decision."""
+_MOST_CORRELATION = 9 / 11  # Runs can make up to 10 results count as one.
+_ROUNDING = 1e-12  # Converting a result's unit must not carry it over a limit.
+
+_TALLY = np.dtype(
     [
-        ("statuses", "<i8", (len(STATUSES),)),
-        ("forecasts", "<f8"),  # Results that had a forecast to be held against.
-        ("outside", "<f8"),  # Those outside its interval.
-        ("outside_gain", "<f8"),  # What that count would gain if results were not rounded.
-        ("seen", "<f8"),  # 1 once `standing` has the chances that the last row left.
-        ("standing", "<f8", (len(CHANCES),)),
-        ("expected", "<f8", (len(CHANCES),)),  # The sum of each chance, over the trials.
-        ("trials", "<f8", (2,)),  # Results known to lie on one side of each threshold.
-        ("crossed", "<f8", (2,)),  # Those beyond it; NaN once a limit has left that unknown.
-        ("crossed_gain", "<f8", (2,)),
-        ("last", "<f8"),  # The latest exact result.
-        ("least_gap", "<f8"),  # Between two in a row that differ.
-        ("rounded", "<f8"),  # 1 once two in a row were equal, so that the least gap is a step.
+        ("standing", "<f8", _EVENTS),  # The chance or the interval's end that the last row left.
+        ("expected", "<f8", _EVENTS),  # The sum of the event's chances.
+        ("squared_errors", "<f8", _EVENTS),
+        ("trials", "<u4", _EVENTS),  # Results that had a forecast.
+        ("came", "<u4", _EVENTS),  # Those for which the event certainly came.
+        ("possible", "<u4", _EVENTS),  # The same, plus those that censoring or a tie leaves open.
+        ("repeats", "<u4", _EVENTS),  # How often it came twice running.
+        ("just_came", "u1", _EVENTS),
+        ("seen", "u1"),  # Whether the stream has had a row.
     ],
     align=True,
 )
 
 
+class Tally:
+    """Holds each result against the forecast that its stream's previous row left.
+
+    Attributes
+    ----------
+    columns : tuple of str
+        What must be emitted for `add`, with `censoring` if any result may be censored.
+    records : array
+        The counts of each slot, with a place for each event.
+    """
+
+    def __init__(self, streams: Streams) -> None:
+        self._streams, settings = streams, streams.settings
+        self.columns = ("status", "result", *(n for n in _FORECASTS if n in settings.available))
+        self.records = np.zeros(streams.index.count, _TALLY)
+        self._limits = np.array(
+            [(s.threshold, s.lower_threshold, s.level) for s in settings.streams.values()], float
+        )
+
+    def add(self, emitted: pa.RecordBatch, slots: Slots) -> None:
+        """Count some emitted rows. The slots are empty if there are no keys."""
+        if self._streams.index.count > len(self.records):
+            self.records = grown(self.records, self._streams.index.count)
+        _count.sized(len(emitted))(
+            self.records,
+            self._streams.models_of(slots if len(slots) else [0]),
+            self._limits,
+            slots,
+            filled(emitted["status"], 0),
+            _numbers(emitted, "result"),
+            _numbers(emitted, "censoring"),
+            tuple(_numbers(emitted, name) for name in _FORECASTS),
+        )
+
+
+def compared(tallies: Records) -> tuple[Floats, Floats]:
+    """For each event, how far its count lies from the expected: in standard errors, and as a ratio.
+
+    The first is the root of the binomial deviance, with a continuity correction. One patient's
+    results often cross a limit several times running, and such a run is less evidence than as many
+    separate results. So the deviance is divided by (1 + r) / (1 − r), where r is the correlation
+    between one trial and the next.
+    """
+    trials, expected, came = tallies["trials"], tallies["expected"], tallies["came"]
+    observed = np.clip(expected, came, tallies["possible"])
+    corrected = np.clip(expected, observed - 0.5, observed + 0.5)
+    deviance, ratio = np.zeros(trials.shape), np.ones(trials.shape)
+    with np.errstate(all="ignore"):
+        for seen, due in ((corrected, expected), (trials - corrected, trials - expected)):
+            deviance += 2 * np.where(seen > 0, seen * np.log(seen / due), 0.0)
+        for seen, due in ((observed, expected), (trials - observed, trials - expected)):
+            ratio = np.fmax(ratio, np.fmax(seen / due, due / seen))
+        share = came / trials
+        correlation = (tallies["repeats"] / came - share) / (1 - share)
+    correlation = np.nan_to_num(correlation).clip(0, _MOST_CORRELATION)
+    return np.sqrt(np.fmax(deviance, 0) * (1 - correlation) / (1 + correlation)), ratio
+
+
+def crossings_statement(
+    tally: Record, forecast: int, event: int, settings: StreamSettings, unit: str
+) -> str:
+    """How many results were expected beyond a threshold, and how many came."""
+    at = forecast + event
+    certain, possible = tally["came"][at], tally["possible"][at]
+    came = f"{certain:,}" if certain == possible else f"between {certain:,} and {possible:,}"
+    return (
+        f"The {'Normal model' if forecast == MODEL else 'forecasts'} expected "
+        f"{tally['expected'][at]:,.1f} of {tally['trials'][at]:,} results "
+        f"{crossed_side(settings, event, unit)}, and {came} came."
+    )
+
+
+def coverage(tally: Record, forecast: int) -> float:
+    """The share of results that were not known to lie outside their interval."""
+    ends = [forecast + ABOVE_INTERVAL, forecast + BELOW_INTERVAL]
+    return float(1 - tally["came"][ends].sum() / tally["trials"][ends[0]])
+
+
+def coverage_statement(tally: Record, forecast: int, settings: StreamSettings) -> str:
+    """How many results fell on each side of their interval."""
+    above, below = forecast + ABOVE_INTERVAL, forecast + BELOW_INTERVAL
+    whose = "The Normal model's" if forecast == MODEL else "The"
+    return (
+        f"{whose} {stated_percent(settings.level)} intervals held {coverage(tally, forecast):.1%} "
+        f"of {tally['trials'][above]:,} results: {tally['came'][below]:,} fell below and "
+        f"{tally['came'][above]:,} above, against {tally['expected'][above]:,.1f} expected on each "
+        "side."
+    )
+
+
 @Kernel
-def tally(
+def _count(
     tallies: Records,
     models: Slots,
     limits: Floats,
     slots: Slots,
     status: Codes,
     result: Floats,
-    pit: Floats,
-    log_score: Floats,
-    side: Floats,
-    chances: tuple[Floats, ...],
+    censoring: Floats,
+    forecasts: tuple[Floats, ...],
 ) -> None:
-    """Add emitted rows. Unused arrays may be empty.
-
-    `limits` has each model's threshold, lower threshold and level.
-    """
+    """Unused arrays may be empty. `limits` has each model's two thresholds and its level."""
     for i in range(len(status)):
-        counts, model = tallies[slots[i] if len(slots) else 0], models[i if len(slots) else 0]
-        counts["statuses"][status[i]] += 1
-        tail = 0.5 * (1.0 - limits[model, 2])
-        if status[i] == USED and not math.isnan(pit[i]):
-            outside = 1.0 if (pit[i] < tail) | (pit[i] > 1.0 - tail) else 0.0
-            step = _step(counts, result[i])
-            if step > 0.0:
-                # The true result lay anywhere in a cell, which spans this much of the forecast.
-                mass = exp(log_score[i]) * step + 1e-300
-                counts["outside_gain"] += _share(abs(pit[i] - 0.5) - 0.5 + tail, mass) - outside
-            _count(counts, limits[model], result[i], 0.0, step, outside)
-        elif status[i] == CENSORED and len(side) and not math.isnan(log_score[i]):
-            # The share of the forecast's mass beyond the limit that lies outside the interval.
-            mass = exp(log_score[i])
-            outside = (tail + max(mass - 1.0 + tail, 0.0)) / mass if mass > tail else 1.0
-            _count(counts, limits[model], result[i], 2.0 * side[i] - 1.0, 0.0, outside)
-        counts["seen"] = 1.0
-        for which in range(len(chances)):
-            counts["standing"][which] = chances[which][i] if len(chances[which]) else math.nan
+        tally, model = tallies[slots[i] if len(slots) else 0], models[i if len(slots) else 0]
+        counted = tally["seen"] > 0 and (status[i] == USED or status[i] == CENSORED)
+        side = 2.0 * censoring[i] - 1.0 if status[i] == CENSORED and len(censoring) else 0.0
+        tally["seen"], slack = 1, _ROUNDING * abs(result[i])
+        for event in range(_EVENTS):
+            if not len(forecasts[event]):
+                continue
+            stood, tally["standing"][event] = tally["standing"][event], forecasts[event][i]
+            if not counted or math.isnan(stood):
+                continue
+            outwards, of_interval = 1.0 - 2.0 * (event % 2), event % 4 >= ABOVE_INTERVAL
+            chance = 0.5 * (1.0 - limits[model, 2]) if of_interval else stood
+            excess = outwards * (result[i] - (stood if of_interval else limits[model, event % 2]))
+            came = possible = excess > slack
+            if side == outwards:  # The true result lies further out than its report.
+                came, possible = excess >= -slack, True
+            elif side != 0.0:
+                came = False
+            elif of_interval:  # Where results tie at an end, no interval can leave its share out.
+                possible = excess >= -slack
+            tally["trials"][event] += 1
+            tally["expected"][event] += chance
+            tally["squared_errors"][event] += (chance - came) * (chance - came)
+            tally["came"][event] += came
+            tally["possible"][event] += possible
+            tally["repeats"][event] += came * tally["just_came"][event]
+            tally["just_came"][event] = came
 
 
-@formula
-def _count(
-    counts: Record, limits: Floats, result: float, side: float, step: float, outside: float
-) -> None:
-    """Count a result, which lay beyond the value given if its `side` is 1 or -1."""
-    counts["forecasts"] += 1.0
-    counts["outside"] += outside
-    for which in range(2):
-        outwards = 1.0 - 2.0 * which
-        excess = outwards * (result - limits[which])
-        if counts["seen"] and not math.isnan(counts["standing"][which]):
-            crossed = 1.0 if excess > 0.0 else 0.0
-            if side != 0.0:
-                towards = side * outwards
-                crossed = 0.5 + 0.5 * towards if towards * excess >= 0.0 else math.nan
-            counts["trials"][which] += 1.0
-            counts["crossed"][which] += crossed
-            counts["crossed_gain"][which] += _share(excess, step) - crossed if step else 0.0
-            counts["expected"][which] += counts["standing"][which]
-            counts["expected"][which + 2] += counts["standing"][which + 2]
-
-
-@formula
-def _step(counts: Record, result: float) -> float:
-    """The step to which results seem to be rounded, or 0."""
-    gap, least = abs(result - counts["last"]), counts["least_gap"]
-    counts["last"] = result
-    if counts["forecasts"] == 0.0:
-        return 0.0
-    counts["rounded"] = 1.0 if gap == 0.0 else counts["rounded"]
-    counts["least_gap"] = gap if (least == 0.0) | ((gap > 0.0) & (gap < least)) else least
-    step: float = counts["rounded"] * counts["least_gap"]
-    return step
-
-
-@formula
-def _share(excess: float, width: float) -> float:
-    """How much of a cell lies past a limit, if its centre lies `excess` past it."""
-    share = 0.5 + excess / width
-    return 0.0 if share < 0.0 else 1.0 if share > 1.0 else share
+def _numbers(emitted: pa.RecordBatch, name: str) -> Floats:
+    """A column, or nothing if it was not emitted. All are read-only, so they have one type."""
+    column = emitted[name] if name in emitted.schema.names else pa.array([], pa.float64())
+    column = column.indices.cast(pa.float64()) if pa.types.is_dictionary(column.type) else column
+    numbers: Floats = filled(column, np.nan)
+    numbers.flags.writeable = False
+    return numbers

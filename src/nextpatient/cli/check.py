@@ -19,10 +19,6 @@ if TYPE_CHECKING:
 
 _MOST_KEYS = 30
 _MOST_NAMED = 5
-_RULE = (
-    "A check fails if its misfit is over the tolerance, and its p_value is under 0.05 divided by "
-    "the number of the key's checks."
-)
 
 _EXAMPLES = """\b
 Examples:
@@ -43,11 +39,12 @@ def command(
 ) -> int:
     """Say whether the forecasts can be trusted.
 
-    Each key's results are held against replicated data, against the forecasts made before them,
-    and against the prior. Exits with 1 if a check fails, or if nothing could be checked.
+    For each key it answers three questions: can you trust the chance, the interval, and the Normal
+    model's own figures? It then gives one next step. Exits with 1 if a chance or an interval cannot
+    be trusted, too many rows were lost, an alarm stands, or nothing could be checked.
     """
     from nextpatient.analysis.checks import check_results
-    from nextpatient.analysis.results import REFUSED, Results
+    from nextpatient.analysis.results import Results
     from nextpatient.analysis.review import Traces
     from nextpatient.formats import read
     from nextpatient.jobs.assessment import gather
@@ -61,9 +58,8 @@ def command(
     except BrokenPipeError:  # The reader has seen enough, but the exit code is still the verdict.
         terminal.discard_output()
     counts = ", ".join(f"{count:,} {status}" for status, count in results.statuses.items())
-    click.echo(f"Rows: {counts or 'none'}. {verdict(checks)}", err=True)
-    if results.statuses.keys() & REFUSED:
-        click.echo("`nextpatient replay` names the rows that were not used.", err=True)
+    said = f"Rows: {counts or 'none'}. {checks.headline}"
+    click.echo(terminal.printable(f"{said} {checks.next_step}" if as_json else said), err=True)
     if report:
         report(results, checks)
     return 0 if checks.passed else 1
@@ -73,18 +69,18 @@ def checks_json(checks: "Checks") -> str:
     """The table as an array of objects. JSON has no infinity, so an infinite misfit is null."""
     rows = (
         {name: None if value in (math.inf, -math.inf) else value for name, value in row.items()}
-        for row in checks.rows()
+        for row in checks.table.to_pylist()
     )
     return "[\n" + ",\n".join(map(json.dumps, rows)) + "\n]"
 
 
 def checks_text(checks: "Checks") -> str:
-    """A table for each key, with sentences on what failed. Of many keys, the worst."""
-    keys, blocks = checks.keys, []
+    """The verdict and the next step, then each key's answers. Of many keys, the worst."""
+    top = f"{_wrapped(checks.headline, '')}\n{_wrapped(f'Next step: {checks.next_step}', '')}"
+    keys = sorted(checks.keys, key=lambda key: (-len(key.distrusted), bool(key.forecast)))
+    blocks = [top, *("\n".join(_lines(key, checks)) for key in keys[:_MOST_KEYS])]
     if len(keys) > _MOST_KEYS:
-        worst = sorted(keys, key=lambda key: (bool(key.forecast), -len(key.failed)))[:_MOST_KEYS]
-        keys = [key for key in worst if key.failed or not key.forecast]
-        blocks.append(f"{len(checks.keys) - len(keys):,} keys are not shown: --json has them all.")
+        blocks.append(f"{len(keys) - _MOST_KEYS:,} keys are not shown: --json has them all.")
     if len(short := checks.unchecked):
         listed = short[:_MOST_NAMED].to_pylist()
         names = ", ".join(
@@ -92,46 +88,26 @@ def checks_text(checks: "Checks") -> str:
         )
         more = f" and {len(short) - len(listed):,} more" if len(short) > len(listed) else ""
         blocks.append(_wrapped(f"Too few results: {names}{more}. {listed[0]['sentence']}", ""))
-    if keys:
-        blocks.append(_wrapped(_RULE, ""))
-    return terminal.printable("\n\n".join([*("\n".join(_lines(key)) for key in keys), *blocks]))
+    return terminal.printable("\n\n".join(blocks))
 
 
-def verdict(checks: "Checks") -> str:
-    """The outcome in a sentence."""
-    total, failed = len(checks.keys), sum(bool(key.failed) for key in checks.keys)
-    if not total:
-        return "Nothing could be checked."
-    if not failed:
-        return (
-            "Every check that could be made passed." if checks.unchecked else "Every check passed."
-        )
-    if total == 1:
-        return "The forecasts do not fit."
-    return f"{failed:,} of {total:,} keys failed. Up to 1 in 20 may fail by chance."
-
-
-def _lines(key: "KeyChecks") -> Iterator[str]:
-    findings = key.findings.values()
+def _lines(key: "KeyChecks", checks: "Checks") -> Iterator[str]:
     name = f"{key.label}: ".replace("\n", " ") if key.key else ""
     rounded = f", rounded to {key.resolution:.6g}" if key.resolution else ""
     yield f"{name}{key.n:,} results{'' if key.forecast else ' of short streams, pooled'}{rounded}"
-    columns: dict[str, list[object]] = {
-        "check": [each.check for each in findings],
-        "observed": [float(each.observed) for each in findings],
-        "expected": [each.expected for each in findings],
-    }
-    for column in ("p_value", "misfit", "tolerance"):
-        columns[column] = [float(f"{getattr(each, column):.3g}") for each in findings]
-    columns["passed"] = ["yes" if each.passed else "NO" for each in findings]
-    yield textwrap.indent(terminal.table(columns), "  ")
-    yield from (_wrapped(f"{each.check}: {each.statement}", "  ") for each in key.failed)
-    if key.failed:
-        yield _wrapped(f"What to do: {key.advice}", "  ")
-    notes = (key.doubt, *(each.note for each in findings))
-    yield from (_wrapped(note, "  ") for note in notes if note)
+    if key.key and (statuses := checks.lost.get(key.label)):
+        rows = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
+        yield _wrapped(f"Too many rows were lost: {rows}.", "  ")
+    if alarm := checks.alarms.get(key.label):
+        yield _wrapped(f"An alarm stands: {alarm}", "  ")
+    for question, trusted, reason in key.answers.values():
+        yield _wrapped(f"{question} {'Yes' if trusted else 'NO'}. {reason}", "  ")
+    if key.remarks:
+        yield _wrapped(f"Remarks: {' '.join(key.remarks)}", "  ")
 
 
 def _wrapped(text: str, indent: str) -> str:
     width = min(shutil.get_terminal_size().columns, 100)
-    return textwrap.fill(text, width, initial_indent=indent, subsequent_indent=f"{indent}  ")
+    return textwrap.fill(
+        text, width, initial_indent=indent, subsequent_indent=f"{indent}  ", break_on_hyphens=False
+    )

@@ -14,7 +14,7 @@ _EXAMPLES = """\b
 Examples:
   nextpatient fit streams/skewed.csv --threshold 80 --out fitted.toml
   nextpatient fit lab.xlsx --key analyte --unit unit --time taken --worth 50
-  nextpatient fit lab.csv --key analyte --patient patient --out personal.toml
+  nextpatient fit lab.csv --key analyte --patient patient --personal --out personal.toml
 """
 
 
@@ -30,17 +30,16 @@ Examples:
 )
 @click.option(
     "--personal/--no-personal",
-    default=None,
-    help="Give each patient a stream. By default, if --patient is set.",
+    help="Give each patient a stream and a prior. Needs --patient.",
 )
 @with_settings
 def command(
-    files: tuple[str, ...], out: str | None, worth: float, personal: bool | None, settings: Settings
+    files: tuple[str, ...], out: str | None, worth: float, personal: bool, settings: Settings
 ) -> None:
     """Write a config from history.
 
-    For each key it chooses a scale, a half-life and a prior, and keeps your other settings. With
-    --patient, each patient starts from the population and narrows to a personal interval.
+    For each key it chooses a scale, a half-life and a prior, and keeps your other settings. It
+    chooses a half-life only where results really drift.
     """
     from nextpatient.formats import read
     from nextpatient.formats.writing import protect
@@ -59,8 +58,6 @@ def command(
     done = sum(each.model is not None for each in fitted.keys)
     of_keys = f" for {done:,} of {len(fitted.keys):,} keys" if len(fitted.keys) > 1 else ""
     said = [f"Fitted{of_keys}."]
-    if settings.patient and personal is not False:
-        said.append("Each patient has a stream. To watch an analyser for drift, use --no-personal.")
     if target:
         following = shlex.join(["nextpatient", "check", *files, "--config", str(target)])
         said.append(f"Next, run: {following}")

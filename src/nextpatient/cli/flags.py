@@ -2,6 +2,7 @@
 
 import functools
 import re
+import shlex
 import tomllib
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, get_args, get_origin
@@ -9,6 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 import click
 from pydantic.fields import FieldInfo
 
+from nextpatient.cli.terminal import printable
 from nextpatient.settings import ReadingSettings, Settings, StreamSettings
 
 _METAVARS = {
@@ -62,14 +64,31 @@ def with_given(command: Callable[..., Any]) -> Callable[..., Any]:
         }
         if config:
             settings = Settings.from_config(config, **given)
+            _warn_of_beaten_flags(given, settings)
             given = settings.model_dump(include=settings.model_fields_set)
         return command(given=given, **arguments)
 
     for name, field in reversed(Settings.model_fields.items()):
         run = _option(name, field)(run)  # type: ignore[assignment]
     return click.option(
-        "--config", metavar="FILE", help="TOML file of settings. A flag beats the file."
+        "--config",
+        metavar="FILE",
+        help="TOML file of settings. A flag beats it, but not its overrides.",
     )(run)
+
+
+def _warn_of_beaten_flags(flags: dict[str, Any], settings: Settings) -> None:
+    """An override that is itself given as a flag is meant to win, and needs no warning."""
+    meant = flags.get("overrides", {})
+    for name in flags:
+        if keys := [key for key in settings.overridden(name) if name not in meant.get(key, ())]:
+            more = f" and {len(keys) - 3:,} more" if len(keys) > 3 else ""
+            warning = (
+                f"Warning: --{name.replace('_', '-')} has no effect on "
+                f"{', '.join(map(repr, keys[:3]))}{more}, because the config overrides it. Change "
+                f"the config, or give --overrides {shlex.quote(f'{keys[0]}.{name}=VALUE')}."
+            )
+            click.echo(printable(warning), err=True)
 
 
 def _heading(name: str | None) -> str:

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from nextpatient.analysis.sentences import on_scale
 from nextpatient.analysis.summary import KeySummary, Summary
-from nextpatient.analysis.tally import CHANCES
 from nextpatient.cli.terminal import cell, printable
 from nextpatient.updater.numerals import count
 
 _MOST_KEYS = 100
 _MOST_NAMED = 10
-_FIGURES = ("n", "predictive_mean", "predictive_sd", "p_exceed", "p_below", *CHANCES[2:])
+_FIGURES: tuple[str, ...] = ("n", "predictive_mean", "predictive_sd", "p_exceed", "p_below")
+_FIGURES += ("calibrated_p_exceed", "calibrated_p_below")
 
 
 def summary_text(summary: Summary, *, stored: bool = False) -> str:
@@ -28,9 +28,8 @@ def summary_text(summary: Summary, *, stored: bool = False) -> str:
         lines.append(f"No row has the key of these overrides: {named}{more}.")
     if any(stream.warnings for stream in shown):
         lines.append(
-            "The Normal model does not fit some results, so go by the calibrated columns. With the "
-            "same files and settings, `nextpatient check --report check.html` shows why, and "
-            "`nextpatient fit` finds settings that fit better."
+            "To see which figures can be trusted and what to do next, run `nextpatient check` with "
+            "the same files and settings."
         )
     return printable("\n".join(lines))
 

@@ -36,7 +36,7 @@ def check(
     seed: int = 0,
     **settings: Any,
 ) -> pa.Table:
-    """Hold the model against a history of results, key by key.
+    """Say, key by key, whether forecasts can be trusted, going by a history of results.
 
     Parameters
     ----------
@@ -55,19 +55,21 @@ def check(
     Returns
     -------
     pyarrow.Table
-        `key`, `check`, `observed`, `expected`, `p_value`, `misfit`, `tolerance`, `passed`,
-        `sentence`, `brier_score` and `log_score`. A key with too few results has one row, whose
-        `passed` is null.
+        A row for each check, with `key`, `check`, `observed`, `expected`, `p_value`, `misfit`,
+        `tolerance`, `passed`, `sentence`, `brier_score`, `log_score`, and the `question` that it
+        helps to answer. A key with too few results has one row, whose `passed` is null. The
+        schema's metadata has the `headline` and the `next_step`.
 
     Examples
     --------
     >>> import numpy as np
     >>> results = np.random.default_rng(1).lognormal(4, 0.4, 500)
-    >>> table = check(results).to_pandas().set_index("check")
-    >>> bool(table.passed["skewness"])
-    False
-    >>> all(check(results, transform="log")["passed"].to_pylist())
-    True
+    >>> table = check(results)
+    >>> table.schema.metadata[b"headline"]
+    b'The forecasts can be trusted.'
+    >>> checks = table.to_pandas().set_index("check")
+    >>> checks.passed[["calibrated coverage", "skewness"]].tolist()
+    [True, False]
     """
     from nextpatient.analysis.checks import check_results  # It imports SciPy.
 
@@ -106,7 +108,7 @@ def fit(
     /,
     *,
     worth: float = 10,
-    personal: bool | None = None,
+    personal: bool = False,
     show: Progress | None = None,
     **settings: Any,
 ) -> Fit:
@@ -120,9 +122,9 @@ def fit(
         As for `check`.
     worth : float
         How many results each prior is worth. A personal fit estimates that instead.
-    personal : bool, optional
+    personal : bool
         Whether to key the config by patient too, with the population as each patient's prior.
-        By default, if `patient` is set.
+        That is seldom needed, since `patient` gives the `patient_` columns with no fit.
     show : callable, optional
         Is told the rows and the fraction of a source that have been read.
 
@@ -141,7 +143,6 @@ def fit(
         raise SettingsError(f"worth cannot be {worth!r}: give a number of results above 0")
     if personal and not given.patient:
         raise SettingsError("a personal fit needs the column of patients: set patient")
-    personal = bool(given.patient) if personal is None else personal
     return fit_results(gather(data, given, Results, show), worth, personal)
 
 

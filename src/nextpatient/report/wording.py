@@ -1,7 +1,6 @@
 """What the report says, in plain text. The page escapes it."""
 
 import json
-import re
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
@@ -9,10 +8,10 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from nextpatient.analysis import sentences
-from nextpatient.analysis.checks import Finding, KeyChecks
+from nextpatient.analysis.checks import KeyChecks
 from nextpatient.analysis.checks.keys import FEWEST_RESULTS
-from nextpatient.analysis.results import REFUSED, REVISED
 from nextpatient.analysis.review import KeyReview, Review
+from nextpatient.analysis.statuses import REFUSED, REVISED
 from nextpatient.settings import Settings, StreamSettings
 from nextpatient.updater.numerals import count, interval, stated_percent
 
@@ -27,12 +26,8 @@ STATUSES = {
     "pending": "Preliminary, and not learned from",
     "corrected": "Replaced an earlier result",
     "withdrawn": "Took back an earlier result",
+    "implausible": "Too far out to believe, and left out of the Normal model",
     "not_patient": "A control, a calibrator or a test message, and left out",
-}
-_GAPS = {
-    "invalid": "Look at the `invalid` rows that `replay` names, and at `valid_range`.",
-    "wrong_unit": "Set `expected_unit`, and `unit_factors` for the other units.",
-    "conflict": "See whether `id` names a column that tells results apart.",
 }
 
 
@@ -47,30 +42,13 @@ def verdict(checks: KeyChecks | None) -> Verdict:
     """Whether a key's forecasts fit."""
     if checks is None:
         return Verdict("unknown", "Not checked")
-    return Verdict("failed", "Does not fit") if checks.failed else Verdict("passed", "Fits")
+    return Verdict("failed", "Not trusted") if checks.failed else Verdict("passed", "Trusted")
 
 
 def headline(review: Review) -> Verdict:
-    """The answer to the question that the report is for. A good fit must not hide an alarm."""
-    fit = _fit(review)
-    if fit.style == "passed" and review.alarms:
-        return Verdict("alarm", f"{fit.words[:-1]}, with {count(review.alarms, 'alarm')}.")
-    return fit
-
-
-def _fit(review: Review) -> Verdict:
-    checks = review.checks.keys
-    failed = [each for each in checks if each.failed]
-    if not checks:
-        return Verdict("unknown", "There are too few results to check the forecasts.")
-    if len(review) == 1:
-        fit = "do not fit" if failed else "fit"
-        return Verdict(verdict(checks[0]).style, f"The forecasts {fit} these results.")
-    keys = count(len(checks), "group" if review.pools else "key")
-    keys += " checked" if len(review.checks.unchecked) else ""
-    if failed:
-        return Verdict("failed", f"The forecasts do not fit for {len(failed):,} of {keys}.")
-    return Verdict("passed", f"The forecasts fit for {'all' if len(checks) > 1 else 'the'} {keys}.")
+    """The answer to the question that the report is for."""
+    outcome = review.checks.outcome
+    return Verdict("failed" if outcome == "lost" else outcome, review.checks.headline)
 
 
 def summary(review: Review) -> list[str]:
@@ -92,8 +70,6 @@ def summary(review: Review) -> list[str]:
         said.append("The drift monitor was off.")
     if keyed and (short := len(review.checks.unchecked)):
         said.append(f"{count(short, 'key')} had too few results to be checked alone.")
-    if len(review.checks.keys) > 1 and not review.checks.passed:
-        said.append("Up to 1 key in 20 may fail by chance.")
     return said
 
 
@@ -108,11 +84,6 @@ def gap(key: KeyReview) -> str:
     return f"{key.refused:,} of {rows} could not be used, so the forecast may not describe them."
 
 
-def gap_remedy(key: KeyReview) -> str:
-    """The remedy for the commonest reason."""
-    return _GAPS[max(REFUSED, key=lambda status: key.statuses.get(status, 0))]
-
-
 def judgement(checks: KeyChecks | None) -> str:
     """What the checks mean for someone about to act on the forecast."""
     if checks is None:
@@ -120,26 +91,10 @@ def judgement(checks: KeyChecks | None) -> str:
             f"The forecasts were not checked. That takes at least {FEWEST_RESULTS} results, "
             "most of which came after a first forecast."
         )
-    total, failed = len(checks.findings), len(checks.failed)
-    if failed:
-        return f"Do not rely on the forecast yet: {failed} of its {total} checks failed."
-    few = f" With only {checks.n} results, they catch only a gross misfit." if checks.n < 50 else ""
-    return f"All {total} checks passed.{few}"
-
-
-def fault(finding: Finding) -> str:
-    """What a failed check found, and what that means."""
-    return " ".join([finding.statement, *(each for each in _remedies(finding) if "`" not in each)])
-
-
-def advice(checks: KeyChecks) -> str:
-    """The commands that the failed checks call for, each once."""
-    remedies = (each for finding in checks.failed for each in _remedies(finding))
-    return " ".join(dict.fromkeys(each for each in remedies if "`" in each))
-
-
-def _remedies(finding: Finding) -> list[str]:
-    return re.split(r"(?<=\.) ", finding.remedy)
+    if checks.distrusted:
+        return f"Do not rely on the {' or the '.join(checks.distrusted)} yet."
+    few = f" With only {checks.n} results, only a gross misfit would show." if checks.n < 50 else ""
+    return f"The forecast can be trusted.{few}"
 
 
 def events(key: KeyReview) -> str:
@@ -237,7 +192,10 @@ def model(settings: StreamSettings) -> str:
 def listed(settings: StreamSettings) -> list[tuple[str, str, str]]:
     """The name, value and meaning of each setting that is not at its default."""
     given = settings.model_dump(exclude_defaults=True, exclude={"overrides"})
-    return [
-        (name, json.dumps(value, ensure_ascii=False), Settings.model_fields[name].description or "")
-        for name, value in given.items()
-    ]
+    rows = []
+    for name, value in given.items():
+        meaning = Settings.model_fields[name].description or ""
+        if isinstance(settings, Settings) and (keys := settings.overridden(name)):
+            meaning += f" Overrides replace it for {count(len(keys), 'key')}."
+        rows.append((name, json.dumps(value, ensure_ascii=False), meaning))
+    return rows

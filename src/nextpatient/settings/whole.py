@@ -151,6 +151,13 @@ class Settings(ReadingSettings, StreamSettings):
         """The settings in force for a value of the first key."""
         return self.streams.get(first_key) or self.streams[None]
 
+    def overridden(self, name: str) -> list[str]:
+        """The values of the first key whose overrides change a setting."""
+        if name not in StreamSettings.model_fields:
+            return []
+        shared = getattr(self, name)
+        return [key for key in self.overrides if getattr(self.streams[key], name) != shared]
+
     def anywhere(self, name: str) -> bool:
         """Whether a setting is set, for any key."""
         owners = self.streams.values() if name in StreamSettings.model_fields else [self]

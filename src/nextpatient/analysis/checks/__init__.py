@@ -1,6 +1,8 @@
-"""Whether to trust the forecasts: replicated data, forecasts one step ahead, and the prior."""
+"""Whether to trust the forecasts: an answer to each of three questions, and one next step."""
 
-from nextpatient.analysis.checks.finding import Finding
-from nextpatient.analysis.checks.keys import Checks, KeyChecks, check_results
+from nextpatient.analysis.checks.advice import check_results
+from nextpatient.analysis.checks.finding import QUESTIONS, Answer, Finding
+from nextpatient.analysis.checks.keys import KeyChecks
+from nextpatient.analysis.checks.verdict import Checks
 
-__all__ = ["Checks", "Finding", "KeyChecks", "check_results"]
+__all__ = ["QUESTIONS", "Answer", "Checks", "Finding", "KeyChecks", "check_results"]

@@ -1,54 +1,34 @@
-"""Every check of every key: as a table, and as the numbers that plots draw."""
+"""Replay the results that stand, and make every check of every key."""
 
-import math
-import numbers
-import operator
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from nextpatient.analysis.checks import ahead, replicated
-from nextpatient.analysis.checks.finding import FALSE_FAILURES, RUN_FIT, Finding
-from nextpatient.analysis.checks.replicated import Statistic
-from nextpatient.analysis.checks.survey import EVEN, Emitted, Survey, forecasts_of
-from nextpatient.analysis.results import CHUNK_ROWS, Results, chunks
+from nextpatient.analysis.checks import shape
+from nextpatient.analysis.checks.counts import Counts
+from nextpatient.analysis.checks.finding import FALSE_FAILURES, QUESTIONS, Answer, Finding
+from nextpatient.analysis.results import Results, chunks
+from nextpatient.analysis.rounding import Rounding
+from nextpatient.analysis.tally import Tally
+from nextpatient.engine.arrays import filled
 from nextpatient.engine.rows import Rows, Slots
+from nextpatient.engine.streams import Streams
 from nextpatient.errors import SettingsError
-from nextpatient.model.scale import in_reported_units
-from nextpatient.model.types import Floats
+from nextpatient.model.types import ABOVE, BELOW, Floats
+from nextpatient.settings import Settings
 from nextpatient.updater.forecast import Forecast
 
 FEWEST_RESULTS = 10
-_FEWEST_FORECASTS = 8
+FEWEST_FORECASTS = 8
+_MOST_SHAPED = 1 << 19  # Only so many of a key's latest results are held in working arrays.
 _MOST_REPLICATED = 5_000  # Results in each replicated dataset.
-_STEADY_RESULTS = 10_000
 _SIMULATIONS = 2_000
-
-_NUMBERS = ("observed", "expected", "p_value", "misfit", "tolerance")
-SCHEMA = pa.schema(
-    [
-        *((name, pa.string()) for name in ("key", "check")),
-        *((name, pa.float64()) for name in _NUMBERS),
-        ("passed", pa.bool_()),
-        ("sentence", pa.string()),
-        *((name, pa.float64()) for name in ("brier_score", "log_score")),
-    ]
-)
-_NAMES = SCHEMA.names
-_cells_of = operator.attrgetter(*_NAMES[1:])
-_TOO_FEW = (
-    f"Not checked: that takes {FEWEST_RESULTS} results, of which {_FEWEST_FORECASTS} came after "
-    "a first forecast. Gather more, or use fewer keys."
-)
-_BELOW_ZERO = (
-    "The interval reaches below zero, and no result does. If none can, this scale is wrong: "
-    "run `nextpatient fit`."
-)
+_QUIET = ("latest level", "sd")  # These are given as reasons only when they fail.
+_FINE_STEPS = 20  # Rounding matters little if the interval spans so many steps.
+_MATERIAL_SHIFT = 0.25  # In sds. It moves the chance of a result in a tail of 5% by about half.
 
 
 @dataclass
@@ -59,16 +39,22 @@ class KeyChecks:
     ----------
     key : tuple of str
         Empty if there are no keys. A pool has "*" for each part that varies.
+    n : int
+        How many results were checked.
     findings : dict of str to Finding
     forecast : Forecast or None
         The final forecast. A pool has none.
+    calibration : pair of arrays
+        Chances from 0 to 1, and the share of results under each one's quantile of the model.
     """
 
     key: tuple[str, ...]
+    n: int
     findings: dict[str, Finding]
     forecast: Forecast | None
-    _rows: Rows = field(repr=False)
-    _survey: Survey = field(repr=False)
+    calibration: tuple[Floats, Floats] = field(repr=False)
+    _values: Floats = field(repr=False)
+    _rounding: Rounding = field(repr=False)
     _seed: list[int] = field(repr=False)
 
     @property
@@ -76,56 +62,53 @@ class KeyChecks:
         """The key as the table has it."""
         return " / ".join(self.key)
 
+    @cached_property
+    def answers(self) -> dict[str, Answer]:
+        """The answer to each of `QUESTIONS`. Without a threshold there is none for the chance."""
+        answers = {}
+        for name, question in QUESTIONS.items():
+            asked = [each for each in self.findings.values() if name in each.questions]
+            failed = [each for each in asked if not each.passed]
+            reasons = failed or [each for each in asked if each.check not in _QUIET]
+            if asked:
+                reason = " ".join(each.statement for each in reasons)
+                answers[name] = Answer(question, not failed, reason)
+        return answers
+
     @property
-    def n(self) -> int:
-        """How many results were checked."""
-        return len(self._rows.values)
+    def distrusted(self) -> list[str]:
+        """Which of "chance" and "interval" cannot be trusted. These two decide the verdict."""
+        return [n for n, answer in self.answers.items() if n != "model" and not answer.trusted]
+
+    @property
+    def failed(self) -> list[Finding]:
+        """The findings that make the chance or the interval untrustworthy."""
+        return [f for f in self.findings.values() if {*f.questions} - {"model"} and not f.passed]
+
+    @property
+    def remarks(self) -> list[str]:
+        """Misfits that decide no answer, but may explain one."""
+        remarks = [f.statement for f in self.findings.values() if not (f.questions or f.passed)]
+        if self.forecast:
+            lower, upper = self.forecast.lower or 0.0, self.forecast.upper or 0.0
+            if lower < 0 <= self._values.min():
+                remarks.append("The model's interval reaches below zero, and no result does.")
+            if (
+                self.resolution > (upper - lower) / _FINE_STEPS
+                and not self.answers["model"].trusted
+            ):
+                remarks.append("Results are coarsely rounded, which the model does not allow for.")
+        return remarks
 
     @property
     def resolution(self) -> float:
         """The step to which results were found to be rounded, or 0."""
-        return self._survey.rounding.step
-
-    @property
-    def failed(self) -> list[Finding]:
-        """The findings that did not pass, with the smallest p-value first."""
-        failed = (each for each in self.findings.values() if not each.passed)
-        return sorted(failed, key=lambda each: each.p_value)
-
-    @property
-    def advice(self) -> str:
-        """The remedies of all that failed, each said once."""
-        remedies = [each.remedy for each in self.failed]
-        own = dict.fromkeys(remedy.removesuffix(RUN_FIT).strip() for remedy in remedies)
-        shared = [RUN_FIT] if any(remedy.endswith(RUN_FIT) for remedy in remedies) else []
-        return " ".join([*filter(None, own), *shared])
-
-    @property
-    def doubt(self) -> str:
-        """A warning of an interval that a reader would not believe, whatever the checks say.
-
-        No check can fail on it: behind a limit such as <10, nothing shows that results stop at 0.
-        """
-        lower = self.forecast.lower if self.forecast else None
-        return _BELOW_ZERO if (lower or 0) < 0 < self._rows.values.min() else ""
-
-    @property
-    def calibration(self) -> tuple[Floats, Floats]:
-        """Chances from 0 to 1, and the share of results under each one's forecast quantile."""
-        return EVEN.copy(), self._survey.calibration
-
-    def replicates(self, check: str) -> Floats | None:
-        """A check's statistic in replicated datasets; None if it looks one step ahead."""
-        replicate = self.findings[check].replicate
-        return replicate(np.random.default_rng(self._seed)) if replicate else None
+        return self._rounding.step
 
     @property
     def latest(self) -> Floats:
         """The results, up to 5,000, that the final forecast describes. Limits stand as values."""
-        count = min(self.n, _MOST_REPLICATED)
-        if self.forecast:
-            count = min(count, max(round(self.forecast.effective_n or 0), FEWEST_RESULTS))
-        return self._rows.values[-count:]
+        return self._values[-_MOST_REPLICATED:]
 
     def datasets(self, count: int) -> Iterator[Floats]:
         """Replicates of `latest` from the posterior, rounded and limited as it was.
@@ -138,179 +121,137 @@ class KeyChecks:
                 true = self.forecast.distribution.predictive_draws(
                     (min(50, count - start),), size, random
                 )
-                yield from self._survey.rounding.reported(true)
+                yield from self._rounding.reported(true)
 
 
-@dataclass
-class Checks:
-    """What `check_results` found.
+class Checker:
+    """Replays some results, under their own settings or under others that are on trial.
 
     Attributes
     ----------
-    keys : list of KeyChecks
-        Those that were checked, in order, and then any pools.
-    unchecked : pyarrow.Table
-        The rows of `table` for keys with too few results. Their `observed` is the count.
+    alarmed : dict of tuple of str to dict
+        The alarm that stands, for each key that has one.
     """
 
-    keys: list[KeyChecks]
-    unchecked: pa.Table
+    def __init__(self, results: Results, seed: int, trial: Settings | None = None) -> None:
+        self._results, self._seed = results, seed
+        self._rows = results.rows()
+        self._starts = results.starts(self._rows)
+        self._updater = results.fresh_updater(trial)
+        streams = self._updater.streams
+        self._tally = Tally(streams)
+        columns = (*self._tally.columns, "censoring", "pit", "log_score")
 
-    @property
-    def passed(self) -> bool:
-        """Whether anything was checked, and nothing failed."""
-        return bool(self.keys) and not any(key.failed for key in self.keys)
+        # A missing result changes nothing, but emits the forecast that the prior alone makes.
+        slots = np.arange(streams.index.count, dtype=np.uint32)
+        blanks = Rows(np.full(len(slots), np.nan), np.zeros(len(slots), np.int8), slots)
+        self._tally.add(streams.advance(blanks, columns), slots)
+        kept = [np.zeros((2, 0), np.float32)]
+        for chunk in chunks(self._rows):
+            emitted = streams.advance(chunk, columns)
+            self._tally.add(emitted, chunk.slots)
+            kept.append(np.array([filled(emitted[n], np.nan) for n in columns[-2:]], np.float32))
+        self._pits, self._log_scores = np.concatenate(kept, axis=1)
+        self.alarmed = _standing_alarms(streams if trial else results.updater.streams)
 
-    @cached_property
-    def table(self) -> pa.Table:
-        """A row for each check of each key. `passed` is null for a key that has too few results."""
-        columns = {name: [row[name] for row in self._rows] for name in _NAMES}
-        return pa.concat_tables([pa.table(columns, SCHEMA), self.unchecked])
+    def keys(self, statistics: Mapping[str, shape.Statistic]) -> tuple[list[KeyChecks], Slots]:
+        """The checks of each key and then of each pool, and the slots that had too few results."""
+        slots = self._updater.streams.in_order()
+        long = slots[np.diff(self._starts)[slots] >= FEWEST_RESULTS].tolist()
+        checked = {slot: key for slot in long if (key := self._of_key(slot, statistics))}
+        short = slots[~np.isin(slots, list(checked))]
+        return [*checked.values(), *self._of_pools(short)], short
 
-    def rows(self) -> list[dict[str, Any]]:
-        """`table` as a list."""
-        return [*self._rows, *self.unchecked.to_pylist()]
-
-    @cached_property
-    def _rows(self) -> list[dict[str, Any]]:
-        return [row for key in self.keys for row in _rows_of(key)]
-
-
-def check_results(
-    results: Results, statistics: Mapping[str, Statistic] | None = None, seed: int = 0
-) -> Checks:
-    """Check gathered results. `nextpatient.check` describes the arguments."""
-    if not (isinstance(seed, numbers.Integral) and seed >= 0):
-        raise SettingsError(f"seed cannot be {seed!r}: give a whole number from 0")
-    checker = _Checker(results, statistics or {}, seed)
-    slots = results.updater.streams.in_order()
-    counts = np.diff(checker.starts)
-    checked = dict(checker.of_keys())
-    short = slots[~np.isin(slots, list(checked))]
-    known = {
-        "key": results.labels(short),
-        "check": pa.repeat(pa.scalar("enough results"), len(short)),
-        "observed": pa.array(counts[short].astype(np.float64)),
-        "expected": pa.array(np.full(len(short), float(FEWEST_RESULTS))),
-        "sentence": pa.repeat(pa.scalar(_TOO_FEW), len(short)),
-    }
-    columns = [known.get(each.name, pa.nulls(len(short), each.type)) for each in SCHEMA]
-    keys = [checked[slot] for slot in slots[np.isin(slots, list(checked))].tolist()]
-    keys += checker.of_pools(short)
-    return Checks(keys, pa.Table.from_arrays(columns, schema=SCHEMA))
-
-
-class _Checker:
-    def __init__(self, results: Results, statistics: Mapping[str, Statistic], seed: int) -> None:
-        self.results, self.statistics, self.seed = results, statistics, seed
-        self.rows = results.rows()
-        self.starts = results.starts(self.rows)
-        self.updater = results.fresh_updater()  # For pools and steady results.
-        self.finished = results.fresh_updater()
-        for chunk in chunks(self.rows):
-            self.finished.streams.advance(chunk, ())
-
-    def of_keys(self) -> Iterator[tuple[int, KeyChecks]]:
-        """Keys that fit in one chunk are replayed together, which shares the cost of a call."""
-        streams, starts = self.results.fresh_updater().streams, self.starts
-        block: Emitted = {}
-        first = last = 0
-        for slot in np.flatnonzero(np.diff(starts) >= FEWEST_RESULTS).tolist():
-            start, stop = int(starts[slot]), int(starts[slot + 1])
-            forecasts: Iterable[Emitted]
-            if stop - start > CHUNK_ROWS:
-                forecasts = forecasts_of(self.rows.take(slice(start, stop)), streams)
-            else:
-                if stop > last:
-                    first, last = (
-                        start,
-                        starts[starts.searchsorted(start + CHUNK_ROWS, "right") - 1],
-                    )
-                    [block] = forecasts_of(self.rows.take(slice(first, last)), streams)
-                forecasts = [{name: block[name][start - first : stop - first] for name in block}]
-            if checks := self._of_key(slot, forecasts):
-                yield slot, checks
-
-    def _of_key(self, slot: int, forecasts: Iterable[Emitted]) -> KeyChecks | None:
-        key = self.results.key(slot)
-        rows = self.rows.take(slice(self.starts[slot], self.starts[slot + 1]))
-        forecast = self.finished.forecast(key or None)
-        if forecast.df is None:
+    def _of_key(self, slot: int, statistics: Mapping[str, shape.Statistic]) -> KeyChecks | None:
+        key, unit = self._results.key(slot), self._results.updater.streams.unit_of(slot)
+        forecast = self._updater.forecast(key or None)
+        counts = Counts(self._tally.records[slot], forecast.settings, unit)
+        if forecast.df is None or counts.forecasts < FEWEST_FORECASTS:
             return None
-        settings, seed = forecast.settings, self._seed_of(key)
-        random = np.random.default_rng(seed)
-        moves = settings.half_life or settings.restart_on_alarm
-        posterior = forecast.distribution
-        normal = None if moves else (float(posterior.true_mean.mean), posterior.sd)
-        survey = Survey(rows, forecasts, settings, normal, random)
-        if survey.forecasts < _FEWEST_FORECASTS:
-            return None
+        start, stop = self._starts[slot : slot + 2].tolist()
+        places = np.arange(max(start, stop - _MOST_SHAPED), stop)
+        checks, findings, pits = self._begun(key, stop - start, places, counts)
+        described = self._rows.take(
+            places[-max(round(forecast.effective_n or 0), FEWEST_RESULTS) :]
+        )
+        checks.forecast, checks._values = forecast, described.values
 
-        steady = self._steady(survey, slot, random) if settings.half_life else None
-        checks = KeyChecks(key, {}, forecast, rows, survey, seed)
-        if moves:
-            findings = list(replicated.against_forecasts(survey, steady))
-        else:
-            extremes = float(rows.values.min()), float(rows.values.max())
-            findings = list(replicated.against_posterior(survey, forecast, extremes, random))
-        for name, statistic in self.statistics.items():
+        latest = shape.latest_level(pits)
+        latest.questions = ("model",)
+        # While an alarm stands, the calibrated forecast already starts from the change.
+        followed = key in self.alarmed and forecast.settings.calibrate
+        if latest.misfit > _MATERIAL_SHIFT and not followed:
+            latest.questions = tuple(dict.fromkeys(q for each in findings for q in each.questions))
+        findings.append(latest)
+        with np.errstate(all="ignore"):  # A scale that is on trial may not take every result.
+            findings += shape.Shape(
+                described, checks._rounding, forecast, unit, checks._seed
+            ).findings()
+        for name, statistic in statistics.items():
             datasets = checks.datasets(_SIMULATIONS)
-            findings.append(replicated.by_simulation(name, statistic, checks.latest, datasets))
-        findings += ahead.one_step_ahead(survey, steady)
-        findings += [ahead.latest_level(survey), *ahead.prior_conflict(survey)]
+            findings.append(shape.by_simulation(name, statistic, checks.latest, datasets))
         return _judged(checks, findings)
 
-    def of_pools(self, short: Slots) -> Iterator[KeyChecks]:
+    def _of_pools(self, short: Slots) -> Iterator[KeyChecks]:
         """Short streams that start from one prior, such as patients, are checked together."""
-        streams, parts = self.updater.streams, len(self.results.settings.key)
+        streams, parts = self._updater.streams, len(self._results.settings.key)
         models = streams.models_of(short)
         for first_key, model in streams.models.index.items():
             settings, members = streams.models.each[model].settings, short[models == model]
             if len(members) < 2 or not settings.has_prior:
                 continue
-            key = (first_key or "*", *"*" * (parts - 1))
-            rows = self.rows.take(np.flatnonzero(np.isin(self.rows.slots, members)))
-            seed = self._seed_of(key)
-            random = np.random.default_rng(seed)
-            survey = Survey(rows, forecasts_of(rows, streams), settings, None, random)
-            if survey.forecasts >= FEWEST_RESULTS:
-                findings = [*replicated.against_forecasts(survey, None)]
-                findings += ahead.one_step_ahead(survey, None)
-                yield _judged(KeyChecks(key, {}, None, rows, survey, seed), findings)
+            tallies = self._tally.records[members]
+            total = tallies[:1].copy()
+            for name in tallies.dtype.names or ():
+                total[name] = tallies[name].sum(axis=0)
+            counts = Counts(total[0], settings, settings.expected_unit or "")
+            if counts.forecasts >= FEWEST_RESULTS:
+                key = (first_key or "*", *"*" * (parts - 1))
+                places = np.flatnonzero(np.isin(self._rows.slots, members))
+                yield _judged(*self._begun(key, len(places), places[-_MOST_SHAPED:], counts)[:2])
 
-    def _steady(self, survey: Survey, slot: int, random: np.random.Generator) -> Survey | None:
-        """The survey of replicated results that have the observed mean and noise, and no drift."""
-        settings = survey.settings
-        sd = math.sqrt(settings.variance) if settings.variance else ahead.local_sd(survey)
-        values = random.normal(survey.results.mean, sd, _STEADY_RESULTS)
-        values, kinds = survey.rounding.censored(in_reported_units(values, settings.power))
-        low, high = settings.valid_range or (-math.inf, math.inf)
-        valid = (values >= low) & (values <= high) & np.isfinite(values)
-        if settings.power is not None:
-            valid &= values > 0
-        rows = Rows(values[valid], kinds[valid], np.full(valid.sum(), slot, np.uint32))
-        steady = Survey(rows, forecasts_of(rows, self.updater.streams), settings, None, random)
-        return steady if steady.forecasts >= _FEWEST_FORECASTS and steady.results.sd else None
+    def _begun(
+        self, key: tuple[str, ...], n: int, places: np.typing.NDArray[np.intp], counts: Counts
+    ) -> tuple[KeyChecks, list[Finding], Floats]:
+        """The checks that keys and pools both have, and each result's place in its forecast.
 
-    def _seed_of(self, key: tuple[str, ...]) -> list[int]:
-        """A key's checks do not depend on which other keys there are."""
-        return [self.seed, zlib.crc32("\0".join(key).encode())]
+        A rounded or censored result covers a stretch of its forecast, so its place is drawn from
+        that stretch. The seed comes from the key, so that other keys make no difference.
+        """
+        rows, seed = self._rows.take(places), [self._seed, zlib.crc32("\0".join(key).encode())]
+        rounding, log_scores = Rounding(rows), self._log_scores[places].astype(np.float64)
+        draws, (low, high) = np.random.default_rng(seed).random(len(places)), rounding.cells(rows)
+        with np.errstate(all="ignore"):
+            mass = np.exp(log_scores)  # A density for an exact result, or else a probability.
+            within = self._pits[places] + (draws - 0.5) * mass * np.nan_to_num(
+                high - low, posinf=rounding.step
+            )
+        censored = [rows.kinds == BELOW, rows.kinds == ABOVE]
+        pits = np.select(censored, [draws * mass, 1 - draws * mass], within)
+        scored = ~np.isnan(pits)
+        pits = pits[scored].clip(1e-7, 1 - 1e-7)
+        curve = shape.calibration_curve(pits)
+        found = shape.calibration(curve, len(pits), float(log_scores[scored].mean()))
+        checks = KeyChecks(key, n, {}, None, (shape.EVEN, curve), rows.values, rounding, seed)
+        return checks, [*counts.findings(), found], pits
 
 
-def _rows_of(checks: KeyChecks) -> Iterator[dict[str, Any]]:
-    label, doubt = checks.label, checks.doubt
-    for name, each in checks.findings.items():
-        row = dict(zip(_NAMES, (label, *_cells_of(each)), strict=True))
-        if doubt and name == "minimum":
-            row["sentence"] += f" {doubt}"
-        yield row
+def _standing_alarms(streams: Streams) -> dict[tuple[str, ...], dict[str, object]]:
+    if not streams.settings.anywhere("monitor"):
+        return {}
+    alarms, parts = streams.alarms(streams.in_order()), len(streams.settings.key)
+    standing = alarms.filter(alarms.column(alarms.num_columns - 1).is_null())
+    keys = [column.to_pylist() for column in standing.columns[:parts]]
+    rows = standing.select(range(parts, standing.num_columns)).to_pylist()
+    return {tuple(part[at] for part in keys): row for at, row in enumerate(rows)}
 
 
 def _judged(checks: KeyChecks, findings: list[Finding]) -> KeyChecks:
     for each in findings:
         each.level = FALSE_FAILURES / len(findings)
-        name = each.check
-        if name in checks.findings:
-            raise SettingsError(f"{name!r} is a built-in check: give the statistic another name")
-        checks.findings[name] = each
+        if each.check in checks.findings:
+            raise SettingsError(
+                f"{each.check!r} is a built-in check: give the statistic another name"
+            )
+        checks.findings[each.check] = each
     return checks

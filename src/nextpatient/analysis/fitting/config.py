@@ -20,6 +20,7 @@ from nextpatient.settings import Settings, StreamSettings
 from nextpatient.updater.atomic import replacing
 from nextpatient.updater.numerals import interval
 
+WORTH = 10.0
 _FEW_WRONG_UNITS = 10
 _REFITTED = (*Model._fields, "variance", "prior_variance", "prior_mixture", "robust_weight")
 
@@ -56,7 +57,9 @@ class Fit:
 def _refuse_stray_units(results: Results) -> None:
     """A config pins each stream's unit, so a stray first row must not be what decided it."""
     streams = results.updater.streams
-    for slot, wrong in results.wrong_units.items():
+    in_other_units = results.counts.having(["wrong_unit"])
+    for slot in in_other_units.nonzero()[0].tolist():
+        wrong = in_other_units[slot]
         count = results.updater.forecast(results.key(slot) or None).n or 0
         if not streams.model_of(slot).settings.expected_unit and wrong > max(
             count, _FEW_WRONG_UNITS
@@ -69,7 +72,7 @@ def _refuse_stray_units(results: Results) -> None:
             )
 
 
-def fit_results(results: Results, worth: float, personal: bool) -> Fit:
+def fit_results(results: Results, worth: float = WORTH, personal: bool = False) -> Fit:
     """Fit gathered results. `nextpatient.fit` describes the arguments."""
     _refuse_stray_units(results)
     old = results.settings
@@ -89,8 +92,13 @@ def fit_results(results: Results, worth: float, personal: bool) -> Fit:
     kept = without(old, _REFITTED)
     shared: dict[str, Any] = kept.given() | {"key": groups.key}
     overrides = shared.pop("overrides", {})
-    if personal:  # Each stream is now one patient, so the monitor has no repeats to allow for.
+    if old.patient in groups.key:  # Each stream is one patient, so a table of patients is waste.
         del shared["patient"]
+    if personal:  # A patient's few results would only blur the population's prior.
+        shared["calibrate"] = False
+    if "patient" not in shared:
+        gone = ("patient_", "calibrated_") if personal else "patient_"
+        shared["columns"] = tuple(name for name in old.columns if not name.startswith(gone))
     lines = [*_heading(results, groups, replaced=kept.given() != old.given())]
     lines += _assignments({name: value for name, value in shared.items() if value != ()})
     by_name = {each.name: each for each in fits}

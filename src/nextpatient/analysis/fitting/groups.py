@@ -1,5 +1,6 @@
 """Results in the groups that share settings, replayed under any model for each group."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,9 +97,10 @@ class Groups:
             codes = entries_of(pa.array(rows.patients).dictionary_encode())
             both, places = np.unique(numbers.astype(np.int64) << 32 | codes, return_inverse=True)
             numbers, self.group_of = places.astype(np.uint32), self.group_of[both >> 32]
-        self.rows = Rows(rows.values, rows.kinds, numbers)
+        self.rows = Rows(rows.values, rows.kinds, numbers, patients=rows.patients)
         if (numbers[1:] < numbers[:-1]).any():
             self.rows = self.rows.take(np.argsort(numbers, kind="stable"))
+        self._patients, self.rows = self.rows.patients, Rows(*self.rows[:3])
 
         self.lengths = np.bincount(self.rows.slots, minlength=len(self.group_of))
         self.counts: Indices = self.total(self.lengths).astype(np.intp)
@@ -106,6 +108,12 @@ class Groups:
         self.starts: Indices = np.cumsum(self.counts) - self.counts
         self.longest = np.zeros(len(self.names), np.intp)
         np.maximum.at(self.longest, self.group_of, self.lengths)
+
+    def longest_streams(self) -> Iterator[Rows]:
+        """The results and patients of each group's longest stream."""
+        rows, stops = self.rows._replace(patients=self._patients), np.cumsum(self.lengths)
+        for at in np.lexsort((self.lengths, self.group_of))[np.cumsum(self.stream_counts) - 1]:
+            yield rows.take(slice(stops[at] - self.lengths[at], stops[at]))
 
     def total(self, of_streams: Any) -> Floats:
         """Each group's sum of a number that each stream has."""

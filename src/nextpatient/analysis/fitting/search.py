@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nextpatient.analysis.fitting.drift import suited_half_lives
 from nextpatient.analysis.fitting.groups import Groups, Indices, Model, Models
 from nextpatient.analysis.fitting.spread import spreads
 from nextpatient.model.types import Floats
@@ -90,6 +91,11 @@ class Search:
         self._totals = np.zeros((0, len(groups.names)))
         self._choices = np.zeros((len(groups.names), len(_OPTIONS)), np.intp)
         self._margins = _MARGIN + _MARGIN_FOR_EACH * groups.counts
+        if personal:  # Here forgetting is meant to follow the patient.
+            self._lives = 3 * np.array(_HALF_LIVES) <= groups.longest[:, None]
+        else:
+            streams = groups.longest_streams()
+            self._lives = np.array([suited_half_lives(rows, _HALF_LIVES) for rows in streams])
 
         values, starts = groups.rows.values, groups.starts
         self._zeros = np.add.reduceat(values == 0, starts, dtype=np.intp)
@@ -157,7 +163,7 @@ class Search:
 
     def _suits(self, setting: int, place: int) -> Any:
         if setting == _HALF_LIFE:
-            return 3 * _HALF_LIVES[place] <= self._groups.longest
+            return self._lives[:, place] | (place == _NONE)
         if setting != _SCALE or place == _NONE:
             return True
         with np.errstate(all="ignore"):  # Beside Box-Cox's −1/λ, a tiny x^λ keeps too few digits.

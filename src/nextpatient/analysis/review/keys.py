@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from nextpatient.analysis.checks import Checks, Finding, KeyChecks
-from nextpatient.analysis.results import REFUSED, REVISED, by_status
 from nextpatient.analysis.review.trace import Trace, Traces
+from nextpatient.analysis.statuses import REVISED, refused, too_many
 from nextpatient.errors import InputError
-from nextpatient.settings import ALARMS, STATUSES
+from nextpatient.settings import ALARMS
 from nextpatient.updater.forecast import Forecast
 from nextpatient.updater.tables import as_text
 from nextpatient.updater.updater import Key
@@ -59,12 +59,12 @@ class KeyReview:
     @property
     def refused(self) -> int:
         """How many rows had a value that could not be used."""
-        return sum(self.statuses.get(name, 0) for name in REFUSED)
+        return refused(self.statuses)
 
     @property
     def incomplete(self) -> bool:
         """Whether so many were refused that the forecast may not describe the key."""
-        return bool(_too_many(self.refused, sum(self.statuses.values())))
+        return bool(too_many(self.refused, sum(self.statuses.values())))
 
     @cached_property
     def alarms(self) -> list[dict[str, Any]]:
@@ -111,17 +111,16 @@ class Review:
         self.inputs = inputs
         self.settings, self.checks, self.statuses = traces.settings, checks, traces.statuses
         self._traces, streams = traces, traces.updater.streams
-        counts = self._counts = traces.counts()
-        self.keyless = int(counts["statuses"][0].sum()) if self.settings.key else 0
+        counts, rows = traces.events(), traces.counts.by_slot
+        self.keyless = int(rows[0].sum()) if self.settings.key else 0
         self.outliers, self.alarms = int(counts["outliers"].sum()), int(counts["alarms"].sum())
         self.alarmed = int(np.count_nonzero(counts["alarms"]))
         self._checked = {self._slot(each.key): each for each in checks.keys if each.forecast}
         failures = np.zeros(len(counts["results"]), np.int64)
         failures[list(self._checked)] = [len(each.failed) for each in self._checked.values()]
-        refused = counts["statuses"][:, [*map(STATUSES.index, REFUSED)]].sum(axis=1)
-        incomplete = _too_many(refused, counts["statuses"].sum(axis=1))
+        incomplete = traces.counts.incomplete
         slots = streams.in_order()
-        slots = slots[counts["statuses"][slots].any(axis=1) | (not self.settings.key)]
+        slots = slots[rows[slots].any(axis=1) | (not self.settings.key)]
         self.incomplete = int(incomplete[slots].sum())
         urgency = np.array([counts["outliers"], counts["alarms"], failures, incomplete], np.int64)
         self._slots = slots[np.lexsort(-urgency[:, slots])]
@@ -151,13 +150,8 @@ class Review:
 
     def _of(self, slot: int) -> KeyReview:
         traces, streams = self._traces, self._traces.updater.streams
-        key, statuses = streams.key_of(slot), by_status(self._counts["statuses"][slot])
+        key, statuses = streams.key_of(slot), traces.counts.of(slot)
         forecast = traces.updater.forecast(key or None)
         unit = streams.unit_of(slot)
         zone, trace, checks = self.settings.timezone, traces.of(slot), self._checked.get(slot)
         return KeyReview(key, unit or "", zone, statuses, forecast, trace, checks, traces, slot)
-
-
-def _too_many(refused: Any, rows: Any) -> Any:
-    """Over a tenth, and enough that one patient's stray row does not outrank a failed check."""
-    return (10 * refused > rows) & (refused >= 5)

@@ -20,7 +20,7 @@ from nextpatient.engine.keys import grown
 from nextpatient.engine.rows import Slots
 from nextpatient.model.scale import in_reported_units
 from nextpatient.model.types import Floats
-from nextpatient.settings import STATUSES, StreamSettings
+from nextpatient.settings import StreamSettings
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 Columns = dict[str, NDArray[Any]]
@@ -34,7 +34,7 @@ _CHANCES = ("p_exceed", "p_below")
 _MARKED = ("slot", "number", "time", "result", "side")
 _NO_TIME = np.iinfo(np.int64).min  # NumPy's NaT.
 _EARLIEST, _LATEST = np.datetime64("1000"), np.datetime64("9000")  # Others stand for "unknown".
-_COUNTS = np.dtype([("results", np.int64), ("statuses", np.int64, len(STATUSES))])
+_COUNTS = np.dtype([("results", np.int64)])
 
 
 @dataclass
@@ -81,7 +81,7 @@ class Trace:
 
 
 class Traces(Results):
-    """`Results` that also follows the course of each key, and counts its rows by status.
+    """`Results` that also follows the course of each key.
 
     Examples
     --------
@@ -108,7 +108,6 @@ class Traces(Results):
         slots = slots if len(slots) else np.zeros(len(emitted), np.uint32)
         if (keys := self.updater.streams.index.count) > len(self._counts):
             self._counts = grown(self._counts, keys)
-        np.add.at(self._counts["statuses"], (slots, _codes(emitted["status"])), 1)
 
         results = filled(emitted["result"], np.nan)
         order = np.flatnonzero(~np.isnan(results))
@@ -131,14 +130,14 @@ class Traces(Results):
         if self._unmerged > max(_ALL_SPANS, len(self._spans[0]["slot"])):
             self._merge()
 
-    def counts(self) -> Columns:
-        """For each slot: its `results`, `outliers`, `alarms`, and a row of `statuses`."""
+    def events(self) -> Columns:
+        """For each slot: its `results`, `outliers` and `alarms`."""
         counts = self._counts[: self.updater.streams.index.count]
         marked = {
             name: np.bincount(self._whole(parts)["slot"], minlength=len(counts))
             for name, parts in self._marks.items()
         }
-        return {"results": counts["results"], "statuses": counts["statuses"], **marked}
+        return {"results": counts["results"], **marked}
 
     def of(self, slot: int) -> Trace:
         """The trace of one stream."""

@@ -1,0 +1,126 @@
+"""The verdict and the next step, on synthetic results. Following any step must help."""
+
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import nextpatient
+from nextpatient.analysis.checks import check_results
+from nextpatient.analysis.results import Results
+
+
+def verdict(data, base=None, **settings):
+    results = Results(nextpatient.ConjugateNormalUpdater(base, **settings))
+    results.learn(data)
+    return check_results(results)
+
+
+def distrusted(checks):
+    return sum(len(key.distrusted) for key in checks.keys)
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(5)
+
+
+def histories(random):
+    noise, later = random.normal(10, 1, 3_000), np.arange(3_000) >= 2_000
+    return {
+        "uncalibrated": (np.exp(noise / 2), {"threshold": 480, "calibrate": False}, "calibrate"),
+        "forgetful": (noise, {"threshold": 12, "half_life": 4}, "nextpatient fit"),
+        "shifted": (noise + 1.5 * later, {"threshold": 12}, "--monitor"),
+        "wandering": (noise + random.normal(0, 0.1, 3_000).cumsum(), {}, "Tried on these"),
+    }
+
+
+@pytest.mark.parametrize("name", ["uncalibrated", "forgetful", "shifted", "wandering"])
+def test_following_the_step_improves_the_verdict_and_it_is_not_given_again(name, random):
+    values, given, advised = histories(random)[name]
+    settings = nextpatient.Settings.parse(**given)
+    before = verdict(values, settings)
+    assert (before.outcome, advised in before.next_step) == ("failed", True)
+    if "nextpatient fit" in before.next_step:
+        settings = nextpatient.fit(values, settings).settings
+    else:
+        settings = settings.replace(calibrate=True, monitor="--monitor" in before.next_step)
+    after = verdict(values, settings)
+    assert distrusted(after) < distrusted(before)
+    assert after.next_step != before.next_step
+
+
+def test_where_nothing_helps_nothing_is_advised(random):
+    values = random.normal(10, 1, 600)
+    values[np.r_[200:230, 330:370, 460:480]] += np.linspace(5, 15, 90)
+    checks = verdict(values, threshold=14, prior_mean=10, prior_n=1, robust_weight=0.1)
+    assert checks.outcome == "failed"
+    assert checks.next_step.startswith("Do not act on")
+    assert "runs, as one patient's" in checks.keys[0].answers["interval"].reason
+
+
+def test_short_streams_with_a_right_prior_are_advised_to_go_by_it(random):
+    values = random.normal(random.normal(0, 2, (1_000, 1)), 1, (1_000, 4))
+    rows = {"k": np.arange(4_000) // 4, "value": values.ravel()}
+    given = {"key": "k", "prior_mean": 0, "prior_n": 0.25, "variance": 1, "threshold": 4}
+    checks = verdict(rows, **given)
+    assert checks.passed or "--no-calibrate" in checks.next_step
+    assert verdict(rows, calibrate=False, **given).passed
+
+
+def test_runs_of_one_patient_are_only_a_remark(random):
+    patients = np.repeat(np.arange(20_000), random.geometric(1 / 6, 20_000))[:60_000]
+    values = random.normal(size=20_000)[patients] + random.normal(0, 0.4, 60_000)
+    checks = verdict({"k": np.arange(60_000) // 1_500, "value": values}, key="k", threshold=2)
+    assert np.mean([bool(key.distrusted) for key in checks.keys]) <= 0.1
+    assert all("correlation" in " ".join(key.remarks) for key in checks.keys)
+
+
+def test_with_a_standing_alarm_the_step_is_to_check_the_analyser(random):
+    values = random.normal(140, 3, 1_500) + 6 * (np.arange(1_500) >= 1_000)
+    rows = {"k": ["Na"] * 1_500, "value": values}
+    checks = verdict(rows, key="k", monitor=True)
+    assert (checks.passed, checks.headline) == (False, "An alarm still stands for Na.")
+    assert checks.next_step.startswith("Check the analyser for Na. Level rose by about")
+    mended = {"k": ["Na"] * 2_500, "value": [*values, *random.normal(140, 3, 1_000)]}
+    assert not verdict(mended, key="k", monitor=True).alarms
+
+
+def test_lost_rows_outrank_a_good_fit_until_the_step_is_followed(random):
+    values = random.normal(5, 1, 330)
+    rows = {"unit": ["g"] * 30 + ["mg"] * 300, "value": [*values[:30], *1_000 * values[30:]]}
+    checks = verdict(rows, unit="unit")
+    assert not distrusted(checks)
+    assert (checks.passed, checks.headline[:33]) == (False, "300 of 330 rows could not be used")
+    assert checks.table.select(["check", "passed"]).to_pylist()[0] == {
+        "check": "lost rows",
+        "passed": False,
+    }
+    assert "unit_factors" in checks.next_step
+    assert verdict(rows, unit="unit", expected_unit="g", unit_factors={"mg": 0.001}).passed
+
+
+def test_rows_lost_a_few_to_a_key_add_up(random):
+    values = np.where(np.arange(600) % 4, random.normal(size=600).astype(str), "n/c")
+    rows = {"k": np.arange(600) // 16, "value": values}
+    checks = verdict(rows, key="k")
+    assert checks.headline.startswith("150 of 600 rows could not be used")
+    assert "missing_values" in checks.next_step
+    assert not verdict(rows, key="k", missing_values="n/c").lost
+
+
+def test_a_notebook_shows_the_table_as_text_and_leaves_others_alone(random, monkeypatch):
+    class Formatter(dict):
+        for_type = dict.__setitem__
+
+    formatters = {"text/html": Formatter()}
+    shell = SimpleNamespace(display_formatter=SimpleNamespace(formatters=formatters))
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
+    table = nextpatient.check({"k": ["<i>"] * 50, "value": random.normal(size=50)}, key="k")
+    show = formatters["text/html"][pa.Table]
+    assert type(table) is pa.Table
+    assert "can be trusted for &lt;i&gt;. Nothing needs changing." in show(table)
+    assert "intervals held" in show(table)
+    assert show(pa.table({"a": [1]})) is None
