@@ -113,7 +113,9 @@ def crashes(kills: int, folder: Path) -> dict[str, int]:
     compiler.mode = "compiled"
     lines, draw, path = lines_with_revisions(600 * kills), random.Random(1), folder / "crashed.db"
     with Store(folder / "unbroken.db", **ROLES, monitor=True) as unbroken:
-        unbroken.update_batch([*map(json.loads, lines)])
+        rows = [*map(json.loads, lines)]
+        statuses = zip(rows, unbroken.update_batch(rows)["status"].to_pylist(), strict=True)
+        due = Counter(row["id"] for row, status in statuses if status == "used")
         expected = unbroken.updater().to_bytes()
     report, answered, used = Counter[str](), 0, Counter[object]()
 
@@ -145,7 +147,7 @@ def crashes(kills: int, folder: Path) -> dict[str, int]:
     with Store(path) as store, closing(sqlite3.connect(path)) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         report["end state equal"] = store.updater().to_bytes() == expected
-    report["counted twice"] = sum(times > 1 for times in used.values())
+    report["counted twice"] = len(used - due)  # A result may count anew after its withdrawal.
     return {"lines": len(lines), **report}
 
 

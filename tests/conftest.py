@@ -11,6 +11,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+compiler.patience = 10  # Tests use many variants briefly, and each takes as long to compile.
 
 
 @pytest.fixture(scope="session")

@@ -62,8 +62,8 @@ def test_a_terminal_gets_a_table_that_fits(cd4):
         [*NEXTPATIENT, *cd4], stdout=theirs, env=os.environ | {"COLUMNS": "80"}, check=True
     )
     lines = os.read(ours, 1 << 16).decode().splitlines()
-    assert lines[0].split()[-1] == "p_exceed"
-    assert lines[21].endswith("0.63599")
+    assert lines[0].split()[-1] == "calibrated_p_exceed"
+    assert "0.63599" in lines[21].split()
     assert max(map(len, lines)) <= 80
 
 

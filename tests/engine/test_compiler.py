@@ -78,7 +78,7 @@ def test_small_calls_are_interpreted_while_the_compiler_works(monkeypatch):
 
     monkeypatch.setattr(machine, "build", build)
     monkeypatch.setattr(compiler, "mode", "auto")
-    monkeypatch.setattr(compiler, "_seconds_left", 0.0)
+    monkeypatch.setattr(compiler, "patience", 0.0)
     kernel = compiler.Kernel(lambda: "interpreted")
     assert kernel.sized(1)() == "interpreted"
     started.wait()

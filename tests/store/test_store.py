@@ -91,7 +91,7 @@ def test_a_saved_state_without_ids_is_the_ground_of_later_corrections(path):
         store.update_batch(sent)
         updater.update_batch(true)
         assert state_of(store.updater()) == state_of(updater)
-        store.rebuild(level=0.9)
+        store.rebuild(outlier_level=0.9)
         assert state_of(store.updater()) == state_of(updater)
         with pytest.raises(SettingsError, match="half_life cannot change"):
             store.rebuild(half_life=5)

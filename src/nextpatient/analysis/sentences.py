@@ -22,6 +22,7 @@ _OUTCOMES = {
     None: "It still stands.",
 }
 
+_MATERIAL_RATIO = 1.5  # Two chances that differ by this factor, or by 5 points, are both given.
 _MATERIAL = 0.1  # The share of a calibrated figure by which the model's must differ to matter.
 
 
@@ -71,8 +72,8 @@ def crossings(forecast: Forecast) -> list[tuple[str, str]]:
     ):
         shown = [percent(chance) for chance in (modelled, calibrated) if chance is not None]
         if modelled is not None and calibrated is not None and shown[0] != shown[1]:
-            rarer = min(calibrated, 1 - calibrated)
-            if abs(modelled - calibrated) > _MATERIAL * rarer:
+            low, high = sorted(min(each, 1 - each) for each in (modelled, calibrated))
+            if high > _MATERIAL_RATIO * low or abs(modelled - calibrated) > _MATERIAL / 2:
                 shown[0] = f"{shown[1]} (Normal model: {shown[0]})"
         said += [(chance, f"{word} {limit:.15g}") for chance in shown[:1]]
     return said

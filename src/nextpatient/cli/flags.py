@@ -11,7 +11,7 @@ import click
 from pydantic.fields import FieldInfo
 
 from nextpatient.cli.terminal import printable
-from nextpatient.settings import ReadingSettings, Settings, StreamSettings
+from nextpatient.settings import ROLES, ReadingSettings, Settings, StreamSettings
 
 _METAVARS = {
     "transform": "log|POWER",
@@ -22,7 +22,17 @@ _METAVARS = {
     "unit_factors": "UNIT=FACTOR",
     "overrides": "KEY.SETTING=VALUE",
 }
-_HEADINGS = ("Options", "Columns", "Model and monitor", "Reading files")
+_USUAL = ("config", "value", "key", "time", "patient", "threshold", "lower_threshold", "monitor")
+_HEADINGS = {
+    "Most jobs need only these": _USUAL,
+    "Options": (),
+    "Further columns": Settings.model_fields,
+    "Drift": ("false_alarm_every", "watch", "restart_on_alarm", "adjust_for"),
+    "Units and limits": ("expected_unit", "unit_factors", "valid_range", "missing_values"),
+    "The model": (*StreamSettings.model_fields, "overrides"),
+    "Files that are not read as they should be": ReadingSettings.model_fields,
+}
+"""Each flag goes under the shortest list that has it."""
 
 
 class Command(click.Command):
@@ -31,7 +41,8 @@ class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         flags = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
         for heading in _HEADINGS:
-            options = (each for each in flags if _heading(each.name) == heading)
+            options = [each for each in flags if _heading(each.name) == heading]
+            options.sort(key=lambda each: _USUAL.index(each.name) if each.name in _USUAL else 0)
             rows = [row for each in options if (row := each.get_help_record(ctx))]
             if rows:
                 with formatter.section(heading):
@@ -92,8 +103,8 @@ def _warn_of_beaten_flags(flags: dict[str, Any], settings: Settings) -> None:
 
 
 def _heading(name: str | None) -> str:
-    groups = ((ReadingSettings, 3), (StreamSettings, 2), (Settings, 1))
-    return _HEADINGS[next((at for group, at in groups if name in group.model_fields), 0)]
+    headings = (heading for heading, names in _HEADINGS.items() if name in names)
+    return min(headings, key=lambda heading: len(_HEADINGS[heading]), default="Options")
 
 
 def _option(name: str, field: FieldInfo) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -119,7 +130,7 @@ def _metavar(name: str, field: FieldInfo) -> str:
         return "|".join(choices) if len(choices) < 5 else "NAME"
     if float in kinds or int in kinds:
         return "NUMBER"
-    return "COLUMN" if _heading(name) == "Columns" else "TEXT"
+    return "COLUMN" if name in (*ROLES, "key", "adjust_for") else "TEXT"
 
 
 def _leaves(annotation: Any) -> Iterator[Any]:

@@ -12,8 +12,9 @@ from nextpatient.settings import Settings
 
 _EACH_END = 25
 _LEAST_NEEDED_FIRST = (
-    *("sample_mean", "posterior_mean", "pit", "posterior_sd", "drift_score", "lower", "upper"),
-    *("predictive_sd", "predictive_mean", "n"),
+    *("sample_mean", "posterior_mean", "pit", "posterior_sd", "drift_score", "patient_pit"),
+    *("lower", "upper", "predictive_sd", "predictive_mean", "calibrated_lower", "calibrated_upper"),
+    *("patient_lower", "patient_upper", "n"),
 )
 
 
@@ -49,7 +50,7 @@ def preview(settings: Settings) -> Iterator[Preview]:
     text = table(columns, [*_LEAST_NEEDED_FIRST[:3], *others, *_LEAST_NEEDED_FIRST[3:]])
     click.echo(text)
     if any(stream.power is not None for stream in settings.streams.values()):
-        click.echo("Under a transform, means and sds are on its scale; lower and upper are not.")
+        click.echo("Under a transform, means and sds are on its scale; intervals are not.")
     if kept.count > len(rows) or len(text.split("\n")[1].split()) < len(columns):
         click.echo("For every row and column at full precision, use --out FILE or a pipe.")
     click.echo()

@@ -1,14 +1,17 @@
 """Runs kernels: as plain Python while the work is small, and compiled once that pays.
 
 Loading Numba takes longer than interpreting a small trial, so nothing imports it until there is a
-large batch, or a second has gone on small ones. Only a large batch waits for the compiler, which
-works in a thread of its own. Kernels keep to IEEE arithmetic, so both ways give the same bits.
+large batch, or small ones have kept one kernel busy for a while. Only a large batch waits for the
+compiler, which works in a thread of its own.
+
+Kernels keep to IEEE arithmetic, so both ways give the same bits.
 """
 
 import atexit
 import os
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -25,7 +28,9 @@ mode: Literal["auto", "interpreted", "compiled"] = "auto"
 LARGE_BATCH = 2_000
 """Interpreting so many rows takes about as long as loading the compiler does."""
 
-_seconds_left = 1.0
+patience = 0.5
+"""The seconds for which a variant of a kernel is interpreted before it is worth compiling."""
+
 _compiling = threading.Lock()
 _exiting = threading.Event()
 
@@ -40,6 +45,7 @@ class Kernel(Generic[P, R]):
     def __init__(self, function: Callable[P, R], *, releases_gil: bool = True) -> None:
         self._function, self._releases_gil = function, releases_gil
         self._variants: dict[Hashable, tuple[int, Future[Callable[P, R]]]] = {}
+        self._interpreted_for: defaultdict[Hashable, float] = defaultdict(float)
 
     def sized(self, rows: int) -> Callable[P, R]:
         """The quicker way to run the kernel over so many rows."""
@@ -51,11 +57,10 @@ class Kernel(Generic[P, R]):
 
     def interpreted(self, *arguments: P.args, **named: P.kwargs) -> R:
         """Run the kernel as plain Python."""
-        global _seconds_left
         start = time.perf_counter()
         with np.errstate(all="ignore"):
             result = self._function(*arguments, **named)
-        _seconds_left -= time.perf_counter() - start
+        self._interpreted_for[_type_of(arguments)] += time.perf_counter() - start
         return result
 
     def machine_code(self, arguments: tuple[Any, ...], rows: int) -> Callable[P, R] | None:
@@ -67,7 +72,7 @@ class Kernel(Generic[P, R]):
         if future is not None and future.done() and not future.exception():
             return future.result()
         if process != os.getpid():  # A forked child has none of its parent's threads.
-            if not wait and _seconds_left > 0:
+            if not wait and self._interpreted_for[types] < patience:
                 return None
             future = Future()
             name = "nextpatient-compiler"
@@ -90,8 +95,8 @@ class Kernel(Generic[P, R]):
 @contextmanager
 def compiling_now() -> Iterator[None]:
     """Compile every kernel that is called within, so that later calls find it ready."""
-    global mode, _seconds_left
-    before, _seconds_left = mode, 0.0
+    global mode
+    before = mode
     try:
         mode = "compiled" if mode == "auto" else mode
         yield
