@@ -28,16 +28,16 @@ def run(root, tmp_path):
         "@Kernel\ndef entry(x): return inner(x[0])\n"
     )
 
-    def run(factor, cache):
+    def run(factor, cache, program=PROGRAM):
         (kernels / "inner.py").write_text(
             "from nextpatient.model.marks import formula\n"
             f"@formula\ndef inner(x): return {factor} * x\n"
         )
         variables = os.environ | {"XDG_CACHE_HOME": str(cache), "HOME": str(cache)}
         variables.pop("NUMBA_CACHE_DIR", None)
-        command = [sys.executable, "-B", "-c", PROGRAM]
+        command = [sys.executable, "-B", "-c", program]
         done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
         return float(done.stdout), "Compiling" in done.stderr
 
     run.kernels = kernels
@@ -49,6 +49,20 @@ def test_compiles_once_even_in_a_read_only_install_and_never_serves_stale_code(r
     assert run(2, tmp_path / "cache") == (2, True)
     assert run(2, tmp_path / "cache") == (2, False)
     assert run(3, tmp_path / "cache") == (3, True)
+
+
+def test_a_command_that_ends_while_numba_is_loading_exits_cleanly(run, tmp_path):
+    program = """
+from nextpatient.cli import _tune_process
+_tune_process()
+import numpy as np
+from nextpatient.engine import compiler, probe
+compiler._seconds_left = 0
+print(probe.entry.sized(1)(np.ones(1)))
+import time; time.sleep(0.01)  # For the compiler's thread to begin.
+"""
+    run(2, tmp_path / "cache")
+    assert run(2, tmp_path / "cache", program) == (2, False)
 
 
 def test_runs_with_nowhere_to_cache(run):

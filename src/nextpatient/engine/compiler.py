@@ -85,7 +85,8 @@ class Kernel(Generic[P, R]):
             try:
                 if not _exiting.is_set():
                     from nextpatient.engine import machine
-
+                # If the exit began during that import, LLVM has missed its own notice of it.
+                if not _exiting.is_set():
                     options = {"nogil": self._releases_gil}
                     future.set_result(machine.build(self._function, types, options, _exiting))
             except BaseException as error:
