@@ -17,7 +17,7 @@ def command(store: str, out: str | None, output_format: str | None) -> None:
     """Export a store's audit trail.
 
     It has every row received, what was emitted for it at the time, and which row replaced it.
-    A writer may go on meanwhile.
+    Among them are the actions and the changes of settings. A writer may go on meanwhile.
     """
     from nextpatient.formats import write
     from nextpatient.store import Store

@@ -19,21 +19,22 @@ Examples:
 @click.option(
     "--unset", metavar="SETTING", multiple=True, help="Put a setting back to its default."
 )
+@click.option("--by", metavar="NAME", help="Who, for the audit. By default, the login name.")
+@click.option("--note", metavar="TEXT", default="", help="Why, for the audit.")
 @with_given
-def command(store: str, unset: tuple[str, ...], given: dict[str, Any]) -> None:
+def command(store: str, unset: tuple[str, ...], given: dict[str, Any], **record: Any) -> None:
     """Change a store's settings, and learn again from its ledger.
 
     Settings that are not given stay as they are, and so does what was emitted at the time.
     """
     from nextpatient.store import Store
+    from nextpatient.store.settings import changes_between
 
     Store(store, read_only=True).close()  # A misspelled name must not make a new store.
     with Store(store) as opened:
         before = opened.stored.given()
-        count = opened.rebuild(unset=[name.replace("-", "_") for name in unset], **given)
+        count = opened.rebuild(unset=[name.replace("-", "_") for name in unset], **record, **given)
         after = opened.stored.given()
-    for name in before | after:
-        if before.get(name) != after.get(name):
-            old, new = (each.get(name, "default") for each in (before, after))
-            click.echo(printable(f"{name}: was {old}, now {new}"), err=True)
+    if changes := changes_between(before, after):
+        click.echo(printable(changes.replace("; ", "\n")), err=True)
     click.echo(printable(f"Rebuilt {store} from {count:,} result{'s' * (count != 1)}."), err=True)

@@ -43,7 +43,7 @@ def listed(
             for side in ("before", "since")
         },
         "mixed": (restarted + 1 < alarms["start"]) & (fading > _FADED),
-        "alarm_id": pa.array(map(_id, names.take(owners).to_pylist(), alarms["n"]), pa.string()),
+        "alarm_id": pa.array(map(id_of, names.take(owners).to_pylist(), alarms["n"]), pa.string()),
         "time": _times(alarms["time"]),
         "start_time": _times(alarms["start_time"]),
         "earliest_start": alarms["earliest_start"],
@@ -54,7 +54,8 @@ def listed(
     return owners, pa.table(columns)
 
 
-def _id(name: bytes, n: int) -> str:
+def id_of(name: bytes, n: int) -> str:
+    """The id of the alarm that a stream's result `n` raised."""
     return hashlib.sha256(b"%b\0%d" % (name, n)).hexdigest()[:10]
 
 

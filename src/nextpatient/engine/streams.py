@@ -133,6 +133,12 @@ class Streams:
         """The present forecast of some streams."""
         return self._run(self._screened(Rows(np.full(len(slots), math.nan), slots=slots)), columns)
 
+    def ranked(self, slots: Slots) -> Integers:
+        """How many results the monitor has counted in some streams, as an alarm's `n` counts."""
+        if "monitor" not in self._parts:
+            return np.zeros(len(slots), np.int64)
+        return self._parts["monitor"].records["history"]["count"][slots].astype(np.int64)
+
     def alarms(self, slots: Slots) -> pa.Table:
         """The alarms of some streams, after their key columns."""
         if "alarms" not in self._parts:

@@ -16,7 +16,7 @@ import pyarrow as pa
 from nextpatient.engine.keys import grown
 from nextpatient.engine.rows import IMPLAUSIBLE, INVALID, USED, WRONG_UNIT, Rows, Slots
 from nextpatient.engine.streams import Streams
-from nextpatient.ledger.entries import Received, by_place, rows_in, standing_at
+from nextpatient.ledger.entries import Received, blank_entries, by_place, rows_in, standing_at
 from nextpatient.ledger.identity import filed_id, names_of
 from nextpatient.ledger.origins import Coding, Names, analyte_of, coding_names
 from nextpatient.ledger.rules import ACCEPT, CORRECTED, RESET, Numbers, link
@@ -82,6 +82,10 @@ class BaseLedger(ABC):
     def accept(self, slot: int) -> None:
         """Make a stream's present level its baseline."""
         self.act(ACCEPT, slot)
+
+    def relearn(self, slot: int) -> None:
+        """Learn a stream again from its first entry, as after a change of its settings."""
+        self._relearn(slot, self._past(slot, 1, blank_entries(0)), 1, self.count)
 
     def link(self, entries: Records) -> None:
         """Make some entries the latest of the ledger and of their streams."""

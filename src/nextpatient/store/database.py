@@ -32,13 +32,18 @@ _CHECKED = {
     "streams": "name BLOB PRIMARY KEY, head INTEGER, latest_time INTEGER, late INTEGER, "
     "since_snapshot INTEGER, state BLOB, layout INTEGER",
     "snapshots": "name BLOB, number INTEGER, state BLOB, layout INTEGER",
+    "actions": "serial INTEGER PRIMARY KEY, number INTEGER, name BLOB, received INTEGER, "
+    "stage TEXT, who TEXT, note TEXT, change TEXT, alarm_id TEXT, kind TEXT, raised INTEGER, "
+    "through INTEGER",
 }
 _NAMES = {table: [part.split()[0] for part in text.split(",")] for table, text in _CHECKED.items()}
+_ACTIONS_BY_NAME = "CREATE INDEX actions_by_name ON actions (name)"
 _CREATE = (
     *(f"CREATE TABLE {table} ({text}, checksum INTEGER)" for table, text in _CHECKED.items()),
     "CREATE TABLE files (name TEXT, loaded TEXT, size INTEGER, sha256 TEXT, value TEXT, "
     "sheet TEXT, first INTEGER, last INTEGER)",
     "CREATE INDEX versions ON results (id) WHERE id IS NOT NULL AND version",
+    _ACTIONS_BY_NAME,
     "CREATE UNIQUE INDEX places ON snapshots (name, number)",
     f"PRAGMA application_id = {APPLICATION_ID}",
 )
@@ -141,6 +146,9 @@ class Database:
             self.connection.create_function("stem", 1, migration.stem)
             for statement, *parameters in migration.from_format_1(in_place=bool(self._lock)):
                 self.all(statement, *parameters)
+            temporary = "" if self._lock else "TEMP"
+            self.all(f"CREATE {temporary} TABLE actions ({_CHECKED['actions']}, checksum INTEGER)")
+            self.all(_ACTIONS_BY_NAME)
         if self._lock and not self._is_current:
             self.all(f"PRAGMA user_version = {VERSION}")
 
@@ -269,7 +277,7 @@ class Database:
                     raise
             raise StateError(
                 f"{self.path} has another writer: stop that replay, stream or serve, "
-                "or send these results to it"
+                "or send it these results (and actions, with `nextpatient alarms --url`)"
             ) from None
         self._lock = lock
         if not self._real.stat().st_size:  # An empty file, as from `touch`, may be open to others.

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from nextpatient.engine.keys import grown, texts_of
 from nextpatient.engine.rows import CENSORED, NO_TIME, Slots
+from nextpatient.engine.streams import Streams
 from nextpatient.engine.transaction import Transaction
 from nextpatient.errors import InputError
 from nextpatient.formats import table
@@ -100,13 +101,8 @@ class StoredLedger(flow.BaseLedger):
 
     def entries_in(self, rows: Columns) -> Records:
         """The entries in some rows of `results`. Their streams are loaded."""
-        entries = cells.records_in(self.database, rows, blank_entries(1))
-        if len(entries):
-            for name in cells.IN_COLUMNS:
-                entries[name] = rows[name]
-            entries["unit"] = unit_codes(rows["unit"], self.streams)
-            entries["slot"] = self.streams.open_names(pa.array(rows["name"], pa.large_binary()))
-            self.load_opened()
+        entries = read_entries(self.database, rows, self.streams)
+        self.load_opened()
         return entries
 
     def write(self, entries: Records, records: Records, texts: Columns) -> None:
@@ -261,6 +257,17 @@ class StoredLedger(flow.BaseLedger):
     def _streams_among(self, slots: Slots) -> Slots:
         """The distinct slots, without the one that rows with no key are given."""
         return np.unique(slots[slots > 0] if self.streams.settings.key else slots)
+
+
+def read_entries(database: Database, rows: Columns, streams: Streams) -> Records:
+    """The entries in some rows of `results`, whose keys are opened in some streams."""
+    entries = cells.records_in(database, rows, blank_entries(1))
+    if len(entries):
+        for name in cells.IN_COLUMNS:
+            entries[name] = rows[name]
+        entries["unit"] = unit_codes(rows["unit"], streams)
+        entries["slot"] = streams.open_names(pa.array(rows["name"], pa.large_binary()))
+    return entries
 
 
 def _by_entry(column: pa.Array, judged: Judged) -> list[str | None]:

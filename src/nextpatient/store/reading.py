@@ -1,6 +1,8 @@
 """What a store has committed: its streams, and its ledger as tables."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -8,24 +10,34 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.engine import keys
-from nextpatient.engine.rows import NO_TIME
+from nextpatient.engine.rows import NO_TIME, Integers, Slots
+from nextpatient.engine.streams import Streams
 from nextpatient.formats.times import INSTANT
 from nextpatient.formats.writing import beside
 from nextpatient.ledger.rules import STAGES
 from nextpatient.model.types import ABOVE, BELOW
 from nextpatient.settings import Settings
+from nextpatient.store import actions
 from nextpatient.store.cells import AUDIT_BLANK, AUDITED, emitted_of, records_in, states_in
-from nextpatient.store.database import Database
+from nextpatient.store.database import Columns, Database
 from nextpatient.store.ledger import CHAIN, STREAMS_AT_ONCE, StoredLedger
-from nextpatient.store.settings import of_the_model, read_settings
+from nextpatient.store.settings import THRESHOLDS, editions, of_the_model, read_settings
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
+REVISED = """SELECT name FROM results WHERE id IS NOT NULL AND version AND until > ?1
+AND id IN (SELECT id FROM results WHERE number > ?1)"""
+"""The stream of each result that a row after some number has replaced or withdrawn."""
+
 # A correction to another key changes the stream of its earlier version too.
-_CHANGED = """WHERE name IN (
-    SELECT name FROM results WHERE number > ?1 UNION
-    SELECT name FROM results WHERE id IS NOT NULL AND version AND until > ?1
-    AND id IN (SELECT id FROM results WHERE number > ?1)
+_CHANGED = f"""WHERE name IN (
+    SELECT name FROM results WHERE number > ?1 UNION {REVISED}
+    UNION SELECT name FROM actions WHERE serial > ?2
 )"""
+_LOADS = """SELECT first, last, group_concat(name, ', ') FROM files
+WHERE last >= first AND last >= ? AND first <= ? GROUP BY first ORDER BY first"""
+
+RANKED = pa.array(["used", "censored", "implausible"])
+"""The statuses of the results that the monitor counts."""
 
 
 def states(database: Database, where: str = "", *parameters: object) -> Iterator[pa.RecordBatch]:
@@ -50,9 +62,17 @@ def with_patients(database: Database, names: list[bytes]) -> ConjugateNormalUpda
     return ledger.updater
 
 
-def states_since(database: Database, number: int) -> Iterator[pa.RecordBatch]:
-    """The streams that rows after a number have changed. After 0, that is all."""
-    return states(database, _CHANGED, number) if number else states(database)
+def states_since(database: Database, number: int, serial: int) -> Iterator[pa.RecordBatch]:
+    """The streams that rows after a number or actions after a serial concern. After 0, all."""
+    return states(database, _CHANGED, number, serial) if number else states(database)
+
+
+def alarms_of(streams: Streams, slots: Slots) -> pa.Table:
+    """The alarms of some streams, with each one's `name` in place of the key columns."""
+    listed, width = streams.alarms(slots), len(streams.settings.key)
+    parts = [column.combine_chunks() for column in listed.columns[:width]]
+    names = keys.join(parts) if parts else pa.array([b""] * len(listed), pa.large_binary())
+    return listed.drop_columns(listed.column_names[:width]).add_column(0, "name", [names])
 
 
 def late_counts(database: Database) -> pa.Table:
@@ -60,39 +80,32 @@ def late_counts(database: Database) -> pa.Table:
     found = database.all("SELECT * FROM streams WHERE late > 0 ORDER BY name")
     rows = database.checked("streams", found)
     counts = pa.record_batch({"late": pa.array(rows["late"], pa.int64())})
-    return pa.Table.from_batches([_after_keys(rows["name"], counts, read_settings(database))])
+    return pa.Table.from_batches([after_keys(rows["name"], counts, read_settings(database))])
 
 
 def recent(database: Database, name: bytes, count: int) -> pa.Table:
-    """The last rows of one stream's audit trail, oldest first."""
+    """One stream's last rows of the ledger, oldest first, as the audit trail has them."""
     stream = database.checked("streams", database.all("SELECT * FROM streams WHERE name = ?", name))
     rows = database.all(CHAIN, max(stream["head"], default=0), 0, max(count, 0))[::-1]
-    batch = _audited(database, rows, read_settings(database), _loads(database))
-    return pa.Table.from_batches([batch])
+    done = actions.read(database, "WHERE name = ?", name)
+    in_ledger = [action for action in done if action.stage in actions.IN_LEDGER]
+    return pa.Table.from_batches([_audited(database, rows, in_ledger)])
 
 
 def audit(database: Database) -> Iterator[pa.RecordBatch]:
     """The whole audit trail, in at least one batch."""
-    stored, loads = read_settings(database), _loads(database)
     chunks = database.chunks(StoredLedger.chunk_rows, "SELECT * FROM results ORDER BY number")
-    yield _audited(database, next(chunks, []), stored, loads)
-    for rows in chunks:
-        yield _audited(database, rows, stored, loads)
+    done, before = actions.read(database), -1
+    for rows in chain([next(chunks, [])], chunks):
+        last = rows[-1][0] if rows else 0
+        yield _audited(database, rows, [each for each in done if before < each.number <= last])
+        before = last
 
 
-def _loads(database: Database) -> list[tuple[int, int, str]]:
-    """The first and last number of each replay, and its files."""
-    return database.all(
-        "SELECT first, last, group_concat(name, ', ') FROM files WHERE last >= first "
-        "GROUP BY first ORDER BY first"
-    )
-
-
-def _audited(
-    database: Database, found: Sequence[Any], stored: Settings, loads: list[Any]
-) -> pa.RecordBatch:
-    rows = database.checked("results", found)
+def described(database: Database, rows: Columns) -> pa.RecordBatch:
+    """What some rows of `results` said, and what was emitted for them."""
     records, number = records_in(database, rows, AUDIT_BLANK), np.array(rows["number"], np.int64)
+    loads = database.all(_LOADS, number.min(initial=2**62).item(), number.max(initial=0).item())
     firsts, lasts, files = zip((0, 0, None), *loads, strict=True)
     load = np.searchsorted(firsts, number, "right") - 1
 
@@ -122,10 +135,51 @@ def _audited(
         "replaced_by": unless(rows["until"], 0),
     }
     columns |= {name: emitted_of(records, name) for name in AUDITED}
-    return _after_keys(rows["name"], pa.record_batch(columns), stored)
+    return pa.record_batch(columns)
 
 
-def _after_keys(names: Sequence[bytes], batch: pa.RecordBatch, stored: Settings) -> pa.RecordBatch:
+def _audited(
+    database: Database, found: Sequence[Any], done: list[actions.Action]
+) -> pa.RecordBatch:
+    """Some rows of `results` with the thresholds in force, and some actions in their places."""
+    rows = database.checked("results", found)
+    columns = dict(zip((batch := described(database, rows)).schema.names, batch, strict=True))
+    numbers, names = np.array(rows["number"], np.int64), [*rows["name"]]
+    columns |= _thresholds(editions(database), numbers, names)
+
+    in_ledger = [action for action in done if action.stage in actions.IN_LEDGER]
+    own = pc.index_in(columns["number"], pa.array([each.number for each in in_ledger], pa.int64()))
+    details = actions.as_batch(in_ledger).take(own)
+    columns |= {name: details[name] for name in details.schema.names if name not in columns}
+    batch = pa.record_batch(columns)
+    if others := [action for action in done if action.stage not in actions.IN_LEDGER]:
+        tables = [pa.table(batch), pa.table(actions.as_batch(others))]
+        order = np.argsort([*numbers, *(action.number for action in others)], kind="stable")
+        merged = pa.concat_tables(tables, promote_options="default").take(order)
+        batch = pa.record_batch([each.combine_chunks() for each in merged.columns], batch.schema)
+        names += [action.name for action in others]
+        names = [names[at] for at in order]
+    return after_keys(names, batch, read_settings(database))
+
+
+def _thresholds(
+    settings: list[tuple[int, Settings]], numbers: Integers, names: Sequence[bytes]
+) -> dict[str, pa.Array]:
+    """The limits that were in force for some rows."""
+    edition = np.searchsorted([first for first, _ in settings], numbers, "right") - 1
+    coded = pa.array(names, pa.large_binary()).dictionary_encode()
+    firsts = [next(iter(keys.parts_of(name)), None) for name in coded.dictionary.to_pylist()]
+    limits = np.full((len(numbers), len(THRESHOLDS)), np.nan)
+    for at in np.unique(edition):
+        of_key = [attrgetter(*THRESHOLDS)(settings[at][1].stream(first)) for first in firsts]
+        limits[edition == at] = np.array(of_key, float)[coded.indices.to_numpy()[edition == at]]
+    return {name: pa.array(limits[:, at], from_pandas=True) for at, name in enumerate(THRESHOLDS)}
+
+
+def after_keys(
+    names: Sequence[bytes | None], batch: pa.RecordBatch, stored: Settings
+) -> pa.RecordBatch:
+    """A batch after the key columns of its rows' streams."""
     if not stored.key:
         return batch
     parts = keys.split(

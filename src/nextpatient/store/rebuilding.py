@@ -5,8 +5,11 @@ import os
 from typing import TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
+from nextpatient.engine.keys import parts_of
 from nextpatient.engine.migration import NEW_IN_FORMAT_2
+from nextpatient.engine.models import Models
 from nextpatient.errors import SettingsError, StateError
 from nextpatient.ledger import flow
 from nextpatient.ledger.entries import by_place, entries_in, standing_at
@@ -116,6 +119,24 @@ def _relearned(database: Database, new: Settings) -> StoredLedger:
         ledger.take_due_snapshots(entries["slot"])
     ledger.flush()
     return ledger
+
+
+def set_thresholds(database: Database, new: Settings, first_key: str | None) -> None:
+    """Record settings with new limits for a value of the first key, and relearn its streams."""
+    names = [name for (name,) in database.all("SELECT name FROM streams")]
+    if first_key is not None:
+        firsts, models = [parts_of(name)[0] for name in names], Models(new)
+        names = [name for name, first in zip(names, firsts, strict=True) if first == first_key]
+        # A key that differs from an override only in case would be refused without its own.
+        if missed := [each for each in firsts if models.just_missed(each)]:
+            new = new.replace(overrides={each: {} for each in missed})
+    write_settings(database, new)
+    ledger = StoredLedger(database, new)
+    slots = ledger.streams.open_names(pa.array(names, pa.large_binary()))
+    ledger.load_opened()
+    for slot in slots.tolist():
+        ledger.relearn(slot)
+    ledger.flush()
 
 
 def _check_same_learning(database: Database, old: Settings, new: Settings) -> None:

@@ -3,8 +3,10 @@
 import functools
 import json
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any
 
 from nextpatient.errors import SettingsError, StateError
@@ -19,6 +21,7 @@ from nextpatient.updater.roles import role_columns
 
 FIXED = (*StreamSettings.model_fields, "overrides")
 _REMEMBERED = (*FIXED, "key", "adjust_for", *ROLES, "missing_values", "timezone")
+THRESHOLDS = ("threshold", "lower_threshold")
 
 Given = dict[str, Any]
 
@@ -36,11 +39,46 @@ def given_by(settings: Settings | None, changes: Given) -> Given:
 
 def read_settings(database: Database) -> Settings:
     """The settings that a store now has."""
-    last = database.all("SELECT * FROM settings")[-1:]
+    return editions(database, last_edition(database))[0][1]
+
+
+def last_edition(database: Database) -> int:
+    """How many times the settings have been written."""
+    return int(database.one("SELECT count(*) FROM settings")[0])
+
+
+def editions(database: Database, start: int = 1) -> list[tuple[int, Settings]]:
+    """The settings from one edition on, each after the first row that it applied to."""
+    found = database.all("SELECT * FROM settings LIMIT -1 OFFSET ?", start - 1)
+    rows = database.checked("settings", found)
     try:
-        return _parsed(*database.checked("settings", last)["settings"])
+        return [*zip(rows["first"], map(_parsed, rows["settings"]), strict=True)]
     except SettingsError as error:
         raise StateError(f"{database.path} needs a newer nextpatient: {error}") from None
+
+
+def changes_between(old: Given, new: Given) -> str:
+    """How some settings differ from others, in words.
+
+    Examples
+    --------
+    >>> changes_between({"overrides": {"K": {"threshold": 5}}}, {"monitor": True})
+    'overrides.K.threshold: was 5, now default; monitor: was default, now True'
+    """
+    before, after = dict(_flattened(old)), dict(_flattened(new))
+    return "; ".join(
+        f"{name}: was {before.get(name, 'default')}, now {after.get(name, 'default')}"
+        for name in before | after
+        if before.get(name) != after.get(name)
+    )
+
+
+def _flattened(settings: Given, prefix: str = "") -> Iterator[tuple[str, object]]:
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
 
 
 @functools.lru_cache(16)
@@ -82,6 +120,33 @@ def resolved(stored: Settings, given: Given, name: object) -> Settings:
                     "the store with `nextpatient rebuild`"
                 )
     return settings
+
+
+def with_limits(settings: Settings, first_key: str | None, limits: Given) -> Settings:
+    """Some settings with other `THRESHOLDS` for a value of the first key, or for all streams."""
+    if not limits or limits.keys() - {*THRESHOLDS}:
+        raise SettingsError("give threshold, lower_threshold or both, and no other setting")
+    return settings.replace(**limits if first_key is None else {"overrides": {first_key: limits}})
+
+
+def without_overtaken(database: Database, given: Given) -> Given:
+    """Some settings, less those of the model if they were the store's until a threshold was set.
+
+    So the command that started a service still starts it after a change from the live page.
+    """
+    query = "SELECT stage FROM actions WHERE stage IN ('threshold', 'rebuild') ORDER BY serial DESC"
+    changes = len([*takewhile(("threshold",).__eq__, database.all(query))])
+    for age, (_, settings) in enumerate(editions(database, last_edition(database) - changes)[::-1]):
+        with suppress(SettingsError):
+            resolved(settings, given, database.path)
+            if age:
+                _log.warning(
+                    f"Thresholds have been set in {database.path} since it had those given here, "
+                    "and they stand. `nextpatient audit` says who set them."
+                )
+                return {name: value for name, value in given.items() if name not in FIXED}
+            break
+    return given
 
 
 def check_keys(stored: Settings, settings: Settings, name: object) -> None:

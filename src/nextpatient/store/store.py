@@ -3,31 +3,40 @@
 import logging
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from nextpatient.engine.keys import parts_of
 from nextpatient.engine.rows import Slots
 from nextpatient.errors import InputError, SettingsError, StateError
 from nextpatient.formats.clinical.rows import ROLES as CLINICAL_ROLES
+from nextpatient.ledger.flow import only
 from nextpatient.settings import ROLES, Settings
-from nextpatient.store import reading, rebuilding
+from nextpatient.store import actions, reading, rebuilding
+from nextpatient.store.actions import Anchor
 from nextpatient.store.commits import Batch, Writer
 from nextpatient.store.database import Database
+from nextpatient.store.history import Histories
 from nextpatient.store.ledger import StoredLedger
+from nextpatient.store.review import Review
 from nextpatient.store.settings import (
     FIXED,
     Given,
     absent,
+    changes_between,
     check_keys,
     given_by,
+    last_edition,
     of_the_model,
     read_settings,
     resolved,
     unnamed_roles,
+    with_limits,
+    without_overtaken,
 )
 from nextpatient.updater import versions
 from nextpatient.updater.forecast import Forecast
@@ -105,13 +114,13 @@ class Store:
         self._writer = None if read_only else Writer(database)
         self._resolved: dict[str, Settings] = {}
         self._forecaster: tuple[Settings, ConjugateNormalUpdater] | None = None
+        self._clinical, self._histories = clinical, Histories()
         implied = CLINICAL_ROLES if clinical and start_from is None else {}
 
         def start() -> None:
             self.stored = rebuilding.start(database, implied | self._given, start_from)
-            self.settings = resolved(self.stored, self._given, path)
-            if clinical:  # History with no ids must not make live resends count twice.
-                self.settings = self.settings.replace(**unnamed_roles(self.settings, self._given))
+            self._given = without_overtaken(database, self._given)
+            self.settings = self._own_settings()
 
         try:
             database.atomically(start)
@@ -161,49 +170,110 @@ class Store:
         self.writer.commit([each for each in group if isinstance(each, Batch)])
         return [each.outcome if isinstance(each, Batch) else each for each in group]
 
-    def reset(self, key: Key = None) -> None:
-        """Start a stream afresh from its prior, as for a new reagent lot. Its alarms are kept."""
+    def acknowledge(self, alarm_id: str, by: str | None = None, note: str = "") -> None:
+        """Record that someone has seen an alarm. Its drift still stands.
+
+        Like every action, this is recorded with `by`, who by default is the user of this process,
+        with the time, and with the reason given as `note`.
+        """
+        with self.review() as review:
+            anchor = review.anchor(alarm := review.find(alarm_id))
+        self.record("acknowledge", alarm["name"], by, note, anchor)
+
+    def accept(
+        self, key: Key = None, by: str | None = None, note: str = "", alarm_id: str | None = None
+    ) -> None:
+        """End a stream's standing alarm, and make its present level the baseline.
+
+        With `alarm_id`, this is refused unless that is the alarm that stands.
+        """
+        name = self._name_of(key)
+        with self.review() as review:
+            meant = [review.find(alarm_id)] if alarm_id else review.alarms(name)[-1:]
+            anchors = [review.anchor(alarm) for alarm in meant]
+
+        def accept(ledger: StoredLedger) -> None:
+            slot = ledger.streams.open_one(name) if name else 0
+            ledger.load_opened()
+            last = ledger.streams.alarms(only(slot)).to_pylist()[-1:] if anchors else []
+            if not last or last[0]["outcome"] or last[0]["alarm_id"] != anchors[0].alarm_id:
+                fault = "that is not the alarm that stands" if alarm_id else "no alarm stands"
+                raise InputError(
+                    f"{fault} on this stream: `nextpatient alarms` lists those that do"
+                )
+            ledger.accept(slot)
+            actions.record(ledger.database, "accept", name, by, note, anchor=anchors[0])
+
+        self.writer.write(accept)
+
+    def mark(self, key: Key, note: str, by: str | None = None) -> None:
+        """Record an event to show on a stream's chart, such as a new lot. The baseline stays."""
+        if not note.strip():
+            raise InputError("a mark is its note: say what happened")
+        self.record("mark", self._name_of(key), by, note)
+
+    def reset(self, key: Key = None, by: str | None = None, note: str = "") -> None:
+        """Forget a stream's results and baseline, as for a new method. Its alarms are kept."""
+        name = self._name_of(key)
 
         def reset(ledger: StoredLedger) -> None:
-            name = ledger.updater.name_of(key)
-            if name and not ledger.database.one("SELECT 1 FROM streams WHERE name = ?", name):
-                raise InputError(f"there is no stream {key!r} to reset: forecasts lists the keys")
             ledger.reset(ledger.streams.open_one(name) if name else 0)
+            actions.record(ledger.database, "reset", name, by, note)
 
         self.writer.write(reset)
 
+    def set_thresholds(
+        self, key: Key = None, by: str | None = None, note: str = "", **limits: float | None
+    ) -> None:
+        """Change `threshold` or `lower_threshold`, or with None remove it, and learn again.
+
+        As in `overrides`, the change is for every stream with the same first part of its key.
+        """
+        name = self._name_of(key)
+        first = next(iter(parts_of(name)), None)
+
+        def change() -> None:
+            settings = with_limits(self.stored, first, limits)
+            settings.checked(self.settings.columns)
+            rebuilding.set_thresholds(self._database, settings, first)
+            old, new = (
+                each.stream(first).model_dump(include={*limits}) for each in (self.stored, settings)
+            )
+            said = changes_between(old, new).replace("None", "none")
+            actions.record(self._database, "threshold", name, by, note, change=said or None)
+
+        self._change_settings(change, ())
+
     def rebuild(
-        self, base: Settings | None = None, /, *, unset: Collection[str] = (), **settings: Any
+        self,
+        base: Settings | None = None,
+        /,
+        *,
+        unset: Collection[str] = (),
+        by: str | None = None,
+        note: str = "",
+        **settings: Any,
     ) -> int:
         """Change settings, and learn again under them from the results that stand.
 
         Settings that are not given stay, unless they are named in `unset`. What was emitted at the
         time is kept. Returns the number of results in the new forecasts.
         """
-        writer, database, changes = self.writer, self._database, given_by(base, settings)
-
-        def follow_the_file(editions: int) -> None:
-            """Adopt the new settings if they were committed, even if an interrupt came after."""
-            writer.ledger = None
-            if database.one("SELECT count(*) FROM settings")[0] > editions:
-                changed = {*FIXED, *unset, *changes}
-                self._given = {n: value for n, value in self._given.items() if n not in changed}
-                self.stored, self._resolved = read_settings(database), {}
-                self.settings = resolved(self.stored, self._given, self.path.name)
+        changes = given_by(base, settings)
 
         def rebuild() -> int:
-            for name in (name for name in unset if name not in self.stored.given()):
+            old = self.stored.given()
+            for name in (name for name in unset if name not in old):
                 raise SettingsError(f"cannot unset {name!r}, which {self.path.name} has not set")
-            kept = {name: value for name, value in self.stored.given().items() if name not in unset}
+            kept = {name: value for name, value in old.items() if name not in unset}
             new = Settings.model_construct(**kept).replace(**changes)
             check_keys(self.stored, new, self.path.name)
-            (editions,) = database.one("SELECT count(*) FROM settings")
-            database.transaction.on_rollback(lambda: follow_the_file(editions))
-            count = database.atomically(lambda: rebuilding.rebuild(database, self.stored, new))
-            follow_the_file(editions)
+            count = rebuilding.rebuild(self._database, self.stored, new)
+            said = changes_between(old, read_settings(self._database).given())
+            actions.record(self._database, "rebuild", None, by, note, change=said or None)
             return count
 
-        return database.run(rebuild)
+        return self._change_settings(rebuild, (*unset, *changes))
 
     def forecast(self, key: Key = None, patient: object = None) -> Forecast:
         """A stream's forecast as last committed, as `ConjugateNormalUpdater.forecast` gives it."""
@@ -225,6 +295,20 @@ class Store:
                 return reading.without_patients(database).alarms()
         return self._read_stream(key, lambda updater, slots: updater.streams.alarms(slots))
 
+    def affected(self, alarm_id: str) -> pa.Table:
+        """The results from an alarm's `earliest_start` until it ended, which may need a rerun.
+
+        Each has its `n`, as alarms count, and the `number` of its row in the audit trail.
+        """
+        with self.review() as review:
+            return pa.Table.from_batches([review.affected(review.find(alarm_id))])
+
+    def actions(self, key: Key = None) -> pa.Table:
+        """What was done to one stream, in order. Each `alarm_id` is its alarm's present one."""
+        with self.review() as review:
+            done = actions.read(review.database, "WHERE name = ?", name := self._name_of(key))
+            return pa.Table.from_batches([actions.as_batch(review.followed(name, done))])
+
     def updater(self) -> ConjugateNormalUpdater:
         """A copy of every stream as last committed. It knows no ids, and writes nothing back."""
         with closing(self._long_read()) as database:
@@ -243,7 +327,7 @@ class Store:
         return self._reader.atomically(lambda: reading.late_counts(self._reader))
 
     def audit(self) -> Iterator[pa.RecordBatch]:
-        """Every row received, in order, with what was emitted for it at the time."""
+        """Every row received and every action, in order, with what was emitted at the time."""
         with closing(self._long_read()) as database:
             yield from reading.audit(database)
 
@@ -266,10 +350,23 @@ class Store:
             lambda ledger: versions.emit(ledger, batch.table, batch.settings, columns)
         )
 
-    def states_since(self, number: int) -> Iterator[pa.RecordBatch]:
-        """For the layers above: the exported streams that rows after a number have changed."""
+    @contextmanager
+    def review(self) -> Iterator[Review]:
+        """For the layers above: the last commit, to be read without holding up other readers."""
         with closing(self._long_read()) as database:
-            yield from reading.states_since(database, number)
+            yield Review(database, self._histories)
+
+    def record(
+        self,
+        stage: str,
+        name: bytes | None,
+        by: str | None,
+        note: str,
+        anchor: Anchor | None = None,
+    ) -> None:
+        """For the layers above: commit an action that changes no stream."""
+        database = self.writer.database
+        database.atomically(lambda: actions.record(database, stage, name, by, note, anchor=anchor))
 
     @property
     def writer(self) -> Writer:
@@ -300,13 +397,53 @@ class Store:
         else:
             roles = {role: getattr(base, role) for role in ("key", *ROLES)}
             given = self._given | roles | given_by(base, changes)
-        if (settings := self._resolved.get(text := repr(given))) is None:
-            if len(self._resolved) == _MOST_RESOLVED:
-                self._resolved.clear()
-            settings = self._resolved[text] = resolved(self.stored, given, self.path.name)
+        known = self._resolved  # A change of settings in another thread replaces it.
+        if (settings := known.get(text := repr(given))) is None:
+            if len(known) == _MOST_RESOLVED:
+                known.clear()
+            settings = known[text] = resolved(self.stored, given, self.path.name)
             if "id" in lacking:
                 _log.warning(f"Results with no {self.stored.id!r} count again if they are resent.")
         return Batch(as_table(data, settings), settings)
+
+    def _name_of(self, key: Key) -> bytes:
+        """The name of a stream that the store has."""
+
+        def look_up() -> bytes:
+            name = self._updater().name_of(key)
+            if name and not self._reader.one("SELECT 1 FROM streams WHERE name = ?", name):
+                raise InputError(f"there is no stream {key!r}: forecasts lists the keys")
+            return name
+
+        return self._reader.atomically(look_up)
+
+    def _change_settings(self, work: Callable[[], R], changed: Collection[str]) -> R:
+        """Commit work that writes new settings, which then replace any given under these names."""
+        writer, database = self.writer, self._database
+
+        def follow_the_file(edition: int) -> None:
+            """Adopt the new settings if they were committed, even if an interrupt came after."""
+            writer.ledger = None
+            if last_edition(database) > edition:
+                dropped = {*FIXED, *changed}
+                self._given = {n: value for n, value in self._given.items() if n not in dropped}
+                self.stored, self._resolved = read_settings(database), {}
+                self.settings = self._own_settings()
+
+        def change() -> R:
+            edition = last_edition(database)
+            database.transaction.on_rollback(lambda: follow_the_file(edition))
+            result = database.atomically(work)
+            follow_the_file(edition)
+            return result
+
+        return database.run(change)
+
+    def _own_settings(self) -> Settings:
+        settings = resolved(self.stored, self._given, self._database.path)
+        if self._clinical:  # History with no ids must not make live resends count twice.
+            return settings.replace(**unnamed_roles(settings, self._given))
+        return settings
 
     def _long_read(self) -> Database:
         """A connection that sees one commit until it is closed."""
