@@ -20,8 +20,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from benchmarks.timing import race, table, verdict
-from nextpatient import ConjugateNormalUpdater
-from nextpatient.service import limits, serve
+from nextpatient import ConjugateNormalUpdater, Store
+from nextpatient.service import charts, limits, serve
 
 JSON, ARROW = "application/json", "application/vnd.apache.arrow.stream"
 ORU = (
@@ -200,6 +200,45 @@ def batches() -> str:
     )
 
 
+def long_histories() -> str:
+    """What the page and the actions cost on one stream, which has drifted at its end."""
+    rows = []
+    for size in (10_000, 200_000):
+        values = np.random.default_rng(1).normal(140, 3, size) + 6 * (np.arange(size) > size - 50)
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            Store(f"{folder}/lab.db", monitor=True, threshold=145) as store,
+        ):
+            store.update_batch(values.round())
+            alarm_id = store.alarms()["alarm_id"][-1].as_py()
+
+            def draw(last, store=store, size=size):
+                with store.review() as review:
+                    drawn = charts.chart(review, b"", review.stored.stream(), last)
+                assert drawn["total"] == (last or size)
+
+            steps = (
+                partial(draw, 200),
+                partial(draw, None),
+                partial(draw, None),
+                partial(store.acknowledge, alarm_id),
+                partial(store.set_thresholds, threshold=146),
+            )
+            rows.append([f"{size:,}", *map(milliseconds, steps)])
+    headings = ["Results", "Card", "Whole chart", "Again", "Acknowledge", "New threshold"]
+    return (
+        "### The page and its actions on a long history\n\nMilliseconds of CPU for one stream. "
+        "Results wait only for a new threshold.\n\n" + table(headings, rows)
+    )
+
+
+def milliseconds(step: Callable[[], object]) -> float:
+    start = time.process_time()
+    step()
+    return (time.process_time() - start) * 1e3
+
+
 def sections() -> Iterator[str]:
     yield round_trips()
     yield batches()
+    yield long_histories()

@@ -13,18 +13,26 @@ import pytest
 from docs import reference
 from nextpatient import Settings
 from nextpatient.settings import COLUMNS, STATUSES
+from tests.service.conftest import Service
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+URL = "http://127.0.0.1:8000"
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 
 
-def run_console(block):
+def run_console(block, names, request):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for command, shown in COMMAND.findall(block):
+        if command.endswith(" &"):  # The service, which takes a free port for the rest of the page.
+            pytest.importorskip("fastapi")
+            service = Service(*command.partition(" --store ")[2].split()[:-1])
+            request.addfinalizer(service.close)
+            names["url"] = service.url
+            continue
         done = subprocess.run(
-            command.removeprefix("uv run "),
+            command.removeprefix("uv run ").replace(URL, names.get("url", URL)),
             shell=True,
             env=os.environ | {"PATH": path},
             stdin=subprocess.DEVNULL,
@@ -63,7 +71,10 @@ def test_examples(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     names = {}
     for language, block in BLOCK.findall(page.read_text()):
-        run_console(block) if language == "console" else run_python(block, names, page)
+        if language == "console":
+            run_console(block, names, request)
+        else:
+            run_python(block, names, page)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

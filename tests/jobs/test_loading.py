@@ -168,6 +168,7 @@ def test_rebuild_and_audit(replay, command, folder):
     assert "from 2 results" in command("rebuild", "--store", "lab.db", *flags).err
     assert standing() == (2, 1.5, 2)
     rows = list(csv.DictReader(io.StringIO(command("audit", "--store", "lab.db").out)))
+    assert rows.pop()["stage"] == "rebuild"
     assert [(row["label"], row["file"], row["value"]) for row in rows] == [
         ("K", "a.csv", "1"),
         ("K", "a.csv", "2"),

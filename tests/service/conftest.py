@@ -1,11 +1,13 @@
 import http.client
 import json
 import os
+import random
 import re
 import socket
 import subprocess
 import sys
 from contextlib import ExitStack, closing
+from datetime import datetime, timedelta
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -18,6 +20,7 @@ from nextpatient.engine import compiler
 from nextpatient.service import limits
 compiler.mode = 'interpreted'  # With a cold cache, compiling takes longer than these tests.
 vars(limits).update({limits!r})
+{prelude}
 sys.exit(main())
 """
 
@@ -25,8 +28,8 @@ sys.exit(main())
 class Service:
     """The command in a process of its own, on free ports of the loopback interface."""
 
-    def __init__(self, store, *flags, limits=None, token=None):
-        launch = LAUNCH.format(limits=limits or {})
+    def __init__(self, store, *flags, limits=None, token=None, prelude=""):
+        launch = LAUNCH.format(limits=limits or {}, prelude=prelude)
         command = [sys.executable, "-c", launch, "serve", "--store", store, "--port", "0"]
         self.store, self.token = store, token
         self.process = subprocess.Popen(
@@ -70,6 +73,10 @@ class Service:
         body = json.dumps(body) if isinstance(body, dict | list) else body
         return self.request("POST", "/results", body, content_type=content_type, **headers)
 
+    def act(self, action, **fields):
+        body = json.dumps({"action": action, "by": "Ana"} | fields)
+        return self.request("POST", "/actions", body, content_type="application/json")
+
     def forecast(self, key):
         (found,) = self.get(f"/forecasts?key={key}").json["forecasts"]
         return found
@@ -89,6 +96,21 @@ class Service:
         self.process.kill()
         self.process.wait()
         self.process.stderr.close()
+
+
+def sodium(analyte, first, stop, bias=0, **fields):
+    """Synthetic results of about 140, an hour apart. The 101st is at 08:00 on 1 April 2024."""
+    return [
+        {"analyte": analyte, "id": f"{analyte}-{at}", "unit": "mmol/L", "patient": f"P{at}"}
+        | {"time": str(datetime(2024, 4, 1, 8) + timedelta(hours=at - 100))}
+        | {"value": round(random.Random(at).gauss(140, 2) + bias)}
+        | fields
+        for at in range(first, stop)
+    ]
+
+
+def shifted(analyte, **fields):
+    return sodium(analyte, 0, 100, **fields) + sodium(analyte, 100, 120, 12, **fields)
 
 
 def _starter(folder):

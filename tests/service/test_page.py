@@ -1,24 +1,56 @@
+"""The live page in a real browser. Most tests share one service, each with its own streams."""
+
 import http.server
+import re
+import shutil
+import socket
+import subprocess
 import threading
+import time
+from pathlib import Path
 
 import pytest
+from hl7.client import MLLPClient
 from playwright.sync_api import expect
 
 from tests.browser import browser, page  # noqa: F401
+from tests.service.conftest import shifted, sodium
 
 TOKEN = "0123456789abcdef0123"
-HOSTILE = '<img src=x onerror="alert(1)">&key=#'
+HOSTILE = '<img src=x onerror="alert(1)">&key=#?'
 ATTEMPTS = """async ([url, mllp, frame]) => {
   const body = '{"analyte": "foreign", "value": 1}', signal = AbortSignal.timeout(10000);
+  const reset = '{"action": "reset", "key": "Kept", "by": "Another site"}';
   const json = {"Content-Type": "application/json"};
   const tries = [
-    fetch(`${url}/forecasts`).then((answer) => answer.text()),
-    fetch(`${url}/results`, {method: "POST", body, headers: json}).then((answer) => answer.text()),
-    fetch(`${url}/results`, {method: "POST", body, mode: "no-cors"}).then((each) => each.text()),
-    fetch(mllp, {method: "POST", body: frame, mode: "no-cors", signal}).then((each) => each.text()),
-  ];
+    fetch(`${url}/forecasts`),
+    fetch(`${url}/results`, {method: "POST", body, headers: json}),
+    fetch(`${url}/results`, {method: "POST", body, mode: "no-cors"}),
+    fetch(`${url}/actions`, {method: "POST", body: reset, headers: json}),
+    fetch(`${url}/actions`, {method: "POST", body: reset, mode: "no-cors"}),
+    fetch(mllp, {method: "POST", body: frame, mode: "no-cors", signal}),
+  ].map((answer) => answer.then((each) => each.text()));
   return (await Promise.allSettled(tries)).map((outcome) => outcome.value ?? "");
 }"""
+CONFIG = """
+overrides.Fault = { threshold = 145, lower_threshold = 135 }
+overrides.Skewed = { threshold = 2.5, lower_threshold = 0.5 }
+overrides.Glucose = { expected_unit = "mmol/L", unit_factors = { "mg/dL" = 0.0555 } }
+key = "analyte"
+monitor = true
+"""
+NGINX = """
+daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}
+http {{
+  access_log off;
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
+  uwsgi_temp_path .; scgi_temp_path .;
+  server {{
+    listen 127.0.0.1:{port} ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem;
+    location /lab/ {{ proxy_pass {url}/; client_max_body_size 32m; }}
+  }}
+}}
+"""
 
 expect.set_options(timeout=20_000)
 
@@ -28,60 +60,236 @@ def tab(page):  # noqa: F811
     return page
 
 
-def test_streams_appear_live_with_alarms_first(start, tab):
-    service = start("--key", "analyte", "--monitor", "--threshold", 9)
+@pytest.fixture(scope="module")
+def lab(start_shared, tmp_path_factory):
+    (config := tmp_path_factory.mktemp("config") / "lab.toml").write_text(CONFIG)
+    return start_shared("--config", config)
+
+
+@pytest.fixture
+def view(lab, tab):
+    """Posts some rows, and opens the view of their stream, which must then show no problem."""
+
+    def show(rows):
+        assert lab.post(rows).status == 200
+        tab.goto(f"{lab.url}/#stream?key={rows[0]['analyte']}")
+        return tab.locator("#stream")
+
+    yield show
+    assert tab.problems == []
+    assert all(url.startswith((lab.url, "blob:")) for url in tab.requests)
+
+
+def act(tab, action, note):
+    tab.locator("#stream").get_by_role("button", name=action).click()
+    tab.get_by_label("Your name").fill("Ana")
+    tab.get_by_label("Note").fill(note)
+    tab.keyboard.press("Enter")
+
+
+def test_from_an_empty_page_to_what_needs_attention(start, tab, oru):
+    service = start("--monitor", limits={"QUIET_SECONDS": 0})
     tab.goto(service.url)
     expect(tab.locator("h1")).to_have_text("No results yet.")
-    service.post([{"analyte": HOSTILE, "value": value} for value in (4, 5, "<3", 6, "high")])
-    expect(tab.locator("article h2")).to_have_text([HOSTILE])
-    expect(tab.locator("article .note")).to_contain_text("1 invalid")
-    assert tab.locator("svg .result").count() == 3
-    for status, value in (("final", 5.5), ("corrected", 4.5)):
-        service.post({"analyte": HOSTILE, "value": value, "id": "a", "result_status": status})
-    expect(tab.locator("svg .replaced")).to_contain_text("5.5")
-    expect(tab.locator("svg .result").last).to_contain_text("4.5")
+    body, url = re.fullmatch("curl --json '(.*)' (.*)", tab.inner_text("#example")).groups()
+    assert (url, service.post(body).json[0]["status"]) == (f"{service.url}/results", "used")
+    expect(tab.locator("article .badge")).to_have_text("Too few results")
+    expect(tab.locator("h1")).to_have_text("1 stream, with too few results to judge.")
 
-    service.post(
-        [{"analyte": "Zinc", "value": at * 7 % 11 + 20 * (at >= 200)} for at in range(220)]
-    )
-    expect(tab.locator("article h2")).to_have_text(["Zinc", HOSTILE])
-    expect(tab.locator("h1")).to_have_text("1 of 2 streams has a recent alarm.")
-    first, forecast = tab.locator("article").first, service.forecast("Zinc")
-    expect(first.locator(".badge")).to_have_text("Level rose")
-    expect(first.locator("dd").last).to_have_text(f"{forecast['p_exceed']:.0%}")
-    marks = (".result", ".band", "line.limit", "line.raised")
-    assert [first.locator(f"svg {mark}").count() for mark in marks] == [200, 1, 1, 1]
-    assert all(url.startswith(service.url) for url in tab.requests)
+    with MLLPClient("127.0.0.1", service.mllp_port) as client:
+        for at, row in enumerate(shifted("Zinc")[40:112]):
+            message = oru(at, row["value"], "Zinc").replace(b"\rOBX", b"||||20240401\rOBX")
+            assert b"MSA|AA" in client.send_message(message)
+    service.post(sodium("Stopped", 0, 30, time=None))
+    service.post(sodium("Wrong", 0, 30) + sodium("Wrong", 30, 240, unit="mg/dL"))
+    service.post(sodium("Wrong", 0, 30) * 8)
+    expect(tab.locator("h1")).to_contain_text("1 alarm stands. 1 stream is losing rows.")
+    expect(tab.locator("article h2 a")).to_have_text(["Zinc", "Wrong", "Stopped", "Sodium"])
+    badges = ["Alarm", "Losing rows", "Quiet", "Too few results"]
+    expect(tab.locator("article .badge")).to_have_text(badges)
+    zinc, wrong = tab.locator("article").nth(0), tab.locator("article").nth(1)
+    expect(zinc).to_contain_text("mmol/L high since 1 April 2024, 00:00")
+    expect(wrong).to_contain_text("Refused 20 of its last 20 rows: 20 in another unit.")
+    assert [zinc.locator(mark).count() for mark in (".result", "line.raised")] == [72, 1]
+    assert wrong.locator(".result").count() == 30
     assert tab.problems == []
     assert "default-src 'none'" in service.get("/").headers["content-security-policy"]
 
     service.stop()
     expect(tab.locator("#trouble")).to_contain_text("not answering")
-    again = start("--port", service.port)
-    again.post({"analyte": "Iron", "value": 1})
-    expect(tab.locator("article h2")).to_have_text(["Zinc", HOSTILE, "Iron"])
+    start("--port", service.port).post({"analyte": "Iron", "value": 1})
+    expect(tab.locator("article h2 a")).to_have_text(["Zinc", "Wrong", "Iron", "Sodium", "Stopped"])
     expect(tab.locator("#link")).to_have_text("Live")
 
 
-def test_thousands_of_keys_behind_a_token(start, tab):
-    service = start(token=TOKEN)
-    service.post([{"analyte": f"K{at:04}", "value": at} for at in range(3000)])
+def test_an_alarm_is_understood_acted_on_and_closed(lab, tab, view):
+    rows = shifted("Fault")
+    rows[110]["patient"] = rows[111]["patient"]
+    stream = view(rows)
+    expect(stream.locator(".finding")).to_have_text(
+        "About 13 mmol/L high since 1 April 2024, 08:00."
+    )
+    stream.get_by_role("button", name="Results behind it").click()
+    expect(tab.locator("#behind")).to_contain_text("The most from one patient is 2 (P111).")
+    with tab.expect_download() as download:
+        tab.get_by_role("button", name="Download the rerun list").click()
+    assert "Fault-100,P100,2024-04-01 08:00" in Path(download.value.path()).read_text()
+
+    act(tab, "Acknowledge", "Running controls")
+    expect(stream.locator(".badge")).to_have_text("Acknowledged")
+    act(tab, "Add a mark", "<b>Lot 7</b>")
+    expect(stream.locator("svg text.event")).to_have_text("<b>Lot 7</b>")
+
+    stream.get_by_role("button", name="Change thresholds").click()
+    tab.get_by_label("Note").fill("New range")
+    tab.get_by_label("Upper threshold").fill("130")
+    tab.keyboard.press("Enter")
+    expect(tab.locator("#refusal")).to_contain_text("swap them")
+    assert "422" in tab.problems.pop()
+    tab.get_by_label("Upper threshold").fill("146.5")
+    tab.keyboard.press("Enter")
+    expect(stream.locator("dt").last).to_have_text("Chance > 146.5")
+
+    act(tab, "Accept the new level", "The new lot is right")
+    expect(stream.locator(".badge")).to_have_text("No alarm")
+    expect(tab.locator("#alarms li")).to_contain_text("Accepted")
+    act(tab, "Reset", "New method")
+    done = ["Reset", "Accepted", "Thresholds", "Mark", "Acknowledged"]
+    expect(tab.locator("#record td:nth-child(2)")).to_have_text(done)
+    assert lab.forecast("Fault")["n"] == 0
+
+
+def test_calibrated_figures_lead_and_crossings_are_counted(lab, tab, view):
+    values = [round(1 + 1.5 ** (row["value"] - 142), 2) for row in sodium("", 0, 150)]
+    answered = lab.post([{"analyte": "Skewed", "value": value} for value in values]).json
+    stream, forecast = view([{"analyte": "Skewed", "value": None}]), lab.forecast("Skewed")
+    below = stream.locator("dl div").nth(1).locator("dd")
+    chances = [f"{forecast['calibrated_p_below']:.1%}", f"Model: {forecast['p_below']:.1%}"]
+    expect(below).to_have_text(chances)
+    for row, name, crossed in (
+        (1, "p_exceed", lambda v: v > 2.5),
+        (2, "p_below", lambda v: v < 0.5),
+    ):
+        pairs = [(v, a) for v, a in zip(values[1:], answered, strict=False) if a[name] is not None]
+        sums = [f"{sum(a[each] for _, a in pairs):.1f}" for each in (f"calibrated_{name}", name)]
+        observed = f"{sum(crossed(value) for value, _ in pairs)} of {len(pairs)}"
+        cells = tab.locator("#crossings tr").nth(row).locator("td")
+        assert cells.all_inner_texts()[1:] == [observed, *sums]
+
+
+def test_corrections_are_drawn_and_listed(lab, tab, view):
+    rows = sodium("Glucose", 0, 40, -134)
+    rows[35]["value"] = 1400
+    stream = view(rows)
+    expect(stream.locator(".beyond")).to_contain_text("1400 mmol/L")
+    lab.post(rows[35] | {"value": 108, "unit": "mg/dL", "result_status": "corrected"})
+    expect(stream.locator("svg .replaced")).to_have_text("1400 mmol/L, corrected to 108 mg/dL")
+    expect(tab.locator("#corrections")).to_contain_text("1400 mmol/L")
+    drawn = stream.locator("svg .result").nth(35)
+    six = stream.locator("svg .result", has_text=": 6 mmol/L").first
+    expect(drawn).to_contain_text("108 mg/dL")
+    assert float(drawn.get_attribute("cy")) == pytest.approx(float(six.get_attribute("cy")), abs=1)
+
+
+def test_an_alarm_that_corrections_removed_is_not_drawn(lab, view):
+    stream = view(shifted("Mistaken"))
+    expect(stream.locator("line.raised")).to_have_count(1)
+    lab.post(sodium("Mistaken", 100, 120, result_status="corrected")[::-1])
+    expect(stream.locator(".badge")).to_have_text("No alarm")
+    assert stream.locator("line.raised, svg .drift, #alarms").count() == 0
+
+
+def test_results_are_reached_by_keyboard(lab, tab, view):
+    view(sodium("Keys", 0, 5)).locator("#chart").focus()
+    for key in ("End", "ArrowLeft"):
+        tab.keyboard.press(key)
+    expect(tab.locator("#readout")).to_contain_text("Keys-3, patient P3")
+    lab.post(sodium("Keys", 5, 6))
+    expect(tab.locator("svg .result")).to_have_count(6)
+    tab.keyboard.press("ArrowLeft")
+    expect(tab.locator("#readout")).to_contain_text("Keys-2, patient P2")
+
+
+def test_on_a_phone_in_another_zone_with_seven_tabs(lab, browser):  # noqa: F811
+    name = f"{HOSTILE} Sodium in serum or plasma, on the analyser of the emergency laboratory, B"
+    lab.post(sodium(name, 99, 101))
+    phone = {"viewport": {"width": 360, "height": 700}, "timezone_id": "Asia/Tokyo"}
+    with browser.new_context(**phone) as context:
+        for _ in range(7):
+            (tab := context.new_page()).goto(f"{lab.url}/#stream?key=none")
+            expect(tab.locator("#stream")).to_have_text("There is no such stream.")
+        tab.get_by_role("link", name="All streams").click()
+        tab.get_by_label("Find a stream").fill("emergency SODIUM")
+        expect(tab.locator("#cards h2")).to_have_text([f"{name} mmol/L"])
+        expect(tab.locator("#cards article")).to_contain_text("last 1 Apr 2024, 08:00")
+        tab.locator("#cards a").click()
+        expect(title := tab.locator("#stream h2")).to_have_text(f"{name} mmol/L")
+        for node in (title, tab.locator("html")):
+            assert node.evaluate("node => node.scrollWidth <= node.clientWidth")
+
+
+def test_one_stream_with_no_key_in_the_laboratorys_zone(start, tab):
+    service = start("--threshold", 145, "--timezone", "America/New_York")
+    service.post(sodium("", 100, 101))
     tab.goto(service.url)
+    tab.get_by_role("link", name="All results").click()
+    expect(tab.locator("#stream article")).to_contain_text("last 1 Apr 2024, 08:00")
+    act(tab, "Add a mark", "Lot 7")
+    expect(tab.locator("#record")).to_contain_text("Lot 7")
+    assert tab.problems == []
+
+
+def test_many_keys_behind_a_token_and_a_tls_proxy(start, browser, tmp_path):  # noqa: F811
+    if not (nginx := shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")):
+        pytest.skip("there is no nginx: on Debian, install nginx-light")
+    service = start(token=TOKEN)
+    service.post([{"analyte": f"K{at:04}", "value": at} for at in range(60)])
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    (tmp_path / "nginx.conf").write_text(NGINX.format(port=port, url=service.url))
+    certify = "openssl req -x509 -nodes -subj /CN=lab -keyout key.pem -out cert.pem"
+    subprocess.run(certify.split(), cwd=tmp_path, check=True, capture_output=True)
+    proxy = subprocess.Popen([nginx, "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"])
+    try:
+        while proxy.poll() is None and not listens(port):
+            time.sleep(0.01)
+        with browser.new_context(ignore_https_errors=True) as context:
+            pages_and_acts(context.new_page(), f"https://127.0.0.1:{port}/lab/", service)
+    finally:
+        proxy.terminate()
+        proxy.wait()
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def pages_and_acts(tab, url, service):
+    requests = []
+    tab.on("request", lambda request: requests.append(request.url))
+    tab.goto(url)
     for token in ("wrong", TOKEN):
         tab.get_by_label("Token").fill(token)
         tab.keyboard.press("Enter")
         expect(tab.locator("#range" if token == TOKEN else "#wrong")).to_be_visible()
-    expect(tab.locator("#range")).to_have_text("1–24 of 3,000")
-    tab.get_by_role("button", name="Next").click()
-    expect(tab.locator("article h2").first).to_have_text("K0024")
-    tab.get_by_label("Find a stream").fill("k2999")
-    expect(tab.locator("article h2")).to_have_text(["K2999"])
-    service.post({"analyte": "K2999", "value": 1})
-    expect(tab.locator("article .note")).to_contain_text("2 results")
-    assert not any(TOKEN in url for url in tab.requests)
+    expect(tab.locator("#range")).to_have_text("1–24 of 60")
+    tab.locator("#next").focus()
+    for _ in range(6):
+        tab.keyboard.press("Enter")
+    expect(tab.locator("#range")).to_have_text("49–60 of 60")
+    expect(tab.locator("#next")).to_be_focused()
+    tab.get_by_role("link", name="K0059").press("Enter")
+    service.post({"analyte": "K0059", "value": 1})
+    expect(tab.locator("#stream article")).to_contain_text("2 results")
+    act(tab, "Add a mark", "Through the proxy")
+    expect(tab.locator("#record")).to_contain_text("Through the proxy")
+    assert all(each.startswith(url) and TOKEN not in each for each in requests)
 
 
-def test_a_page_of_another_site_can_neither_read_nor_post(service, tab, oru):
+def test_a_page_of_another_site_can_neither_read_nor_post_nor_act(lab, tab, oru):
+    lab.post(sodium("Kept", 0, 3))
+    before = lab.metric("ledger_rows")
     with http.server.ThreadingHTTPServer(
         ("127.0.0.1", 0), http.server.BaseHTTPRequestHandler
     ) as other:
@@ -89,9 +297,9 @@ def test_a_page_of_another_site_can_neither_read_nor_post(service, tab, oru):
         for host in ("127.0.0.1", "localhost"):
             tab.goto(f"http://{host}:{other.server_port}")
             frame = f"\x0b{oru(1, 4).decode()}\x1c\r"
-            targets = [service.url, f"http://127.0.0.1:{service.mllp_port}", frame]
-            assert tab.evaluate(ATTEMPTS, targets) == [""] * 4
+            targets = [lab.url, f"http://127.0.0.1:{lab.mllp_port}", frame]
+            assert tab.evaluate(ATTEMPTS, targets) == [""] * 6
         other.shutdown()
-    assert service.metric('http_requests_total{code="403",route="none"}') >= 6
-    assert service.metric('dropped_connections_total{door="mllp",reason="not_mllp"}') >= 2
-    assert service.metric("ledger_rows") == 0
+    assert lab.metric('http_requests_total{code="403",route="none"}') >= 10
+    assert lab.metric('dropped_connections_total{door="mllp",reason="not_mllp"}') >= 2
+    assert lab.metric("ledger_rows") == before

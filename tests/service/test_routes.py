@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 
 from nextpatient import Store
+from nextpatient.service import charts
 
 
 def shifted(key, before=200, after=20):
@@ -40,11 +41,28 @@ def test_forecasts_are_paged_searched_and_ordered(lab):
     assert keys(lab.get("/forecasts?offset=1&limit=1")) == ["risen"]
     assert keys(lab.get("/forecasts?offset=99999999999999999999")) == []
     assert keys(lab.get("/forecasts?search=%C3%A4LT")) == ["Älter / b"]
+    assert keys(lab.get("/forecasts?search=CALM+a")) == ["calm"]
     assert keys(lab.get("/forecasts?key=A&key=calm")) == ["calm"]
     first = lab.get("/forecasts?order=alarms&limit=1")
     assert (keys(first), first.json["alarmed"]) == (["risen"], 1)
     (alarm,) = lab.get("/alarms?key=A&key=risen").json["alarms"]
-    assert first.json["forecasts"][0]["since_alarm"] == 220 - alarm["n"]
+    assert first.json["forecasts"][0]["alarm_id"] == alarm["alarm_id"]
+
+
+def test_a_long_history_is_thinned_but_keeps_its_extremes(tmp_path, monkeypatch):
+    monkeypatch.setattr(charts, "MOST_POINTS", 40)
+    values = [*(at * 7 % 11 for at in range(150)), 19, "<3", "<10", ">8", ">9", -8, 5]
+    with Store(tmp_path / "lab.db", threshold=9) as store:
+        store.update_batch({"value": [*map(str, values)]})
+        with store.review() as review:
+            drawn = charts.chart(review, b"", review.stored.stream(), None)
+            crossed = charts.chart(review, b"", review.stored.stream(), 7)["crossings"]["p_exceed"]
+    assert (drawn["total"], len(drawn["results"]) <= 40) == (157, True)
+    assert {19, -8} < {point["result"] for point in drawn["results"]}
+    assert (crossed["results"], crossed["observed"]) == (
+        5,
+        2,
+    )  # "<10" and ">8" may lie either side.
 
 
 @pytest.mark.parametrize(

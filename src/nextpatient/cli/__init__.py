@@ -13,7 +13,18 @@ import click
 from nextpatient.cli.terminal import discard_output, prepare_output, printable
 from nextpatient.errors import NextpatientError
 
-_COMMANDS = ("replay", "stream", "serve", "rebuild", "audit", "check", "fit", "simulate", "compare")
+_COMMANDS = (
+    "replay",
+    "stream",
+    "serve",
+    "alarms",
+    "rebuild",
+    "audit",
+    "check",
+    "fit",
+    "simulate",
+    "compare",
+)
 
 _EXAMPLES = """\b
 Examples:

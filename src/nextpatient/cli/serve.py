@@ -1,12 +1,11 @@
 """``nextpatient serve``."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 import click
 
 from nextpatient.cli.flags import Command, with_given
+from nextpatient.cli.stored import read_token
 
 _EXAMPLES = """\b
 Examples:
@@ -37,6 +36,13 @@ _PORT = click.IntRange(0, 65535)
     metavar="FILE",
     help="File of the token that HTTP clients must send. By default, NEXTPATIENT_TOKEN holds it.",
 )
+@click.option(
+    "--notify",
+    metavar="URL",
+    multiple=True,
+    envvar="NEXTPATIENT_NOTIFY",
+    help="Tell this Apprise address of each new alarm. By default, NEXTPATIENT_NOTIFY holds them.",
+)
 @with_given
 def command(
     store: str, token_file: str | None, no_mllp: bool, given: dict[str, Any], **options: Any
@@ -48,9 +54,6 @@ def command(
     """
     from nextpatient.service import serve
 
-    token = os.environ.get("NEXTPATIENT_TOKEN")
-    if token_file:
-        token = Path(token_file).read_text("utf-8-sig", "replace").strip()
     if no_mllp:
         options["mllp_port"] = None
-    serve(store, token=token, **options, **given)
+    serve(store, token=read_token(token_file), **options, **given)

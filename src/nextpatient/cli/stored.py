@@ -1,10 +1,19 @@
-"""The flags that name a store."""
+"""The flags that name a store, or give the token of its service."""
 
 import functools
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
+
+
+def read_token(file: str | None) -> str | None:
+    """The token in a file, or else in the environment."""
+    if file:
+        return Path(file).read_text("utf-8-sig", "replace").strip()
+    return os.environ.get("NEXTPATIENT_TOKEN")
 
 
 def with_store(command: Callable[..., Any]) -> Callable[..., Any]:

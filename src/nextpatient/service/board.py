@@ -1,23 +1,35 @@
 """The forecast and alarms of every stream, kept up by reading only the streams that changed."""
 
 import threading
+import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextpatient.engine.keys import SEPARATOR, join
+from nextpatient.engine.keys import SEPARATOR, parts_of
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError
+from nextpatient.service import limits
+from nextpatient.service.wording import summary
 from nextpatient.settings import COLUMNS
-from nextpatient.store import Store
-from nextpatient.store.settings import of_the_model
-
-RECENT = 200
-"""An alarm is recent while it is among so many of its stream's last results."""
+from nextpatient.store import Store, actions, reading
+from nextpatient.store.activity import REFUSED, activity
+from nextpatient.store.review import Review
+from nextpatient.store.settings import last_edition, of_the_model
 
 _ORDERS = {"key": ["name"], "alarms": ["urgency", "name"]}
+_SETTINGS = ("threshold", "lower_threshold", "level", "power")
+_FEWEST_TO_JUDGE = 50  # With fewer results, the monitor may miss even a large shift.
+_FEWEST_REFUSED = 3
+_QUIET_GAPS = 3  # A stream is quiet after so many times the longest of its recent gaps.
+_FEWEST_GAPS = 20
+_NO_ALARMS = pa.schema(
+    [("name", pa.large_binary()), ("n", pa.int64())]
+    + [(name, pa.string()) for name in ("alarm_id", "outcome", "summary")]
+).empty_table()
 
 
 class Board:
@@ -34,13 +46,9 @@ class Board:
     """
 
     def __init__(self, store: Store) -> None:
-        self._store, self._model = store, of_the_model(store.stored)
-        names = (*store.stored.emitted, *store.settings.emitted)
-        self._columns = tuple(name for name in dict.fromkeys(names) if not COLUMNS[name].of_row)
-        self._lock, self._seen = threading.Lock(), 0
-        self._forecasts, self._alarms = self._described(
-            Streams(self._model).export(np.zeros(0, np.uint32)), 0
-        )
+        self._store, self._lock = store, threading.Lock()
+        self._seen = (0, 0, 0)  # The edition of the settings, the last row and the last action.
+        self._forecasts = self._alarms = _NO_ALARMS
 
     def forecasts(
         self,
@@ -49,83 +57,148 @@ class Board:
         order: str = "key",
         offset: int = 0,
         limit: int = 100,
-    ) -> tuple[dict[str, int], pa.RecordBatch]:
-        """How many streams there are, have a recent alarm and match, and a page of the last."""
+    ) -> tuple[dict[str, Any], pa.RecordBatch]:
+        """How many streams there are, need attention and match, and a page of those that match."""
         forecasts, _ = self._current()
-        chosen = self._chosen(forecasts, key, search)
-        counts = {
-            "streams": len(forecasts),
-            "alarmed": int(np.count_nonzero(forecasts["urgency"].to_numpy() == 0)),
-            "monitored": int(np.count_nonzero(forecasts["monitor"].to_numpy())),
-            "total": len(chosen),
+        quiet = pc.less(forecasts["quiet_from"], time.time())
+        standing = pc.is_valid(forecasts["alarm_id"])
+        needs = {
+            "unacknowledged": pc.and_(standing, pc.is_null(forecasts["acknowledged_by"])),
+            "losing": forecasts["losing"],
+            "alarmed": standing,
+            "quiet": quiet,
         }
-        return counts, _page(chosen, _ORDERS[order], offset, limit).drop_columns("urgency")
+        masks = {name: np.asarray(mask, bool) for name, mask in needs.items()}
+        urgency = np.select([*masks.values()], range(len(masks)), len(masks))
+        table = forecasts.append_column("quiet", quiet).append_column("urgency", [urgency])
+        chosen = self._chosen(table, key, search)
+        counts: dict[str, Any] = {name: int(mask.sum()) for name, mask in masks.items()}
+        counts["monitored"] = pc.sum(forecasts["monitor"]).as_py() or 0
+        counts["judged"] = pc.sum(forecasts["judged"]).as_py() or 0
+        counts["revision"] = pc.max(forecasts["revision"]).as_py()
+        counts |= {"streams": len(forecasts), "total": len(chosen)}
+        page = _page(chosen, _ORDERS[order], offset, limit)
+        return counts, page.drop_columns(["urgency", "quiet_from"])
 
     def alarms(
-        self, key: Sequence[str] = (), search: str = "", offset: int = 0, limit: int = 100
-    ) -> tuple[dict[str, int], pa.RecordBatch]:
+        self,
+        key: Sequence[str] = (),
+        search: str = "",
+        standing: bool = False,
+        offset: int = 0,
+        limit: int = 100,
+    ) -> tuple[dict[str, Any], pa.RecordBatch]:
         """How many alarms match, and a page of them, by key and then in order."""
-        chosen = self._chosen(self._current()[1], key, search)
-        return {"total": len(chosen)}, _page(chosen, ["name", "n"], offset, limit)
+        chosen = self._chosen(self.all_alarms(), key, search)
+        chosen = chosen.filter(pc.is_null(chosen["outcome"])) if standing else chosen
+        page = _page(chosen, ["name", "n"], offset, limit)
+        with self._store.review() as review:
+            who = _acknowledged(review, [*map(self.name_of, page["key"].to_pylist())])
+        names = pa.array(map(who.get, page["alarm_id"].to_pylist()), pa.string())
+        return {"total": len(chosen)}, page.append_column("acknowledged_by", names)
+
+    def all_alarms(self) -> pa.Table:
+        """Every alarm, with its stream's `name` and its `summary`."""
+        return self._current()[1]
+
+    def name_of(self, key: Sequence[str]) -> bytes:
+        """The name of the stream that has some parts for its key."""
+        if len(key) != len(columns := self._store.settings.key):
+            raise InputError(f"give key once for each key column: {', '.join(columns) or 0}")
+        return SEPARATOR.join(part.encode() for part in key)
 
     def _chosen(self, table: pa.Table, key: Sequence[str], search: str) -> pa.Table:
         if key:
-            if len(key) != len(columns := self._store.settings.key):
-                raise InputError(f"give key once for each key column: {', '.join(columns) or 0}")
-            name = SEPARATOR.join(part.encode() for part in key)
-            table = table.filter(pc.equal(table["name"], pa.scalar(name, pa.large_binary())))
-        if search:
+            name = pa.scalar(self.name_of(key), pa.large_binary())
+            table = table.filter(pc.equal(table["name"], name))
+        for word in search.split():
             labels = pc.replace_substring(table["name"], SEPARATOR, b" / ").cast(pa.large_string())
-            table = table.filter(pc.match_substring(labels, search, ignore_case=True))
+            table = table.filter(pc.match_substring(labels, word, ignore_case=True))
         return table
 
     def _current(self) -> tuple[pa.Table, pa.Table]:
-        with self._lock:
-            if (rows := len(self._store)) > self._seen:
-                changed = self._store.states_since(self._seen)
-                if fresh := [self._described(states, rows) for states in changed]:
+        with self._lock, self._store.review() as review:
+            database = review.database
+            now = last_edition(database), database.last_number(), actions.last_serial(database)
+            if now[0] != self._seen[0]:  # Other settings may change every stream, and the columns.
+                nothing = Streams(of_the_model(review.stored)).export(np.zeros(0, np.uint32))
+                self._forecasts, self._alarms = self._described(review, nothing, 0)
+                self._seen = now[0], 0, 0
+            if now != self._seen:
+                changed = reading.states_since(database, *self._seen[1:])
+                if fresh := [self._described(review, states, sum(now)) for states in changed]:
                     forecasts, alarms = map(pa.concat_tables, zip(*fresh, strict=True))
                     names = forecasts["name"].combine_chunks()
                     self._forecasts = _replaced(self._forecasts, names, forecasts)
                     self._alarms = _replaced(self._alarms, names, alarms)
-                self._seen = rows
+                self._seen = now
             return self._forecasts, self._alarms
 
-    def _described(self, states: pa.RecordBatch, revision: int) -> tuple[pa.Table, pa.Table]:
+    def _described(
+        self, review: Review, states: pa.RecordBatch, revision: int
+    ) -> tuple[pa.Table, pa.Table]:
         """The forecasts and the alarms of some stored streams."""
-        streams = Streams(self._model)
+        stored, names = review.stored, states["name"].to_pylist()
+        streams = Streams(of_the_model(stored))
         slots = streams.restore(states)
-        emitted = streams.forecasts(slots, self._columns)
+        wanted = ("n", *stored.emitted, *self._store.settings.emitted)
+        columns = tuple(n for n in stored.available if n in wanted and not COLUMNS[n].of_row)
         models = [streams.models.each[model].settings for model in streams.models_of(slots)]
         forecasts = {
             "name": states["name"],
             "unit": states["unit"],
-            **dict(zip(self._columns, emitted.columns, strict=True)),
+            **dict(zip(columns, streams.forecasts(slots, columns).columns, strict=True)),
             **{
-                name: pa.array([getattr(model, name) for model in models], pa.float64())
-                for name in ("threshold", "lower_threshold", "level", "power")
+                n: pa.array([getattr(model, n) for model in models], pa.float64())
+                for n in _SETTINGS
             },
             "monitor": pa.array([model.monitor for model in models], pa.bool_()),
             "revision": pa.array(np.full(len(slots), revision)),
+            **_feed(activity(review.database, names)),
         }
-        alarms = {"name": states["name"][:0], "n": pa.array([], pa.int64())}
-        since = np.full(len(slots), -1)
-        if self._model.anywhere("monitor"):
-            listed = streams.alarms(slots)
-            key, columns = listed.columns[: len(self._model.key)], listed.column_names
-            names = (
-                join([each.combine_chunks() for each in key])
-                if key
-                else states["name"].take(np.zeros(len(listed), int))
-            )
-            alarms = {"name": names} | {name: listed[name] for name in columns[len(key) :]}
-            last = np.zeros(streams.index.count, np.int64)
-            np.maximum.at(last, streams.open_names(names), listed["n"].to_numpy())
-            counted = streams.records_of("monitor", slots)["history"]["count"]
-            since = np.where(last[slots] > 0, counted - last[slots], -1).astype(np.int64)
-        forecasts["since_alarm"] = pa.array(since, mask=since < 0)
-        forecasts["urgency"] = pa.array(np.select([since < 0, since < RECENT], [2, 0], 1))
-        return pa.table(forecasts), pa.table(alarms)
+
+        enough = pc.greater_equal(forecasts["n"], _FEWEST_TO_JUDGE)
+        forecasts["judged"] = pc.and_(forecasts["monitor"], enough)
+
+        alarms = _NO_ALARMS
+        if stored.anywhere("monitor"):
+            alarms, zone = reading.alarms_of(streams, slots), self._store.settings.timezone
+            units = dict(zip(names, states["unit"].to_pylist(), strict=True))
+            said = [summary(alarm, units[alarm["name"]], zone) for alarm in alarms.to_pylist()]
+            alarms = alarms.append_column("summary", pa.array(said, pa.string()))
+        standing = alarms.filter(pc.is_null(alarms["outcome"]))
+        who = _acknowledged(review, standing["name"].to_pylist())
+        own = standing.take(pc.index_in(states["name"], standing["name"]))
+        forecasts |= {"alarm_id": own["alarm_id"], "alarm_summary": own["summary"]}
+        acknowledged = map(who.get, own["alarm_id"].to_pylist())
+        return pa.table(
+            forecasts | {"acknowledged_by": pa.array(acknowledged, pa.string())}
+        ), alarms
+
+
+def _feed(lately: pa.Table) -> dict[str, Any]:
+    """Whether each stream is losing rows, and the Unix time from which it counts as quiet."""
+    taken, results = lately["taken"].to_numpy(), lately["results"].to_numpy()
+    refused = sum(lately[status].to_numpy() for status in REFUSED)
+    wait = np.maximum(_QUIET_GAPS * lately["longest_gap"].to_numpy() / 1e6, limits.QUIET_SECONDS)
+    received = lately["last_received"].cast(pa.int64()).to_numpy() / 1e6
+    return {
+        **{name: lately[name] for name in ("last_time", "last_received")},
+        **{f"lately_{name}": lately[name] for name in ("taken", *REFUSED)},
+        "losing": (refused > taken) & ((refused >= _FEWEST_REFUSED) | (results == 0)),
+        "quiet_from": np.where(results > _FEWEST_GAPS, received + wait, np.inf),
+    }
+
+
+def _acknowledged(review: Review, names: Sequence[bytes]) -> dict[str, str]:
+    """Who last acknowledged each alarm of some streams."""
+    where = "WHERE stage = 'acknowledge' AND name = ?"
+    return {
+        action.anchor.alarm_id: action.by
+        for name in {*names}
+        for action in review.followed(name, actions.read(review.database, where, name))
+        if action.anchor
+    }
 
 
 def _replaced(table: pa.Table, names: pa.Array, fresh: pa.Table) -> pa.Table:
@@ -134,11 +207,8 @@ def _replaced(table: pa.Table, names: pa.Array, fresh: pa.Table) -> pa.Table:
 
 
 def _page(table: pa.Table, order: list[str], offset: int, limit: int) -> pa.RecordBatch:
-    places = pc.sort_indices(table, [(name, "ascending") for name in order])
-    page = table.take(places.slice(min(offset, len(table)), limit))
-    names: list[bytes] = page["name"].to_pylist()
-    keys = [name.split(SEPARATOR) if name else [] for name in names]
+    places = pc.sort_indices(table, [(name, "ascending") for name in order]) if limit else []
+    page = table.take(pa.array(places, pa.uint64()).slice(min(offset, len(places)), limit))
+    keys = pa.array(map(parts_of, page["name"].to_pylist()), pa.list_(pa.string()))
     columns = [column.combine_chunks() for column in page.columns[1:]]
-    return pa.record_batch(
-        [pa.array(keys, pa.list_(pa.string())), *columns], ["key", *page.column_names[1:]]
-    )
+    return pa.record_batch([keys, *columns], ["key", *page.column_names[1:]])

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Callable
 from typing import Any
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -10,16 +11,15 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from nextpatient.errors import NextpatientError, StateError
 from nextpatient.service import limits
 from nextpatient.service.access import Access
-from nextpatient.service.intake import log_fault
+from nextpatient.service.intake import Intake, log_fault
 from nextpatient.service.limits import RefusedError
 from nextpatient.service.metrics import Metrics
 
+_SCRIPTS = ("page", "api", "words", "card", "chart", "stream")
 PAGE_FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/card.js": ("card.js", "text/javascript"),
-    "/chart.js": ("chart.js", "text/javascript"),
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in _SCRIPTS},
 }
 
 _PUBLIC = {*PAGE_FILES, "/health"}
@@ -35,8 +35,8 @@ _CLOSING = b"HTTP/1.1 %b\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
 class Guard:
     """Lets a request through to `app` if the rules allow, and turns errors into refusals."""
 
-    def __init__(self, app: ASGIApp, access: Access, metrics: Metrics) -> None:
-        self._app, self._access, self._metrics = app, access, metrics
+    def __init__(self, app: ASGIApp, access: Access, intake: Intake) -> None:
+        self._app, self._access, self._intake = app, access, intake
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         status = 0
@@ -51,7 +51,8 @@ class Guard:
             self._access.check(dict(scope["headers"]), scope["path"] in _PUBLIC)
             await self._app(scope, receive, send_safely)
         except Exception as error:
-            refusal = _refusal(error)
+            is_delivery = (scope["method"], scope["path"]) == ("POST", "/results")
+            refusal = _refusal(error, self._intake.fault if is_delivery else log_fault)
             if not status:
                 body = json.dumps({"error": str(refusal)}).encode()
                 headers = [(b"content-type", b"application/json")]
@@ -61,15 +62,16 @@ class Guard:
                 await send_safely(start | {"headers": headers})
                 await send({"type": "http.response.body", "body": body})
         # The route and not the path, which is the client's own text.
-        self._metrics.requests.labels(getattr(scope.get("route"), "path", "none"), status).inc()
+        route = getattr(scope.get("route"), "path", "none")
+        self._intake.metrics.requests.labels(route, status).inc()
 
 
-def _refusal(error: Exception) -> RefusedError:
+def _refusal(error: Exception, on_fault: Callable[[Exception], None]) -> RefusedError:
     if isinstance(error, RefusedError):
         return error
     if isinstance(error, NextpatientError):
         return RefusedError(503 if isinstance(error, StateError) else 422, str(error))
-    log_fault(error)
+    on_fault(error)
     return RefusedError(500, "this is a fault in nextpatient: its log says where")
 
 

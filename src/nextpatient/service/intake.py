@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from nextpatient.errors import InputError, SettingsError, StateError
 from nextpatient.jobs.refusals import Refusals
+from nextpatient.service.board import Board
 from nextpatient.service.bodies import Bodies, Delivery
 from nextpatient.service.events import Events
 from nextpatient.service.metrics import Metrics
@@ -26,7 +27,7 @@ class Intake:
     Attributes
     ----------
     failing : bool
-        Whether the last write failed through no fault of its sender, as when the disk is full.
+        Whether the last delivery failed through no fault of its sender, as when the disk is full.
     """
 
     def __init__(self, store: Store) -> None:
@@ -34,6 +35,7 @@ class Intake:
         self.metrics, self.events = Metrics(), Events()
         self.metrics.ledger_rows.set_function(store.__len__)
         self.metrics.listeners.set_function(self.events.listeners.__len__)
+        self.board = Board(store)
         self.failing, self._refusals = False, Refusals()
         self._thread = ThreadPoolExecutor(1, "nextpatient-commit")
 
@@ -48,6 +50,11 @@ class Intake:
             self.store.writer.queue([batch])
             self._thread.submit(self._commit, delivery, batch, answer)
         return answer
+
+    def fault(self, error: Exception) -> None:
+        """Log a fault of this program that cost a delivery, and fail until one is taken."""
+        self.failing = True
+        log_fault(error)
 
     def close(self) -> None:
         """Finish what is in hand."""

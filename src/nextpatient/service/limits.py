@@ -19,6 +19,10 @@ IDLE_SECONDS = 30.0  # For the head of the next HTTP request.
 SLOW_SECONDS = 60.0  # To send a body or a frame, or to make room for more of an answer.
 STOP_SECONDS = 10
 
+QUIET_SECONDS = 3600.0  # No stream counts as quiet sooner.
+NOTIFY_SECONDS = 1.0  # Between looks for new alarms.
+RETRY_SECONDS = 300.0  # The longest wait before a failed notification is tried again.
+
 
 class RefusedError(Exception):
     """A request that is not carried out, with its HTTP status and a sentence on the remedy."""

@@ -1,5 +1,7 @@
 """Prometheus metrics. Every label is one of a few fixed words, since a key may be a patient."""
 
+from collections.abc import Mapping
+
 import pyarrow as pa
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
@@ -32,6 +34,13 @@ class Metrics:
         self.last_commit = self._gauge("last_commit_timestamp_seconds", "When rows last came.")
         self.ledger_rows = self._gauge("ledger_rows", "Rows in the store.")
         self.listeners = self._gauge("listeners", "Open streams of events.")
+        self._of_board = {
+            "alarmed": self._gauge("standing_alarms", "Alarms that stand."),
+            "unacknowledged": self._gauge("unacknowledged_alarms", "Those not yet acknowledged."),
+            "losing": self._gauge("losing_streams", "Streams that refuse most of their rows."),
+            "quiet": self._gauge("quiet_streams", "Streams whose rows have stopped coming."),
+        }
+        self.undelivered = self._gauge("notifications_failing", "1 while one cannot be sent.")
 
     def count(self, emitted: pa.RecordBatch) -> None:
         """Count the statuses and alarms of some committed rows."""
@@ -41,6 +50,11 @@ class Metrics:
                 codes = emitted.column(name).indices.to_pylist()
                 for code in set(codes) - {None}:
                     counters[code].inc(codes.count(code))
+
+    def show(self, counts: Mapping[str, int]) -> None:
+        """Set the gauges of what needs attention, from the board's counts."""
+        for name, gauge in self._of_board.items():
+            gauge.set(counts[name])
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"nextpatient_{name}", meaning, labels, registry=self.registry)

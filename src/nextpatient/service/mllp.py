@@ -13,7 +13,7 @@ from nextpatient.formats.clinical import (
 )
 from nextpatient.service import limits
 from nextpatient.service.access import Access
-from nextpatient.service.intake import Intake, log_fault
+from nextpatient.service.intake import Intake
 
 Code = Literal["AA", "AE", "AR"]
 
@@ -123,7 +123,7 @@ class Mllp:
         except NextpatientError as error:
             return "AR", str(error)
         except Exception as error:
-            log_fault(error)
+            self._intake.fault(error)
             return "AR", "This is a fault in nextpatient: its log says where."
         return "AA", ""
 

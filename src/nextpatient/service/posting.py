@@ -11,7 +11,6 @@ from nextpatient.service import answers, bodies, limits, sizes
 from nextpatient.service.intake import Intake
 from nextpatient.service.limits import RefusedError
 
-_TOO_LARGE = f"{limits.BODY_BYTES:,} bytes"
 _FEW_BYTES, _FEW_ROWS = 2**11, 32  # So little is dealt with sooner than a thread could start.
 
 
@@ -31,11 +30,11 @@ class Posting:
         if headers.get("content-encoding", "gzip").lower() not in ("gzip", "identity"):
             raise RefusedError(415, "the only Content-Encoding that is read is gzip")
         if int(headers.get("content-length", 0)) > limits.BODY_BYTES:
-            raise limits.too_large(_TOO_LARGE)
+            raise limits.too_large(f"{limits.BODY_BYTES:,} bytes")
 
         body = bytearray()
         try:
-            await self._receive(request, body)
+            await self._receive(request, body, limits.BODY_BYTES)
             delivery = await self._read(bytes(body), content_type)
             rows = beside(delivery.original, await self._intake.take(delivery))
         finally:
@@ -45,14 +44,23 @@ class Posting:
             return StreamingResponse(answers.pieces(rows, media_type), media_type=media_type)
         return Response(b"".join(answers.pieces(rows, media_type)), media_type=media_type)
 
-    async def _receive(self, request: Request, body: bytearray) -> None:
+    async def small_body(self, request: Request) -> bytes:
+        """The body of some other request, under the same limit of time."""
+        body = bytearray()
+        try:
+            await self._receive(request, body, limits.SMALL_BODY_BYTES)
+        finally:
+            self._bytes_in_hand -= len(body)
+        return bytes(body)
+
+    async def _receive(self, request: Request, body: bytearray, most: int) -> None:
         try:
             async with asyncio.timeout(limits.SLOW_SECONDS):
                 async for chunk in request.stream():
                     body += chunk
                     self._bytes_in_hand += len(chunk)
-                    if len(body) > limits.BODY_BYTES:
-                        raise limits.too_large(_TOO_LARGE)
+                    if len(body) > most:
+                        raise limits.too_large(f"{most:,} bytes")
                     crowded = self._bytes_in_hand > limits.BYTES_IN_HAND
                     if crowded and len(body) > limits.SMALL_BODY_BYTES:
                         raise RefusedError(503, "too many large bodies are in hand: send it again")

@@ -8,26 +8,30 @@ from typing import Annotated, Any, Literal
 
 import pyarrow as pa
 from fastapi import Depends, FastAPI, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from nextpatient.service import limits, schemas
+from nextpatient.formats.rendering import JSON as ENCODER
+from nextpatient.formats.rendering import json_objects
+from nextpatient.jobs.warming import warm_up
+from nextpatient.service import answers, charts, limits, schemas
 from nextpatient.service.access import Access
-from nextpatient.service.answers import JSON, json_array
-from nextpatient.service.board import RECENT, Board
+from nextpatient.service.acting import Action
 from nextpatient.service.guard import PAGE_FILES, Guard
 from nextpatient.service.intake import Intake
 from nextpatient.service.limits import RefusedError
 from nextpatient.service.posting import Posting
 from nextpatient.settings import COLUMNS
+from nextpatient.store.settings import with_limits
 
 Key = Annotated[
     list[str], Query(default_factory=list, description="One stream: once for each key column.")
 ]
-Search = Annotated[str, Query(max_length=200, description="Text in the key, in either case.")]
+Search = Annotated[str, Query(max_length=200, description="Words of the key, in any order.")]
 Offset = Annotated[int, Query(ge=0)]
 Limit = Annotated[int, Query(ge=0, le=limits.PAGE_ROWS)]
 
@@ -48,8 +52,10 @@ def application(intake: Intake, access: Access) -> FastAPI:
         redirect_slashes=False,
         exception_handlers={HTTPException: _no_such_route, RequestValidationError: _bad_query},
     )
-    app.add_middleware(Guard, access=access, metrics=intake.metrics)
-    _add_results(app, intake)
+    app.add_middleware(Guard, access=access, intake=intake)
+    posting = Posting(intake)
+    _add_results(app, intake, posting)
+    _add_actions(app, intake, posting)
     _add_streams(app, intake)
     _add_operations(app, intake)
     for path, (name, media_type) in PAGE_FILES.items():
@@ -62,8 +68,8 @@ def application(intake: Intake, access: Access) -> FastAPI:
     return app
 
 
-def _add_results(app: FastAPI, intake: Intake) -> None:
-    posting, store = Posting(intake), intake.store
+def _add_results(app: FastAPI, intake: Intake, posting: Posting) -> None:
+    store = intake.store
 
     @app.post(
         "/results", responses=schemas.refusals(), openapi_extra=schemas.posted(store.settings)
@@ -73,7 +79,7 @@ def _add_results(app: FastAPI, intake: Intake) -> None:
         return await posting.answer(request)
 
     @app.get("/results", responses=schemas.paged("results"))
-    def recent_results(key: Key, limit: Limit = RECENT) -> Response:
+    def recent_results(key: Key, limit: Limit = 200) -> Response:
         """The last rows of one stream, oldest first, each with what was emitted at the time."""
         table = store.recent(tuple(key) or None, limit)
         columns = [column.combine_chunks() for column in table.columns]
@@ -93,8 +99,8 @@ def _add_results(app: FastAPI, intake: Intake) -> None:
 
 
 def _add_streams(app: FastAPI, intake: Intake) -> None:
-    board = Board(intake.store)
-    columns = [name for name in intake.store.stored.emitted if not COLUMNS[name].of_row]
+    board, store = intake.board, intake.store
+    columns = [name for name in store.stored.emitted if not COLUMNS[name].of_row]
 
     @app.get("/forecasts", responses=schemas.paged("forecasts", columns))
     def forecasts(
@@ -104,17 +110,66 @@ def _add_streams(app: FastAPI, intake: Intake) -> None:
         offset: Offset = 0,
         limit: Limit = 1000,
     ) -> Response:
-        """The present forecast of each stream. The order `alarms` puts recent alarms first."""
-        return _paged("forecasts", *board.forecasts(key, search, order, offset, limit))
+        """The present forecast of each stream. The order `alarms` is that of urgency."""
+        counts, page = board.forecasts(key, search, order, offset, limit)
+        counts |= {"key": store.settings.key, "value": store.settings.value or "value"}
+        counts |= {"timezone": store.settings.timezone or "UTC", "failing": intake.failing}
+        return _paged("forecasts", counts, page)
 
     @app.get("/alarms", responses=schemas.paged("alarms"))
-    def alarms(key: Key, search: Search = "", offset: Offset = 0, limit: Limit = 1000) -> Response:
-        """The alarms that stand after any corrections, by key and then in order."""
-        return _paged("alarms", *board.alarms(key, search, offset, limit))
+    def alarms(
+        key: Key,
+        search: Search = "",
+        standing: bool = False,
+        offset: Offset = 0,
+        limit: Limit = 1000,
+    ) -> Response:
+        """The alarms as they are after any corrections, by key and then in order."""
+        return _paged("alarms", *board.alarms(key, search, standing, offset, limit))
+
+    @app.get("/alarms/{alarm_id}/affected", responses=schemas.refusals(422))
+    def affected(alarm_id: str, request: Request) -> Response:
+        """The results from an alarm's earliest start until it ended, in the type to Accept."""
+        with store.review() as review:
+            rows = review.affected(review.find(alarm_id))
+        media_type = answers.accepted(request.headers.get("accept", ""))
+        return StreamingResponse(answers.pieces(rows, media_type), media_type=media_type)
+
+    @app.get("/history", responses=schemas.paged("results"))
+    def history(key: Key, last: Annotated[int | None, Query(ge=1)] = None) -> Response:
+        """One stream's results as they now stand, with its corrections, actions and crossings."""
+        with store.review() as review:
+            settings = review.stored.stream(next(iter(key), None))
+            return _json(charts.chart(review, board.name_of(key), settings, last))
+
+
+def _add_actions(app: FastAPI, intake: Intake, posting: Posting) -> None:
+    store = intake.store
+
+    @app.post(
+        "/actions",
+        status_code=204,
+        response_class=Response,
+        responses=schemas.refusals(),
+        openapi_extra=schemas.body(Action.model_json_schema()),
+    )
+    async def act(request: Request) -> None:
+        """Acknowledge an alarm, or accept, mark, reset or set the thresholds of a stream."""
+        # A form on another site can post any other type without asking first.
+        if request.headers.get("content-type", "").partition(";")[0].strip() != answers.JSON:
+            raise RefusedError(415, f"set the header Content-Type to {answers.JSON}")
+        await run_in_threadpool(carry_out, Action.parse(await posting.small_body(request)))
+
+    def carry_out(action: Action) -> None:
+        if action.action == "threshold":
+            settings = with_limits(store.settings, next(iter(action.parts), None), action.limits)
+            if settings.available != store.settings.available:  # No result should wait to compile.
+                warm_up(settings, intake.bodies.columns or settings.emitted, stored=True)
+        action.carry_out(store)
 
 
 def _add_operations(app: FastAPI, intake: Intake) -> None:
-    @app.get("/health", responses={503: {"description": "The last write failed."}})
+    @app.get("/health", responses={503: {"description": "The last delivery failed."}})
     async def health() -> Response:
         """Whether the store is taking results. This needs no token."""
         status = "failing" if intake.failing else "ok"
@@ -123,6 +178,7 @@ def _add_operations(app: FastAPI, intake: Intake) -> None:
     @app.get("/metrics", response_class=Response)
     def metrics() -> Response:
         """Prometheus metrics, which name no key, patient or result."""
+        intake.metrics.show(intake.board.forecasts(limit=0)[0])
         return Response(generate_latest(intake.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
@@ -136,9 +192,12 @@ def _page_file(name: str, media_type: str) -> Callable[[], Any]:
     return page_file
 
 
-def _paged(name: str, counts: dict[str, int], rows: pa.RecordBatch) -> Response:
-    head = "".join(f'"{what}":{count},' for what, count in counts.items())
-    return Response(f'{{{head}"{name}":'.encode() + json_array(rows) + b"}", media_type=JSON)
+def _paged(name: str, counts: dict[str, Any], rows: pa.RecordBatch) -> Response:
+    return _json(counts | {name: json_objects(rows)})
+
+
+def _json(content: object) -> Response:
+    return Response(ENCODER.encode(content), media_type=answers.JSON)
 
 
 async def _no_such_route(_: Request, error: HTTPException) -> Response:

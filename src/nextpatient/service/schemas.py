@@ -49,6 +49,11 @@ def posted(settings: Settings) -> Schema:
     }
 
 
+def body(schema: Schema) -> Schema:
+    """A body of JSON that is needed."""
+    return {"requestBody": {"required": True, "content": {answers.JSON: {"schema": schema}}}}
+
+
 def paged(name: str, columns: Iterable[str] = ()) -> dict[int | str, Schema]:
     """The responses of a GET that gives `total`, and a page of rows under `name`."""
     page = {"type": "object", "properties": {"total": {"type": "integer"}, name: _rows(columns)}}

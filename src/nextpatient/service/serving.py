@@ -15,7 +15,7 @@ from nextpatient.service.access import Access
 from nextpatient.store import Store
 from nextpatient.updater.roles import role_columns
 
-_EXTRA = ("fastapi", "httptools", "prometheus_client", "uvicorn")
+_EXTRA = ("apprise", "fastapi", "httptools", "prometheus_client", "uvicorn")
 # These name one quantity or are in its units, so they could not serve every analyte.
 _OF_ONE_QUANTITY = {
     "value",
@@ -47,6 +47,7 @@ def serve(
     mllp_port: int | None = 2575,
     mllp_allow: Sequence[str] = (),
     token: str | None = None,
+    notify: Sequence[str] = (),
     start_from: str | os.PathLike[str] | None = None,
     ready: Callable[[Running], object] | None = None,
     **settings: Any,
@@ -66,6 +67,8 @@ def serve(
         The addresses or networks that may send MLLP.
     token : str, optional
         What HTTP clients must send, as ``Authorization: Bearer TOKEN``.
+    notify : sequence of str
+        The Apprise URLs to tell of each new alarm.
     start_from, **settings
         As for `Store`.
     ready : callable, optional
@@ -87,8 +90,10 @@ def serve(
         )
     access = Access(host, token, mllp_allow, mllp=mllp_port is not None)
     from nextpatient.service.intake import Intake
+    from nextpatient.service.notifying import Notifier, addresses
     from nextpatient.service.server import Server
 
+    senders = addresses([notify] if isinstance(notify, str) else notify)
     if not (start_from or (Path(store).exists() and Path(store).stat().st_size)):
         settings = _for_a_new_store(settings) | settings
     with ExitStack() as stack:
@@ -96,6 +101,12 @@ def serve(
         if mllp_port is not None:
             mllp = stack.enter_context(access.listen(mllp_port, "--mllp-port"))
         opened = stack.enter_context(Store(store, start_from=start_from, clinical=True, **settings))
+
+        if senders and not opened.stored.anywhere("monitor"):
+            raise SettingsError(
+                "--notify tells of alarms, and the monitor is off: give a new store --monitor, or "
+                "run `nextpatient rebuild --monitor`"
+            )
 
         def announce() -> None:
             url = f"http://{_place(http)}"
@@ -111,6 +122,9 @@ def serve(
 
         intake = stack.enter_context(closing(Intake(opened)))
         warm_up(opened.settings, intake.bodies.columns or opened.settings.emitted, stored=True)
+        if senders:
+            notifier = stack.enter_context(closing(Notifier(opened, intake.board, senders)))
+            intake.metrics.undelivered.set_function(lambda: notifier.failing)
         server = Server(intake, access, mllp, announce)
         server.run([http])
 

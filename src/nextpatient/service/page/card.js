@@ -1,92 +1,86 @@
-// What the page says of one stream. Data only ever becomes text, never markup.
+// What the page says of one stream at a glance, in the list and at the top of its own view.
 
-import { chart, figure, moment } from "./chart.js";
+import { queryOf } from "./api.js";
+import { capitalised, count, element, figure, interval, moment, percent, titleOf } from "./words.js";
 
-export const RECENT = 200;
+const REFUSED = { invalid: "invalid", wrong_unit: "in another unit", conflict: "in conflict" };
 
-const ALARMS = {
-  mean_up: "Level rose",
-  mean_down: "Level fell",
-  spread_up: "Spread widened",
-  spread_down: "Spread narrowed",
-};
-const UNUSED = { invalid: "invalid", wrong_unit: "in another unit", conflict: "in conflict" };
+const addressOf = (stream) => `#stream?${queryOf({ key: stream.key })}`;
 
-export const count = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
-
-function element(tag, ...children) {
-  const node = document.createElement(tag);
-  node.append(...children);
-  return node;
-}
-
-/** A chance is never rounded to none or to all. */
-function percent(chance) {
-  if (chance < 0.001) return "<0.1%";
-  if (chance > 0.999) return ">99.9%";
-  return `${(100 * chance).toFixed(chance < 0.1 || chance > 0.99 ? 1 : 0)}%`;
-}
-
-function interval({ lower, upper }) {
-  if (lower == null || upper == null) return "No forecast yet";
-  const narrowness = Math.log10(Math.max(Math.abs(lower), Math.abs(upper)) / (upper - lower));
-  const digits = Math.max(3, Math.ceil(narrowness || 0) + 1);
-  return `${figure(lower, digits)} to ${figure(upper, digits)}`;
-}
-
-function figures(stream) {
-  const pairs = [[`Next result, ${figure(100 * stream.level, 6)}%`, interval(stream)]];
-  if (stream.p_below != null) {
-    pairs.push([`Chance < ${figure(stream.lower_threshold, 12)}`, percent(stream.p_below)]);
-  }
-  if (stream.p_exceed != null) {
-    pairs.push([`Chance > ${figure(stream.threshold, 12)}`, percent(stream.p_exceed)]);
-  }
-  return pairs.map(([name, value]) => element("div", element("dt", name), element("dd", value)));
-}
-
-function verdict(stream, alarm) {
+/** The tone and the words of a stream's most urgent state. */
+function verdict(stream) {
+  if (stream.alarm_id && !stream.acknowledged_by) return ["alarm", "Alarm"];
+  if (stream.losing) return ["failed", "Losing rows"];
+  if (stream.alarm_id) return ["alarm seen", "Acknowledged"];
+  if (stream.quiet) return ["failed", "Quiet"];
   if (!stream.monitor) return ["unknown", "Monitor off"];
-  if (!alarm) return ["passed", "No alarm"];
-  return stream.since_alarm < RECENT ? ["alarm", ALARMS[alarm.kind]] : ["unknown", "Earlier alarm"];
+  return stream.judged ? ["passed", "No alarm"] : ["unknown", "Too few results"];
 }
 
-function finding(stream, alarm) {
-  if (!alarm) return "";
-  let size = "";
-  if (alarm.kind.startsWith("mean") && alarm.shift_sds != null) {
-    size = ` by ${figure(Math.abs(alarm.shift_sds), 2)} SD`;
-  } else if (alarm.kind.startsWith("spread") && alarm.sd_ratio != null) {
-    size = ` to ${figure(alarm.sd_ratio, 2)} times its SD`;
+function refusalsOf(stream) {
+  const refusals = Object.entries(REFUSED).filter(([status]) => stream[`lately_${status}`]);
+  const refused = refusals.reduce((sum, [status]) => sum + stream[`lately_${status}`], 0);
+  const reasons = refusals.map(([status, words]) => `${stream[`lately_${status}`]} ${words}`);
+  const last = count(refused + stream.lately_taken, "row");
+  return refused ? `Refused ${refused} of its last ${last}: ${reasons.join(", ")}.` : "";
+}
+
+function findings(stream) {
+  const seen = stream.acknowledged_by ? ` Acknowledged by ${stream.acknowledged_by}.` : "";
+  return [
+    stream.alarm_id && ["alarm", `${capitalised(stream.alarm_summary)}.${seen}`],
+    stream.losing && ["failed", refusalsOf(stream)],
+    stream.quiet && ["failed", `Nothing has come since ${moment(stream.last_received)}.`],
+  ]
+    .filter(Boolean)
+    .map(([tone, words]) => element("p", { className: `finding ${tone}` }, words));
+}
+
+/** The calibrated figures lead. The model's are given beside them where they differ enough. */
+function figures(stream) {
+  const best = (name) => stream[`calibrated_${name}`] ?? stream[name];
+  const [lower, upper] = [best("lower"), best("upper")];
+  const apart = Math.max(Math.abs(lower - stream.lower), Math.abs(upper - stream.upper));
+  const model = apart > 0.15 * (upper - lower) && interval(stream.lower, stream.upper);
+  const shown = [[`Next result, ${figure(100 * stream.level, 6)}%`, interval(lower, upper), model]];
+  for (const [name, sign, limit] of [["p_below", "<", "lower_threshold"], ["p_exceed", ">", "threshold"]]) {
+    if (best(name) == null) continue;
+    const [low, high] = [best(name), stream[name]].sort((a, b) => a - b);
+    const differs = (high > 1.5 * low && high > 0.001) || high - low > 0.1;
+    const label = `Chance ${sign} ${figure(stream[limit], 12)}`;
+    shown.push([label, percent(best(name)), differs && percent(stream[name])]);
   }
-  const ago = stream.since_alarm ? `${count(stream.since_alarm, "result")} ago` : "on the last result";
-  const mixed = alarm.mixed ? " The forecast mixes results from before and after." : "";
-  return `${ALARMS[alarm.kind]}${size} from result ${figure(alarm.start)}. Alarm ${ago}.${mixed}`;
+  return shown.map(([name, value, other]) =>
+    element(
+      "div",
+      {},
+      element("dt", {}, name),
+      element("dd", {}, value),
+      other && element("dd", { className: "note" }, `Model: ${other}`),
+    ),
+  );
 }
 
-function note(stream, rows) {
-  const last = rows.length ? `, last ${moment(rows.at(-1).received)}` : "";
-  const unused = Object.entries(UNUSED)
-    .map(([status, words]) => [rows.filter((row) => row.status === status).length, words])
-    .filter(([number]) => number)
-    .map((pair) => pair.join(" "));
-  const warning = unused.length ? [" ", element("b", `Lately ${unused.join(", ")}.`)] : [];
-  return [`${count(stream.n, "result")}${last}.`, ...warning];
+function note(stream) {
+  const last = stream.last_time
+    ? `last ${moment(stream.last_time)}`
+    : `last row received ${moment(stream.last_received)}`;
+  const refusals = stream.losing ? "" : refusalsOf(stream);
+  return `${count(stream.n, "result")}${stream.last_received ? `, ${last}` : ""}. ${refusals}`;
 }
 
-/** The card for a row of /forecasts, given the stream's last rows and its last alarm. */
-export function card(stream, rows, alarm) {
-  const article = document.getElementById("card").content.firstElementChild.cloneNode(true);
-  const part = (name) => article.querySelector(`[data-part=${name}]`);
-  const [tone, words] = verdict(stream, alarm);
-  article.className = tone;
-  part("key").textContent = part("key").title = stream.key.join(" / ") || "All results";
-  part("unit").textContent = stream.unit;
-  part("badge").className = "badge";
-  part("badge").textContent = words;
-  part("figures").append(...figures(stream));
-  part("finding").textContent = finding(stream, alarm);
-  part("chart").append(chart(stream, rows));
-  part("note").append(...note(stream, rows));
-  return article;
+/** The card for a row of /forecasts, around its chart. In the list, its title is a link. */
+export function card(stream, chart, linked) {
+  const [tone, words] = verdict(stream);
+  let title = element("bdi", {}, titleOf(stream));
+  if (linked) title = element("a", { href: addressOf(stream), id: addressOf(stream) }, title);
+  return element(
+    "article",
+    { className: tone },
+    element("h2", {}, title, " ", element("bdi", { className: "unit" }, stream.unit)),
+    element("span", { className: "badge" }, words),
+    element("div", {}, ...findings(stream), element("dl", {}, ...figures(stream))),
+    chart,
+    element("p", { className: "note" }, note(stream)),
+  );
 }

@@ -1,23 +1,11 @@
-// One stream's chart, as SVG: results, the interval forecast for each, thresholds and alarms.
+// One stream's chart, as SVG: results in order, the interval forecast for each, limits and events.
 
-const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [420, 180, 36, 394, 12, 162];
+import { count, fateOf, figure, moment, reported } from "./words.js";
+
+const [LEFT, RIGHT, TOP, BOTTOM] = [40, 26, 16, 18]; // The margins.
 const FEWEST_PLACES = 12;
-
-/** A number with so many significant digits, as a laboratory writes it. */
-export function figure(number, digits = 3) {
-  const size = Math.abs(number);
-  const notation = size && (size < 1e-4 || size >= 1e12) ? "scientific" : "standard";
-  const whole = notation === "standard" ? Math.floor(Math.log10(size || 1)) + 1 : 0;
-  const options = { notation, maximumSignificantDigits: Math.min(Math.max(digits, whole), 17) };
-  return Number(number).toLocaleString("en", options).replace("-", "−");
-}
-
-export function moment(text) {
-  const options = { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" };
-  const date = new Date(text.replace(" ", "T"));
-  if (date.getFullYear() !== new Date().getFullYear()) options.year = "numeric";
-  return date.toLocaleString("en-GB", options);
-}
+const [LETTER, LABEL_WIDTH] = [6, 170]; // About the room that a letter and a time take.
+const EVENTS = { mark: "", accept: "Accepted", reset: "Reset", threshold: "New threshold" };
 
 function add(parent, tag, attributes, text) {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -26,38 +14,24 @@ function add(parent, tag, attributes, text) {
   return parent ? parent.appendChild(node) : node;
 }
 
-/** A correction is learned from in its original's place, so its own row has only the value. */
-function corrected({ status, value, unit }, stream) {
-  if (status !== "corrected" || !value || (unit && unit !== stream.unit)) return {};
-  const censoring = { "<": "below", ">": "above" }[value[0]];
-  return { censoring, result: Number(censoring ? value.slice(1) : value) };
-}
-
-/** The rows that gave a result, each with the interval that stood before it. */
-function pointsOf(stream, rows) {
-  return rows
-    .map((row, at) => ({ ...row, ...corrected(row, stream), before: rows[at - 1] ?? {} }))
-    .filter((row) => Number.isFinite(row.result));
-}
-
 /** The first intervals of a stream are vast, so the results set the scale, and what is near them. */
-function scaleOf(stream, points) {
-  const standing = points.filter((point) => !point.replaced_by);
-  const results = (standing.length ? standing : points).map((point) => point.result);
+function scaleOf(stream, points, next, bottom) {
+  const plausible = points.filter((point) => point.status !== "implausible");
+  const results = (plausible.length ? plausible : points).map((point) => point.result);
   const log = stream.power === 0 && results.every((result) => result > 0);
   const to = log ? (value) => Math.log10(Math.max(value, 1e-300)) : Number;
   let [low, high] = [Math.min(...results.map(to)), Math.max(...results.map(to))];
   const reach = 2 * (high - low) || Math.abs(high) || 1;
-  const near = [stream.lower, stream.upper, stream.threshold, stream.lower_threshold]
+  const near = [...next, stream.threshold, stream.lower_threshold]
     .filter(Number.isFinite)
     .map(to)
     .filter((value) => value > low - reach && value < high + reach);
   [low, high] = [Math.min(low, ...near), Math.max(high, ...near)];
   const margin = 0.07 * (high - low || reach);
   [low, high] = [low - margin, high + margin];
-  const place = (value) => BOTTOM - ((to(value) - low) / (high - low)) * (BOTTOM - TOP);
+  const place = (value) => bottom - ((to(value) - low) / (high - low)) * (bottom - TOP);
   return {
-    y: (value) => Math.min(Math.max(place(value), TOP), BOTTOM),
+    y: (value) => Math.min(Math.max(place(value), TOP), bottom),
     shows: (value) => to(value) >= low && to(value) <= high,
     ticks: log ? logTicks(low, high) : evenTicks(low, high),
   };
@@ -79,73 +53,123 @@ function logTicks(low, high) {
   return ticks.filter((tick) => tick >= 10 ** low && tick <= 10 ** high);
 }
 
-function drawBand(svg, points, x, y, half) {
-  const steps = points.map(({ before: { lower, upper } }, at) =>
-    lower == null || upper == null
-      ? ""
-      : `M${x(at) - half},${y(upper)}H${x(at) + half}V${y(lower)}H${x(at) - half}Z`,
-  );
+function drawBand(svg, points, { x, y }) {
+  const steps = points.map(({ n, lower, upper }, at) => {
+    const [from, to] = [x((points[at - 1]?.n ?? n - 1) + 0.5), x(n + 0.5)];
+    return lower == null || upper == null ? "" : `M${from},${y(upper)}H${to}V${y(lower)}H${from}Z`;
+  });
   add(svg, "path", { class: "band", d: steps.join("") });
 }
 
-function drawLimits(svg, stream, { y, shows }) {
+function drawLimits(svg, stream, { y, shows, width }) {
   for (const limit of [stream.threshold, stream.lower_threshold].filter(Number.isFinite)) {
     const level = y(limit);
-    if (shows(limit)) add(svg, "line", { class: "limit", x1: LEFT, x2: WIDTH, y1: level, y2: level });
+    if (shows(limit)) add(svg, "line", { class: "limit", x1: LEFT, x2: width, y1: level, y2: level });
     const arrow = shows(limit) ? "" : level === TOP ? "↑ " : "↓ ";
-    const drop = limit === stream.threshold || !shows(limit) ? -3 : 11;
+    const drop = (shows(limit) ? limit === stream.threshold : level !== TOP) ? -3 : 11;
     add(svg, "text", { class: "limit", x: LEFT + 3, y: level + drop }, arrow + figure(limit, 12));
   }
 }
 
-function drawResult(svg, stream, point, cx, cy, r) {
+export function describe({ n, value, unit, time, id, status }) {
+  const wild = status === "implausible" && "implausible";
+  return [`Result ${figure(n)}: ${reported(value, unit)}`, moment(time), id, wild].filter(Boolean).join(", ");
+}
+
+/** A result off the scale is drawn at its edge, as one beyond a limit of detection is. */
+function drawResult(svg, stream, point, { x, y, shows, r }) {
+  const [cx, cy] = [x(point.n), y(point.result)];
+  const side = shows(point.result) ? point.censoring : cy === TOP ? "above" : "below";
   const crossed =
     point.result > (stream.threshold ?? Infinity) ||
     point.result < (stream.lower_threshold ?? -Infinity);
-  const tip = point.censoring === "below" ? r + 1 : -r - 1;
-  let mark;
-  if (point.replaced_by) mark = add(svg, "circle", { class: "replaced", cx, cy, r: r + 0.8 });
-  else if (point.censoring) {
-    const d = `M${cx - r - 1},${cy - tip}h${2 * r + 2}L${cx},${cy + tip}Z`;
-    mark = add(svg, "path", { class: "beyond", d });
-  } else mark = add(svg, "circle", { class: crossed ? "result crossed" : "result", cx, cy, r });
-  const fate = point.replaced_by ? "replaced since" : point.status;
-  add(mark, "title", {}, `${point.value}, ${moment(point.time ?? point.received)}: ${fate}`);
+  const tip = side === "below" ? r + 1 : -r - 1;
+  const mark = side
+    ? add(svg, "path", { class: "beyond", d: `M${cx - r - 1},${cy - tip}h${2 * r + 2}L${cx},${cy + tip}Z` })
+    : add(svg, "circle", { class: crossed ? "result crossed" : "result", cx, cy, r });
+  add(mark, "title", {}, describe(point));
 }
 
-export function chart(stream, rows) {
-  const points = pointsOf(stream, rows);
-  const label = `The last ${points.length} results, and the interval forecast for each`;
-  const svg = add(null, "svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": label });
-  if (!points.length) {
-    add(svg, "text", { class: "middle", x: WIDTH / 2, y: HEIGHT / 2 }, "No result to show");
-    return svg;
+/** An old value that is off the scale is written beside its ring, where there is room. */
+function drawCorrections(svg, corrections, { x, y, shows, r }) {
+  let free = Infinity;
+  for (const old of corrections.toSorted((a, b) => b.n - a.n)) {
+    const value = old.result ?? Number.parseFloat(old.value?.replace(/^[<>]/, ""));
+    if (!Number.isFinite(value)) continue;
+    const [cx, cy] = [x(old.n), y(value)];
+    const mark = add(svg, "circle", { class: "replaced", cx, cy, r: r + 1.2 });
+    add(mark, "title", {}, `${reported(old.value, old.unit)}, ${fateOf(old)}`);
+    if (shows(value) || cx > free) continue;
+    add(svg, "text", { class: "left", x: cx - r - 4, y: cy + 4 }, old.value);
+    free = cx - LETTER * (old.value.length + 2);
   }
-  const scale = scaleOf(stream, points);
-  const step = (RIGHT - LEFT) / Math.max(points.length, FEWEST_PLACES);
-  const [x, y] = [(at) => RIGHT - (points.length - at - 0.5) * step, scale.y];
+}
 
-  for (const tick of scale.ticks) {
-    add(svg, "line", { class: "grid", x1: LEFT, x2: WIDTH, y1: y(tick), y2: y(tick) });
+function drawAlarm(svg, alarm, { x, first, last, bottom }) {
+  const [from, to] = [x(Math.max(alarm.start, first) - 0.5), x((alarm.ended ?? last) + 0.5)];
+  if (to <= from) return;
+  const span = add(svg, "rect", { class: "drift", x: from, y: TOP, width: to - from, height: bottom - TOP });
+  add(span, "title", {}, `Alarm: ${alarm.summary}`);
+  if (alarm.n < first) return;
+  add(svg, "line", { class: "raised", x1: x(alarm.n), x2: x(alarm.n), y1: TOP, y2: bottom });
+}
+
+/** A label is left out where it would run into that of a later event. */
+function drawEvents(svg, actions, { x, bottom, width }) {
+  let free = width;
+  for (const { n, stage, note } of actions.filter((each) => each.stage in EVENTS).reverse()) {
+    const [at, words] = [x(n + 0.5), EVENTS[stage] || note];
+    const line = add(svg, "line", { class: "event", x1: at, x2: at, y1: TOP - 3, y2: bottom });
+    add(line, "title", {}, words);
+    const label = words.length > 24 ? `${words.slice(0, 23)}…` : words;
+    if (at > free || at < LETTER * label.length) continue;
+    add(svg, "text", { class: "event left", x: at, y: TOP - 5 }, label);
+    free = at - LETTER * (label.length + 1);
+  }
+}
+
+function drawTimes(svg, points, { x, bottom }) {
+  let free = Infinity;
+  for (const { n, time } of points.toReversed()) {
+    if (x(n) > free || (x(n) < LABEL_WIDTH * 0.6 && free < Infinity)) continue;
+    add(svg, "line", { class: "tick", x1: x(n), x2: x(n), y1: bottom, y2: bottom + 4 });
+    add(svg, "text", { class: "left", x: x(n) - 4, y: bottom + 15 }, moment(time) || `result ${figure(n)}`);
+    free = x(n) - LABEL_WIDTH;
+  }
+}
+
+/** The SVG for an answer of /history, and the functions that place a result on it. */
+export function chart(stream, history, alarms, width, height) {
+  const points = history.results;
+  const label = `${count(history.total, "result")}, and the interval forecast for each`;
+  const svg = add(null, "svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label });
+  if (!points.length) {
+    add(svg, "text", { class: "middle", x: width / 2, y: height / 2 }, "No result to show");
+    return { svg };
+  }
+  const [first, last, right, bottom] = [points[0].n, points.at(-1).n, width - RIGHT, height - BOTTOM];
+  const step = (right - LEFT) / Math.max(last - first + 1, FEWEST_PLACES);
+  const next = ["lower", "upper"].map((end) => stream[`calibrated_${end}`] ?? stream[end]);
+  const x = (n) => right - (last - n + 0.5) * step;
+  const r = Math.min(Math.max(0.45 * step, 1.7), 2.8);
+  const frame = { ...scaleOf(stream, points, next, bottom), x, r, first, last, bottom, width };
+  const { y } = frame;
+
+  for (const tick of frame.ticks) {
+    add(svg, "line", { class: "grid", x1: LEFT, x2: width, y1: y(tick), y2: y(tick) });
     add(svg, "text", { class: "left", x: LEFT - 5, y: y(tick) + 3.5 }, figure(tick, 10));
   }
-  drawBand(svg, points, x, y, step / 2);
-  if (stream.lower != null && stream.upper != null) {
-    const [top, height] = [y(stream.upper), Math.max(y(stream.lower) - y(stream.upper), 1)];
-    add(svg, "rect", { class: "next", x: RIGHT + 10, y: top, width: 7, height, rx: 2 });
-    add(svg, "text", { class: "middle", x: RIGHT + 14, y: HEIGHT - 4 }, "next");
+  drawBand(svg, points, frame);
+  for (const alarm of alarms) drawAlarm(svg, alarm, frame);
+  if (next.every((end) => end != null)) {
+    const [top, length] = [y(next[1]), Math.max(y(next[0]) - y(next[1]), 1)];
+    add(svg, "rect", { class: "next", x: right + 10, y: top, width: 7, height: length, rx: 2 });
+    add(svg, "text", { class: "middle", x: right + 14, y: bottom + 15 }, "next");
   }
-  points.forEach((point, at) => {
-    if (point.alarm) {
-      add(svg, "line", { class: "raised", x1: x(at), x2: x(at), y1: TOP, y2: BOTTOM });
-      add(svg, "text", { class: "raised middle", x: x(at), y: TOP - 2 }, "✕");
-    }
-    const radius = points.length > 60 ? 1.7 : 2.8;
-    if (scale.shows(point.result)) drawResult(svg, stream, point, x(at), y(point.result), radius);
-  });
-  drawLimits(svg, stream, scale);
-  const when = (point) => moment(point.time ?? point.received);
-  if (x(0) < RIGHT - 230) add(svg, "text", { x: x(0) - step / 2, y: HEIGHT - 4 }, when(points[0]));
-  add(svg, "text", { class: "left", x: RIGHT - 6, y: HEIGHT - 4 }, when(points.at(-1)));
-  return svg;
+  for (const point of points) drawResult(svg, stream, point, frame);
+  drawCorrections(svg, history.corrections, frame);
+  drawEvents(svg, history.actions, frame);
+  drawLimits(svg, stream, frame);
+  drawTimes(svg, points, frame);
+  return { svg, x, y, cursor: add(svg, "circle", { class: "cursor", r: 0 }) };
 }

@@ -1,110 +1,127 @@
-// Keeps one page of streams up to date: events say that something changed, and GETs say what.
+// Keeps the list of streams, or one stream's view, up to date.
+//
+// It asks each second whether anything has changed. A stream of events would hold one of the six
+// connections that a browser allows to a host, and so the sixth tab would stall the others.
 
-import { RECENT, card, count } from "./card.js";
-import { figure } from "./chart.js";
+import { NeedsToken, get } from "./api.js";
+import { card } from "./card.js";
+import { chart } from "./chart.js";
+import { view } from "./stream.js";
+import { byId, count, element, figure, titleOf, useZone } from "./words.js";
 
-const PAGE = 24;
-const REST_MS = 700; // Between refreshes, however fast results come.
-const SILENCE_MS = 25_000; // The service sends something every ten seconds.
-const RETRY_MS = 2000;
+const [PAGE, CARD_RESULTS] = [24, 200];
+const REST_MS = 1000;
+const RESTS_PER_DRAW = 4; // A view that is slow to draw is drawn less often.
 
-const byId = (id) => document.getElementById(id);
-const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+let [offset, total] = [0, 0];
+let shown = new Map(); // By key: the row that a card was drawn for, and the card.
+let viewed = null; // The row that the view of one stream was drawn for.
+let drawn = null; // What the service said when the page was last drawn.
+let lastHeard = null;
+let wake = () => {};
 
-class NeedsToken extends Error {}
-
-let offset = 0;
-let shown = new Map(); // By key: the revision that a card was drawn for, and the card.
-let [wanted, refreshing, lastHeard] = [false, false, null];
-let connection = new AbortController();
-
-async function ask(path, query) {
-  const token = sessionStorage.getItem("token");
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
-  const { signal } = connection;
-  const response = await fetch(`${path}?${new URLSearchParams(query)}`, { headers, signal });
-  if (response.status === 401) throw new NeedsToken();
-  if (!response.ok) throw new Error(`${path} answered ${response.status}`);
-  return response;
+function redraw() {
+  drawn = null;
+  wake();
 }
 
-const get = async (path, query) => (await ask(path, query)).json();
+/** Replace what an element holds, and give the focus back to whatever had it. */
+function renew(parent, children) {
+  const focused = document.activeElement;
+  const scrolled = parent.querySelector("#behind .table")?.scrollTop;
+  parent.replaceChildren(...children);
+  parent.querySelector("#behind .table")?.scrollTo(0, scrolled ?? 0);
+  if (focused.id && document.activeElement !== focused) byId(focused.id)?.focus({ preventScroll: true });
+}
+
+function headline({ streams, alarmed, unacknowledged, losing, quiet, monitored, judged }) {
+  if (!streams) return ["unknown", "No results yet."];
+  const seen = alarmed - unacknowledged;
+  const acknowledged = seen ? ` (${seen < alarmed ? `${figure(seen)} ` : ""}acknowledged)` : "";
+  const needs = [
+    alarmed && `${count(alarmed, "alarm")} ${alarmed === 1 ? "stands" : "stand"}${acknowledged}.`,
+    losing && `${count(losing, "stream")} ${losing === 1 ? "is" : "are"} losing rows.`,
+    quiet && `${count(quiet, "stream")} ${quiet === 1 ? "has" : "have"} gone quiet.`,
+  ].filter(Boolean);
+  const unbroken = needs.map((need) => need.replace(" ", "\u00a0")); // A count stays with its noun.
+  if (needs.length) return [alarmed ? "alarm" : "failed", unbroken.join(" ")];
+  if (!monitored) return ["unknown", `${count(streams, "stream")}. The drift monitor is off.`];
+  if (!judged) return ["unknown", `${count(streams, "stream")}, with too few results to judge.`];
+  const others = judged < streams ? ` ${figure(streams - judged)} cannot be judged.` : "";
+  return ["passed", `No alarm stands in ${count(judged, "stream")}.${others}`];
+}
+
+function example({ key, value }) {
+  const result = Object.fromEntries([...key.map((name, at) => [name, at ? "A" : "Sodium"]), [value, 140]]);
+  const token = sessionStorage.getItem("token") ? ' -H "Authorization: Bearer $NEXTPATIENT_TOKEN"' : "";
+  return `curl${token} --json '${JSON.stringify(result)}' ${new URL("results", location.href)}`;
+}
 
 async function cardOf(stream) {
-  const name = JSON.stringify(stream.key);
-  if (shown.get(name)?.revision === stream.revision) return [name, shown.get(name)];
-  const key = stream.key.map((part) => ["key", part]);
-  const { results } = await get("results", [...key, ["limit", RECENT]]);
-  const { alarms } = stream.since_alarm === null ? { alarms: [] } : await get("alarms", key);
-  return [name, { revision: stream.revision, node: card(stream, results, alarms.at(-1)) }];
+  const [name, row, { key }] = [JSON.stringify(stream.key), JSON.stringify(stream), stream];
+  if (shown.get(name)?.row === row) return [name, shown.get(name)];
+  const history = await get("history", { key, last: CARD_RESULTS });
+  const { alarms } = stream.monitor ? await get("alarms", { key }) : { alarms: [] };
+  const { svg } = chart(stream, history, alarms, 420, 180);
+  return [name, { row, node: card(stream, svg, true) }];
 }
 
-function headline({ streams, alarmed, monitored }) {
-  if (!streams) return ["unknown", "No results yet."];
-  const all = count(streams, "stream");
-  if (alarmed) {
-    return ["alarm", `${figure(alarmed)} of ${all} ${alarmed === 1 ? "has" : "have"} a recent alarm.`];
-  }
-  if (!monitored) return ["unknown", `${all}. The drift monitor is off.`];
-  return ["passed", `No recent alarm in ${count(monitored, monitored < streams ? "monitored stream" : "stream")}.`];
-}
-
-async function draw() {
-  const search = byId("search").value.trim();
+async function drawList(status) {
+  const [search, first] = [byId("search").value.trim(), offset];
   const page = await get("forecasts", { order: "alarms", search, offset, limit: PAGE });
+  total = page.total;
+  if (first && first >= total) return goTo(first);
   shown = new Map(await Promise.all(page.forecasts.map(cardOf)));
-  byId("cards").replaceChildren(...[...shown.values()].map((each) => each.node));
-  [byId("header").className, byId("headline").textContent] = headline(page);
-  document.title = `${page.alarmed ? `(${page.alarmed}) ` : ""}Live forecasts`;
-  byId("board").hidden = false;
-  byId("empty").hidden = page.streams > 0;
-  const range = `${figure(offset + 1)}–${figure(offset + shown.size)} of ${figure(page.total)}`;
+  renew(byId("cards"), [...shown.values()].map((each) => each.node));
+  const range = `${figure(first + 1)}–${figure(first + shown.size)} of ${figure(total)}`;
   byId("range").textContent = shown.size ? range : search && "No stream matches.";
-  byId("previous").hidden = byId("next").hidden = page.total <= PAGE;
-  byId("previous").disabled = offset === 0;
-  byId("next").disabled = offset + PAGE >= page.total;
+  byId("previous").hidden = byId("next").hidden = total <= PAGE;
+  // A button that is disabled would lose the focus.
+  [byId("previous").ariaDisabled, byId("next").ariaDisabled] = [first === 0, first + PAGE >= total];
+  [byId("empty").hidden, byId("example").textContent] = [status.streams > 0, example(status)];
+  return "Live forecasts";
+}
+
+async function drawStream(key, status) {
+  const { forecasts } = key.length === status.key.length ? await get("forecasts", { key }) : { forecasts: [] };
+  const [stream] = forecasts;
+  const row = JSON.stringify([stream, byId("stream").clientWidth]);
+  if (!stream) renew(byId("stream"), [element("p", {}, "There is no such stream.")]);
+  else if (viewed !== row) {
+    viewed = row;
+    renew(byId("stream"), await view(stream, redrawStream));
+  }
+  return stream ? titleOf(stream) : "Live forecasts";
+}
+
+function redrawStream() {
+  viewed = null;
+  redraw();
 }
 
 async function refresh() {
-  wanted = true;
-  if (refreshing) return;
-  refreshing = true;
-  try {
-    while (wanted) {
-      wanted = false;
-      await draw();
-      await sleep(REST_MS);
-    }
-  } catch {
-    connection.abort(); // So that `follow` says that the page is stale, and starts again.
-  } finally {
-    refreshing = false;
-  }
+  const status = await get("forecasts", { limit: 0 });
+  lastHeard = new Date();
+  useZone(status.timezone);
+  byId("zone").textContent = status.timezone;
+  if (status.failing) showLink("failed", "Failing", "Results are being refused: the service's log says why.");
+  else showLink("passed", "Live");
+  if (drawn === JSON.stringify(status)) return;
+  drawn = JSON.stringify(status);
+  const [route, query] = location.hash.split("?");
+  const single = route === "#stream";
+  [byId("board").hidden, byId("list").hidden, byId("single").hidden] = [false, single, !single];
+  const title = await (single ? drawStream(new URLSearchParams(query).getAll("key"), status) : drawList(status));
+  [byId("header").className, byId("headline").textContent] = headline(status);
+  const urgent = status.unacknowledged + status.losing + status.quiet;
+  document.title = `${urgent ? `(${urgent}) ` : ""}${title ?? "Live forecasts"}`;
 }
 
 function showLink(tone, words, trouble = "") {
+  if (byId("link").textContent === words && !trouble) return;
   [byId("link").className, byId("link").textContent] = [`badge ${tone}`, words];
   [byId("trouble").hidden, byId("trouble").textContent] = [!trouble, trouble];
   document.body.classList.toggle("stale", Boolean(trouble));
-}
-
-/** EventSource cannot send a token, so this reads the events itself. */
-async function listen() {
-  let silence = setTimeout(() => connection.abort(), SILENCE_MS);
-  try {
-    const events = (await ask("events", { rows: false })).body.getReader();
-    for (let read = await events.read(); !read.done; read = await events.read()) {
-      clearTimeout(silence);
-      silence = setTimeout(() => connection.abort(), SILENCE_MS);
-      lastHeard = new Date();
-      if (new TextDecoder().decode(read.value) !== ":\n\n") refresh();
-      if ((await fetch("health", { signal: connection.signal })).ok) showLink("passed", "Live");
-      else showLink("failed", "Failing", "The store cannot write, so results are being refused.");
-      await sleep(REST_MS / 2);
-    }
-  } finally {
-    clearTimeout(silence);
-  }
 }
 
 async function signIn() {
@@ -120,28 +137,43 @@ async function signIn() {
 
 async function follow() {
   for (;;) {
-    connection.abort();
-    connection = new AbortController();
-    shown.clear(); // The store may have been rebuilt meanwhile.
-    const error = await listen().catch((reason) => reason);
-    if (error instanceof NeedsToken) {
-      await signIn();
-      continue;
+    const woken = new Promise((resolve) => (wake = resolve));
+    const started = performance.now();
+    let rest = REST_MS;
+    try {
+      await refresh();
+      rest = Math.max(rest, RESTS_PER_DRAW * (performance.now() - started));
+    } catch (error) {
+      drawn = viewed = null;
+      shown.clear(); // Another store may be served by now.
+      if (error instanceof NeedsToken) {
+        await signIn();
+        continue;
+      }
+      const since = lastHeard ? ` This page is as of ${lastHeard.toLocaleString("en-GB")}.` : "";
+      showLink("failed", "Reconnecting", `The service is not answering.${since}`);
+      document.title = "Not live";
     }
-    const since = lastHeard ? ` This page is as of ${lastHeard.toLocaleString("en-GB")}.` : "";
-    showLink("failed", "Reconnecting", `The service is not answering.${since}`);
-    document.title = "Not live";
-    await sleep(RETRY_MS);
+    await Promise.race([woken, new Promise((resolve) => setTimeout(resolve, Math.min(rest, 10 * REST_MS)))]);
   }
 }
 
 function goTo(place) {
-  offset = Math.max(place, 0);
-  refresh();
+  offset = Math.max(Math.min(place, PAGE * Math.floor((total - 1) / PAGE)), 0);
+  redraw();
 }
 
 byId("sign-in").addEventListener("submit", (event) => event.preventDefault());
 byId("search").addEventListener("input", () => goTo(0));
 byId("previous").addEventListener("click", () => goTo(offset - PAGE));
 byId("next").addEventListener("click", () => goTo(offset + PAGE));
+byId("span").addEventListener("change", redrawStream);
+byId("cancel").addEventListener("click", () => byId("dialog").close());
+addEventListener("resize", redraw);
+addEventListener("hashchange", () => {
+  byId("dialog").close();
+  byId("stream").replaceChildren();
+  scrollTo(0, 0);
+  redrawStream();
+});
 follow();
