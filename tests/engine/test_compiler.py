@@ -57,7 +57,7 @@ from nextpatient.cli import _tune_process
 _tune_process()
 import numpy as np
 from nextpatient.engine import compiler, probe
-compiler._seconds_left = 0
+compiler.patience = 0
 print(probe.entry.sized(1)(np.ones(1)))
 import time; time.sleep(0.01)  # For the compiler's thread to begin.
 """
