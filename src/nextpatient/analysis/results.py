@@ -1,6 +1,7 @@
 """The results that stand at the end of a history, kept so that they can be replayed by key."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,13 @@ from nextpatient.errors import InputError
 from nextpatient.ledger.memory import Ledger
 from nextpatient.model.types import BELOW
 from nextpatient.settings import Settings
-from nextpatient.updater.tables import as_table, whole
+from nextpatient.updater.tables import as_table, value_column, whole
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 CHUNK_ROWS = 1 << 15  # Working arrays of this length stay in the cache, however long the history.
+
+Describe = Callable[[int], str]
+"""Gives the place and value of one row of a batch."""
 
 
 class Results:
@@ -48,9 +52,10 @@ class Results:
         table = as_table(data, self.settings)
         for start in range(0, len(table), 8 * CHUNK_ROWS):
             batch = table.slice(start, 8 * CHUNK_ROWS)
-            self.add(batch, *self.updater.emit(batch, self.columns))
+            describe = partial(self._describe, batch, sum(self.statuses.values()))
+            self.add(batch, *self.updater.emit(batch, self.columns), describe)
 
-    def add(self, batch: pa.RecordBatch | pa.Table, emitted: pa.RecordBatch, slots: Slots) -> None:
+    def add(self, batch: Any, emitted: pa.RecordBatch, slots: Slots, describe: Describe) -> None:
         """Keep the results of a batch, given what `updater.emit` returned for it."""
         self.counts.add(filled(emitted["status"], 0), slots)
         if not self.updater.ledger:  # A ledger has every row already, and knows which stand.
@@ -108,6 +113,10 @@ class Results:
         fresh = ConjugateNormalUpdater(without(settings, ("id", "result_status", "columns")))
         fresh.streams.open_names(self.updater.streams.index.names()[1:])
         return fresh
+
+    def _describe(self, batch: pa.Table, earlier: int, row: int) -> str:
+        value = batch[value_column(self.settings, batch.schema.names)][row].as_py()
+        return f"row {earlier + row + 1} ({str(value)[:60]!r})"
 
     def _standing(self, ledger: Ledger) -> Rows:
         """The ledger holds rows as reported, so those that stand are screened afresh."""

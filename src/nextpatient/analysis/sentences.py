@@ -14,7 +14,7 @@ ALARMS = {
     "spread_up": "Spread widened",
     "spread_down": "Spread narrowed",
 }
-_OUTCOMES = {
+OUTCOMES = {
     "recovered": "Results were back at the baseline by result {:,}.",
     "accepted": "The new level was accepted at result {:,}.",
     "superseded": "Another change followed at result {:,}.",
@@ -71,10 +71,8 @@ def crossings(forecast: Forecast) -> list[tuple[str, str]]:
         (forecast.p_below, forecast.calibrated_p_below, "below", settings.lower_threshold),
     ):
         shown = [percent(chance) for chance in (modelled, calibrated) if chance is not None]
-        if modelled is not None and calibrated is not None and shown[0] != shown[1]:
-            low, high = sorted(min(each, 1 - each) for each in (modelled, calibrated))
-            if high > _MATERIAL_RATIO * low or abs(modelled - calibrated) > _MATERIAL / 2:
-                shown[0] = f"{shown[1]} (Normal model: {shown[0]})"
+        if chances_differ(modelled, calibrated):
+            shown[0] = f"{shown[1]} (Normal model: {shown[0]})"
         said += [(chance, f"{word} {limit:.15g}") for chance in shown[:1]]
     return said
 
@@ -83,6 +81,14 @@ def crossed_side(settings: StreamSettings, lower: int, unit: str) -> str:
     """Words such as "above 6 mmol/L" for the threshold, or else for the `lower` one."""
     word, limit = ("below", settings.lower_threshold) if lower else ("above", settings.threshold)
     return f"{word} {limit:.15g} {unit}".rstrip()
+
+
+def chances_differ(modelled: float | None, calibrated: float | None) -> bool:
+    """Whether the calibrated chance differs enough from the model's to matter."""
+    if modelled is None or calibrated is None or percent(modelled) == percent(calibrated):
+        return False
+    low, high = sorted(min(each, 1 - each) for each in (modelled, calibrated))
+    return high > _MATERIAL_RATIO * low or abs(modelled - calibrated) > _MATERIAL / 2
 
 
 def crossed_sentence(side: str, crossed: float, calibrated: float, modelled: float) -> str:
@@ -135,4 +141,4 @@ def alarm_sentence(alarm: Mapping[str, Any], power: float | None, unit: str, pla
     before, since = alarm["p_exceed_before"], alarm["p_exceed_since"]
     if before is not None and since is not None:
         said += f"; p_exceed was {percent(before)} before, and {percent(since)} since"
-    return f"{said}. {_OUTCOMES[alarm['outcome']].format(alarm['ended'])}"
+    return f"{said}. {OUTCOMES[alarm['outcome']].format(alarm['ended'])}"

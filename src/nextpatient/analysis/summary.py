@@ -130,6 +130,11 @@ class Summary:
         for name, at in sorted((names[int(slots[at])].as_py(), at) for at in chosen):
             yield self._summarise(name, int(slots[at]), doubts[at].tolist())
 
+    def of(self, slot: int) -> KeySummary:
+        """One stream's summary without its warnings, which depend on all the other streams."""
+        name = self.updater.streams.index.names()[slot].as_py()
+        return self._summarise(name, slot, [False] * len(self._tally.records[slot]["came"]))
+
     def _slots(self) -> Slots:
         has_rows = self._counts.by_slot.any(axis=1) | (not self.updater.settings.key)
         return np.flatnonzero(has_rows).astype(np.uint32)

@@ -30,11 +30,19 @@ def with_report(command: Callable[..., Any]) -> Callable[..., Any]:
         metavar="NUMBER",
         help="How many keys the page plots, worst first. Default 20.",
     )
+    @click.option(
+        "--report-plot",
+        multiple=True,
+        metavar="KEY",
+        help="Plot this key too, written as the page lists it. Repeat it for more.",
+    )
+    @click.option("--report-title", metavar="TEXT", help="The title of the page.")
     @functools.wraps(command)
-    def run(report: str | None, report_keys: int | None, **arguments: Any) -> Any:
+    def run(report: str | None, **arguments: Any) -> Any:
+        flags = {name: arguments.pop(f"report_{name}") for name in ("keys", "plot", "title")}
         if report is None:
-            if report_keys is not None:
-                raise click.UsageError("--report-keys needs --report")
+            for name in (name for name, given in flags.items() if given not in (None, ())):
+                raise click.UsageError(f"--report-{name} needs --report")
             return command(report=None, **arguments)
         if arguments.get("store"):
             raise click.UsageError(
@@ -47,11 +55,14 @@ def with_report(command: Callable[..., Any]) -> Callable[..., Any]:
         from nextpatient.analysis.review import Review
         from nextpatient.report.page import PLOTTED, page_file, write_page
 
-        plotted = PLOTTED if report_keys is None else report_keys
+        plotted = PLOTTED if flags["keys"] is None else flags["keys"]
         with page_file(report, arguments["files"]) as file:
 
             def write(traces: "Traces", checks: "Checks | None" = None) -> None:
-                write_page(Review(traces, checks or check_results(traces)), file, plotted)
+                reviewed = Review(traces, checks or check_results(traces), arguments["files"])
+                joins = max(len(traces.settings.key) - 1, 0)
+                keys = [tuple(label.split(" / ", joins)) for label in flags["plot"]]
+                write_page(reviewed, file, plotted, keys, flags["title"])
 
             code = command(report=write, **arguments)
         click.echo(printable(f"The report is in {report}."), err=True)

@@ -130,11 +130,12 @@ class Replay:
             emitted, slots = self.emit(part.results, columns)
         except InvalidRowError as error:
             raise InputError(f"{part.where(error.row or 0)}: {error.reason}") from None
-        self.summary.add(emitted, slots, partial(self._describe, part))
+        describe = partial(self._describe, part)
+        self.summary.add(emitted, slots, describe)
         if self.source.settings.unit:
             self._refusals.add(part.results, emitted["status"], self.source.settings)
         for follower in self._followers:
-            follower.add(part.results, emitted, slots)
+            follower.add(part.results, emitted, slots, describe)
         if pa.types.is_string(values.type):
             from nextpatient.formats.clinical import NOT_NUMERIC
 

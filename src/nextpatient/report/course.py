@@ -7,16 +7,15 @@ import numpy as np
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 
-from nextpatient.analysis.review import KeyReview
-from nextpatient.analysis.review.curves import spans_decades
+from nextpatient.analysis.review import KeyReview, curves
 from nextpatient.analysis.review.trace import Columns, Trace
+from nextpatient.analysis.sentences import chances_differ, leading_interval
 from nextpatient.errors import InputError
 from nextpatient.model.types import Floats
-from nextpatient.report import look
-from nextpatient.updater.numerals import stated_percent
+from nextpatient.report import look, wording
+from nextpatient.updater.numerals import percent, stated_percent
 
 _CENSORED = ((-1, "v", "Below limit"), (1, "^", "Above limit"))
-_MOST_ALARM_LINES = 40
 _DATES = {  # For ticks that are years, months, days, hours, minutes and seconds apart.
     "formats": ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"],
     "zero_formats": ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M:%S"],
@@ -45,8 +44,7 @@ def plot_results(axis: Axes, key: KeyReview) -> None:
     trace, spans, settings = key.trace, key.trace.spans, key.trace.settings
     if not trace.count:
         raise InputError("this key has no results to draw: see its statuses")
-    places, (lower, median, upper) = _places(trace, spans), trace.band
-    bottom, top = _vertical(axis, key)
+    places, (bottom, top) = _places(trace, spans), _vertical(axis, key)
     size = 4.5 if len(places) <= 60 else 3.0 if len(places) <= 600 else 2.2
     label = f"1 result in {trace.stride:,}" if trace.stride > 1 else "Result"
     _dots(axis, trace, spans, size, look.INK, label, alpha=1.0 if len(places) <= 60 else 0.55)
@@ -54,50 +52,65 @@ def plot_results(axis: Axes, key: KeyReview) -> None:
         lowest, highest = spans["lowest_result"], spans["highest_result"]
         grey: dict[str, Any] = {"color": "#dfe2e7", "linewidth": 0.5, "zorder": 0.7}
         axis.fill_between(places, lowest, highest, step="post", label="Range of all", **grey)
-    if not np.isnan(median).all():
-        low, high = np.clip([lower, upper], bottom, top)
+    differs = leading_interval(key.forecast) not in (None, (key.forecast.lower, key.forecast.upper))
+    leading = _leading(key, differs)
+    if not np.isnan(spans[f"{leading}upper"]).all():
+        low, high = np.clip(_interval(key, leading), bottom, top)
         name = f"{stated_percent(settings.level)} forecast"
         axis.fill_between(places, low, high, step="mid", color=look.PALE_BLUE, lw=0, label=name)
-        axis.plot(places, median, drawstyle="steps-mid", color=look.BLUE, linewidth=1.2, zorder=3)
-    limits = (each for each in (settings.threshold, settings.lower_threshold) if each is not None)
-    for place, limit in enumerate(limits):
+    if leading:
+        for ends, label in zip(_interval(key, ""), ("Normal model", None), strict=True):
+            axis.step(places, ends, where="mid", color=look.BLUE, label=label, **look.MODEL)
+    for place, (_, limit, _) in enumerate(look.thresholds(settings)):
         axis.axhline(limit, label="_" * place + "Threshold", zorder=3, **look.THRESHOLD)
+
     size = max(size, 3.2) + 0.8 if len(trace.outliers["result"]) <= 300 else 2.2
     _dots(axis, trace, trace.outliers, size, look.ORANGE, "Outlier", marker="D")
-    _alarms(axis, key)
+    shown = np.clip(trace.outliers["result"], bottom, top)
+    if (off := shown != trace.outliers["result"]).any():
+        star: dict[str, Any] = {"color": look.ORANGE, "markersize": 9, "clip_on": False}
+        axis.plot(_places(trace, trace.outliers)[off], shown[off], "*", label="Off scale", **star)
     _horizontal(axis, key)
+    _alarms(axis, key)
     look.legend(axis)
 
 
 def plot_chances(axis: Axes, key: KeyReview) -> None:
-    """Draw `p_exceed` and `p_below` as they stood after each result.
+    """Draw the chance of crossing each threshold after each result, starting from the prior's.
 
     Examples
     --------
     >>> from matplotlib.figure import Figure
     >>> from nextpatient import review
-    >>> (key,) = review([4.1, 4.4, 5.0, 4.2], threshold=5.1)
+    >>> (key,) = review([4.1, 4.4, 5.0, 4.2], threshold=5.1, calibrate=False)
     >>> plot_chances(axis := Figure().subplots(), key)
     >>> axis.get_legend_handles_labels()[1]
     ['Next above 5.1']
     """
     trace, settings = key.trace, key.trace.settings
-    if not trace.count or (settings.threshold is None and settings.lower_threshold is None):
+    if not trace.count or not look.thresholds(settings):
         raise InputError("there are no chances to draw: it takes results, and a threshold")
-    places = _places(trace, trace.spans)
-    for name, word, limit, colour, dashes in (
-        ("p_exceed", "above", settings.threshold, look.ORANGE, "-"),
-        ("p_below", "below", settings.lower_threshold, look.BLUE, (0, (3, 1))),
-    ):
-        if limit is not None:
-            low, high = (100 * trace.spans[f"{end}_{name}"] for end in ("lowest", "highest"))
-            line: dict[str, Any] = {"color": colour, "linestyle": dashes, "linewidth": 1.4}
-            line |= {"marker": "o", "markersize": 3} if len(places) <= 60 else {}
-            label = f"Next {word} {limit:.15g}"
-            axis.plot(places, high, drawstyle="steps-post", label=label, clip_on=False, **line)
-            if trace.stride > 1:
+    places, highest = _places(trace, trace.spans), 1.0
+    # The first chances of a long history are guesses, which would squeeze the rest out of sight.
+    settled = len(places) // 20 if trace.count > 200 else 0
+    for side, limit, name in look.thresholds(settings):
+        colour = look.ORANGE if side == "above" else look.BLUE
+        final = (getattr(key.forecast, prefix + name) for prefix in ("", "calibrated_"))
+        leading = _leading(key, chances_differ(*final))
+        lines = [(leading + name, f"Next {side} {limit:.15g}", {})]
+        lines += [(name, "Normal model", look.MODEL)] if leading else []
+        for column, label, style in lines:
+            low, high = (100 * trace.spans[f"{end}_{column}"] for end in ("lowest", "highest"))
+            axis.step(places, high, where="post", color=colour, label=label, **style)
+            if trace.stride > 1 and not style:
                 axis.fill_between(places, low, high, step="post", color=colour, alpha=0.3, lw=0)
-    axis.set_ylim(0, min(max(axis.get_ylim()[1], 1), 100))
+            highest = np.nanmax(high[settled:], initial=highest)
+        if (before := curves.prior_chance(key.forecast, side, limit)) is not None:
+            start, label = [_start(trace), places[0]], f"Before the data: {percent(before)}"
+            ring: dict[str, Any] = {"marker": "o", "markevery": [0], "mfc": "white", "ms": 5}
+            axis.plot(start, [100 * before] * 2, color=colour, label=label, clip_on=False, **ring)
+            highest = max(highest, 100 * before)
+    axis.set_ylim(-0.02 * highest, min(1.15 * highest, 102))
     axis.set_ylabel("Chance")
     look.plain_ticks(axis.yaxis)
     axis.yaxis.set_major_formatter(lambda chance, _: f"{chance:g}%")
@@ -105,9 +118,30 @@ def plot_chances(axis: Axes, key: KeyReview) -> None:
     look.legend(axis)
 
 
+def _leading(key: KeyReview, differs: bool) -> str:
+    """The prefix of the columns to draw. After any alarm, the two forecasts have differed."""
+    return "calibrated_" if key.trace.settings.calibrate and (differs or key.alarms) else ""
+
+
 def _places(trace: Trace, rows: Columns) -> Floats:
     places: Floats = dates.date2num(rows["time"]) if trace.timed else rows["number"]  # type: ignore[no-untyped-call]
     return places
+
+
+def _start(trace: Trace) -> float:
+    """The place of the prior, which is as far before the first result as results lie apart."""
+    places = _places(trace, trace.spans)
+    return float(places[0] - (np.ptp(places) / max(trace.count - 1, 1) or 1))
+
+
+def _interval(key: KeyReview, prefix: str) -> Floats:
+    """The ends of the interval for each result, or of the first interval within each span."""
+    ends = np.array([key.trace.spans[f"{prefix}{end}"] for end in ("lower", "upper")])
+    if key.trace.stride > 1:
+        return ends
+    prior, half = curves.prior_of(key.forecast), key.trace.settings.level / 2
+    first = prior.next_result.quantile([0.5 - half, 0.5 + half]) if prior else [np.nan] * 2
+    return np.column_stack([first, ends[:, :-1]])
 
 
 def _dots(
@@ -135,37 +169,43 @@ def _dots(
 
 
 def _alarms(axis: Axes, key: KeyReview) -> None:
-    trace, along_top = key.trace, axis.get_xaxis_transform()
-    places = _places(trace, trace.alarms)
-    if not len(places):
+    """Each drift is a bar along the top from its start to its end, with a cross at its alarm."""
+    if not key.alarms:
         return
-    few = len(places) <= _MOST_ALARM_LINES  # More lines would hide the results.
-    flags: dict[str, Any] = {"marker": "X", "markersize": 7 if few else 5, "markeredgewidth": 0}
-    flags |= {"color": look.PURPLE, "linestyle": "", "zorder": 5, "transform": along_top}
-    axis.plot(places, np.full(len(places), 0.97), label="Alarm", **flags)
-    if few:
-        axis.vlines(places, 0, 0.97, look.PURPLE, lw=0.8, alpha=0.45, transform=along_top)
+    trace, last = key.trace, key.alarms[-1]
+    numbers = np.array([[a["start"], a["n"], a["ended"] or trace.count] for a in key.alarms]).T
+    starts, raised, ends = np.interp(numbers, trace.spans["number"], _places(trace, trace.spans))
+    style: dict[str, Any] = {"color": look.PURPLE, "transform": axis.get_xaxis_transform()}
+    axis.plot(raised, np.full(len(raised), 0.97), "X", ms=7, mew=0, label="Alarm", **style)
+    axis.hlines(np.full(len(raised), 0.97), starts, ends, lw=3, alpha=0.35, label="Drift", **style)
+    axis.vlines(starts[-1], 0, 0.97, lw=0.8, **style)
+    on_left = starts[-1] > np.mean(axis.get_xlim())
+    axis.annotate(
+        "From " + (wording.moment(last["start_time"], key.timezone) or f"result {last['start']:,}"),
+        (starts[-1], 0), (-4 if on_left else 4, 4), style["transform"], "offset points",
+        color=look.PURPLE, ha="right" if on_left else "left", in_layout=False, zorder=5,
+        bbox={"color": "white", "alpha": 0.8, "pad": 1},
+    )  # fmt: skip
 
 
 def _vertical(axis: Axes, key: KeyReview) -> tuple[float, float]:
-    """Every result and threshold is in view. The first forecasts, which are vast, need not be."""
-    trace, settings = key.trace, key.trace.settings
-    seen = [trace.spans["lowest_result"].min(), trace.spans["highest_result"].max()]
-    seen += [each for each in (settings.threshold, settings.lower_threshold) if each is not None]
+    """Thresholds and plausible results are in view. The vast first forecasts need not be."""
+    spans, settings = key.trace.spans, key.trace.settings
+    seen = [np.nanmin(spans["lowest_result"]), np.nanmax(spans["highest_result"])]
+    seen += [limit for _, limit, _ in look.thresholds(settings)]
     if (key.forecast.df or 0) >= 4:
-        final = (key.forecast.lower, key.forecast.upper)
-        seen += [end for end in final if end and np.isfinite(end)]
+        seen += [end for end in leading_interval(key.forecast) or () if end and np.isfinite(end)]
     low, high = min(seen), max(seen)
-    logarithmic = spans_decades(low, high, settings.power)
+    logarithmic = curves.spans_decades(low, high, settings.power)
     forward, back = (np.log, np.exp) if logarithmic else (np.asarray, np.asarray)
     with np.errstate(divide="ignore"):
-        settled = np.array(trace.band)[:, len(trace.spans["result"]) // 10 :]
+        settled = np.array([spans["lower"], spans["upper"]])[:, len(spans["result"]) // 10 :]
         low, high, ends = forward(low), forward(high), forward(settled.ravel())
     reach = (high - low or abs(high) or 1.0) / 2
     ends = ends[(ends > low - reach) & (ends < high + reach)]
     low, high = ends.min(initial=low), ends.max(initial=high)
-    margin = (high - low or reach) / 20
-    bottom, top = back([low - margin, high + margin * (2.5 if key.alarms else 1)])
+    margin = (high - low or reach) / (9 if key.alarms else 20)
+    bottom, top = back([low - margin, high + margin])
     axis.set(yscale="log" if logarithmic else "linear", ylim=(bottom, top))
     look.plain_ticks(axis.yaxis)
     look.name_axis(axis.yaxis, "Result", key.unit, logarithmic)
@@ -174,9 +214,8 @@ def _vertical(axis: Axes, key: KeyReview) -> tuple[float, float]:
 
 def _horizontal(axis: Axes, key: KeyReview) -> None:
     trace = key.trace
-    places = np.concatenate(
-        [_places(trace, r) for r in (trace.spans, trace.outliers, trace.alarms)]
-    )
+    places = np.concatenate([_places(trace, trace.spans), _places(trace, trace.outliers)])
+    places = np.append(places, _start(trace)) if curves.prior_of(key.forecast) else places
     margin = (np.ptp(places) or 30) / 60
     ends = places.min() - margin, places.max() + margin
     room = look.room_for_ticks(axis.xaxis, 7)
@@ -186,7 +225,7 @@ def _horizontal(axis: Axes, key: KeyReview) -> None:
         axis.set_xlim(*ends)
         axis.xaxis.set_major_locator(locator)
         axis.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone, **_DATES))  # type: ignore[no-untyped-call]
-        axis.set_xlabel(f"Time ({key.timezone or 'UTC'})")
+        axis.set_xlabel(f"Time ({key.timezone})" if key.timezone else "Time")
     else:
         axis.set(xlim=ends, xlabel="Result number")
         axis.xaxis.set_major_locator(

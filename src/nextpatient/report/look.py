@@ -7,15 +7,27 @@ colour alone: each kind of mark has its own shape or dash.
 from typing import Any
 
 import matplotlib as mpl
-from matplotlib import font_manager, ticker
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+
+from nextpatient.settings import StreamSettings
 
 BLUE, MID_BLUE, PALE_BLUE = "#0b5394", "#a9c8e8", "#d3e3f3"
 ORANGE, PALE_ORANGE = "#c2571a", "#f5c9a6"
 INK, GREY, PALE_GREY = "#1c2430", "#667080", "#c3c9d1"
 PURPLE = "#4b1d6b"
 THRESHOLD: dict[str, Any] = {"color": ORANGE, "linestyle": (0, (4, 2)), "linewidth": 1.1}
+MODEL: dict[str, Any] = {"linestyle": (0, (1, 1.2)), "linewidth": 1.1}
+_LEGEND: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "frameon": False}
+_LEGEND |= {"borderaxespad": 0.3, "borderpad": 0, "labelspacing": 0.25, "columnspacing": 1.1}
+_LEGEND |= {"handlelength": 1.3, "handletextpad": 0.45}
+
+
+def thresholds(settings: StreamSettings) -> list[tuple[str, float, str]]:
+    """The side, the limit and the column of the model's chance, for each threshold that is set."""
+    both = ("above", settings.threshold, "p_exceed"), ("below", settings.lower_threshold, "p_below")
+    return [(side, limit, name) for side, limit, name in both if limit is not None]
 
 
 def tidy(axis: Axes) -> None:
@@ -30,27 +42,15 @@ def tidy(axis: Axes) -> None:
 def legend(axis: Axes) -> None:
     """Name the labelled marks above the plot, in as many columns as fit."""
     handles, labels = axis.get_legend_handles_labels()
-    if labels:
-        letters = _points(axis.xaxis) / (0.53 * mpl.rcParams["font.size"])
-        widths = sorted((len(label) + 5 for label in labels), reverse=True)
-        columns = max(sum(sum(widths[: n + 1]) <= letters + 6 for n in range(len(widths))), 1)
-        spacing: dict[str, Any] = {"handlelength": 1.3, "handletextpad": 0.45, "columnspacing": 1.1}
-        place: dict[str, Any] = {
-            "loc": "lower left",
-            "bbox_to_anchor": (0, 1),
-            "borderaxespad": 0.2,
-        }
-        axis.legend(
-            handles, labels, ncols=columns, frameon=False, borderpad=0, labelspacing=0.25,
-            **spacing, **place,
-        )  # fmt: skip
+    for columns in range(len(labels), 0, -1):
+        box = axis.legend(handles, labels, ncols=columns, **_LEGEND).get_window_extent()
+        if box.width <= axis.bbox.width:
+            return
 
 
 def name_axis(along: Axis, what: str, unit: str, logarithmic: bool = False) -> None:
     """Label an axis of results. The unit is data, so it is never read as mathematics."""
-    font = font_manager.get_font(font_manager.findfont(along.label.get_fontproperties()))
-    drawable = len(unit) <= 20 and all(font.get_char_index(ord(letter)) for letter in unit)
-    notes = ", ".join(filter(None, (unit * drawable, "log axis" * logarithmic)))
+    notes = ", ".join(filter(None, (unit, "log axis" * logarithmic)))
     along.set_label_text(f"{what} ({notes})" if notes else what, parse_math=False)
 
 

@@ -2,29 +2,40 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import jinja2
 import matplotlib.style
 from markupsafe import Markup, escape
 
-from nextpatient.analysis.review import Review
+from nextpatient.analysis import sentences
+from nextpatient.analysis.review import KeyReview, Review
 from nextpatient.errors import SettingsError
 from nextpatient.formats.writing import protect
 from nextpatient.report import pictures, wording
 from nextpatient.updater.atomic import replacing
+from nextpatient.updater.updater import Key
 
 PLOTTED = 20
 """How many of the worst keys have plots, unless more are asked for."""
 MOST_LISTED = 2_000
-_MOST_ALARMS = 100  # In one key's table. Its plot has them all.
+_MOST_ALARMS = 100  # In one key's list.
 
 
-def write_report(reviewed: Review, path: str | os.PathLike[str], plotted: int = PLOTTED) -> None:
+def write_report(
+    reviewed: Review,
+    path: str | os.PathLike[str],
+    plotted: int = PLOTTED,
+    *,
+    keys: Iterable[Key] = (),
+    title: str | None = None,
+) -> None:
     """Write the report of a `review` as one HTML file, which appears whole or not at all.
 
     Parameters
@@ -34,6 +45,9 @@ def write_report(reviewed: Review, path: str | os.PathLike[str], plotted: int = 
         It ends in ``.html``.
     plotted : int
         How many keys have a section with plots, worst first. Others have a row in the overview.
+    keys : iterable
+        Keys that have such a section too, wherever they rank.
+    title : str, optional
 
     Examples
     --------
@@ -45,7 +59,7 @@ def write_report(reviewed: Review, path: str | os.PathLike[str], plotted: int = 
     True
     """
     with page_file(path, reviewed.inputs) as file:
-        write_page(reviewed, file, plotted)
+        write_page(reviewed, file, plotted, [keys] if isinstance(keys, str) else keys, title)
 
 
 @contextmanager
@@ -58,15 +72,24 @@ def page_file(path: str | os.PathLike[str], inputs: Iterable[str] = ()) -> Itera
         yield file
 
 
-def write_page(reviewed: Review, file: BinaryIO, plotted: int = PLOTTED) -> None:
+def write_page(
+    reviewed: Review, file: BinaryIO, plotted: int, keys: Iterable[Key], title: str | None
+) -> None:
     """`write_report` to an open file. Each picture is drawn as its turn comes."""
     if plotted < 0:
         raise SettingsError(f"cannot plot {plotted} keys: give 0 or more")
-    listed = list(itertools.islice(reviewed, max(MOST_LISTED, plotted)))
+    worst = list(itertools.islice(reviewed, max(MOST_LISTED, plotted)))
+    asked = [reviewed[key] for key in keys]
+    drawn = {key.key: key for key in asked + worst[: plotted if reviewed.settings.key else 1]}
+    listed = {key.key: key for key in asked + worst}
     pieces = _template().generate(
         review=reviewed,
-        listed=listed,
-        plotted=listed[: plotted if reviewed.settings.key else 1],
+        title=title or wording.title(reviewed),
+        made=wording.moment(datetime.now(), None),
+        listed=list(listed.values()),
+        by_name=sorted(listed.values(), key=_name_order),
+        plotted=list(drawn.values()),
+        places={key: place for place, key in enumerate(drawn, 1)},
         pools=sorted(reviewed.pools, key=lambda pool: -len(pool.failed)),
         most_plotted=plotted,
         most_alarms=_MOST_ALARMS,
@@ -74,6 +97,12 @@ def write_page(reviewed: Review, file: BinaryIO, plotted: int = PLOTTED) -> None
     )
     with matplotlib.style.context(["default", pictures.STYLE]):
         file.writelines(piece.encode(errors="replace") for piece in pieces)
+
+
+def _name_order(key: KeyReview) -> list[Any]:
+    """Without regard to case, and with "Ward 9" before "Ward 10"."""
+    parts = enumerate(re.split(r"([0-9]+)", key.label.casefold()))
+    return [(len(part.lstrip("0")), part.lstrip("0")) if n % 2 else part for n, part in parts]
 
 
 def _template() -> jinja2.Template:
@@ -84,7 +113,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"say": wording, "draw": pictures}
+    environment.globals |= {"say": wording, "sentences": sentences, "draw": pictures}
     environment.filters |= {"n": "{:,}".format, "commands": _commands}
     return environment.get_template("page.html")
 

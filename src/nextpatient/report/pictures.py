@@ -1,7 +1,8 @@
 """A key's plots as images for the page.
 
 They are bitmaps at twice the size at which they are shown. Their weight is then bounded, however
-many outliers they hold.
+many outliers they hold. An axis title that may hold a unit is left to the browser, which can wrap
+it and has fonts for every script.
 """
 
 import base64
@@ -9,7 +10,7 @@ import io
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
@@ -29,30 +30,29 @@ STYLE: dict[Any, Any] = {
 
 _PIXELS_PER_INCH = 96  # As CSS has it.
 _SHARPNESS = 2
-_WIDE, _NARROW, _SMALL = 1080, 360, (260, 226)
-_RESULTS, _CHANCES, _FOOT = 250, 96, 44
+_WIDE, _NARROW, _SMALL = 1080, 360, (260, 240)
+_RESULTS, _CHANCES = 310, 150
 
 
 class Picture(NamedTuple):
-    """An image as a URL, and the size at which to show it."""
+    """An image as a URL, the size at which to show it, and the title of its axis of results."""
 
     url: str
     width: int
     height: int
+    title: str
 
 
 def course(key: KeyReview, narrow: bool) -> Picture:
     """Results above chances, laid out for a laptop or for a phone."""
-    width, left = (_NARROW if narrow else _WIDE), 66
-    head = 56 if narrow else 28
-    chances = _CHANCES + 30 if has_chances(key) else 0
-    figure = _figure(width, head + _RESULTS + chances + _FOOT)
-    upper = _axis(figure, left, _FOOT + chances, 22, _RESULTS)
+    heights = [_RESULTS, _CHANCES][: 1 + has_chances(key)]
+    figure = _figure(_NARROW if narrow else _WIDE, sum(heights) + 90 * narrow)
+    upper, *lower = figure.subplots(len(heights), height_ratios=heights, squeeze=False).ravel()
     plots.plot_results(upper, key)
-    if chances:
-        plots.plot_chances(_axis(figure, left, _FOOT, 22, _CHANCES), key)
+    for axis in lower:
+        plots.plot_chances(axis, key)
         upper.xaxis.set_visible(False)
-    return _picture(figure)
+    return _picture(figure, upper.yaxis)
 
 
 def has_chances(key: KeyReview) -> bool:
@@ -64,37 +64,33 @@ def shapes(key: KeyReview) -> dict[str, Picture]:
     """Those of the four small plots that a key has the results for."""
     drawn = {}
     if key.forecast.df is not None:
-        drawn["predictive"] = _small(26, plots.plot_predictive, key.forecast, key.unit)
-        drawn["posterior"] = _small(26, plots.plot_posterior, key.forecast, key.unit)
+        drawn["predictive"] = _small(plots.plot_predictive, key.forecast, key.unit)
+        drawn["posterior"] = _small(plots.plot_posterior, key.forecast, key.unit)
     if key.checks:
-        drawn["replicated"] = _small(60, plots.plot_replicated, key)
+        drawn["replicated"] = _small(plots.plot_replicated, key)
         drawn["calibration"] = calibration(key.checks)
     return drawn
 
 
 def calibration(checks: KeyChecks) -> Picture:
     """The calibration plot, which a pool has too."""
-    return _small(66, plots.plot_calibration, checks)
+    return _small(plots.plot_calibration, checks)
 
 
-def _small(left: int, plot: Callable[..., None], *arguments: object) -> Picture:
+def _small(plot: Callable[..., None], *arguments: object) -> Picture:
     figure = _figure(*_SMALL)
-    plot(_axis(figure, left, _FOOT, 20, _SMALL[1] - _FOOT - 38), *arguments)
-    return _picture(figure)
+    plot(axis := figure.subplots(), *arguments)
+    return _picture(figure, axis.xaxis)
 
 
 def _figure(width: int, height: int) -> Figure:
     inches = (width / _PIXELS_PER_INCH, height / _PIXELS_PER_INCH)
-    return Figure(inches, dpi=_SHARPNESS * _PIXELS_PER_INCH)
+    return Figure(inches, dpi=_SHARPNESS * _PIXELS_PER_INCH, layout="constrained")
 
 
-def _axis(figure: Figure, left: int, bottom: int, right: int, height: int) -> Axes:
-    """Margins are fixed, since a layout engine would draw everything twice."""
-    across, up = figure.get_size_inches() * _PIXELS_PER_INCH
-    return figure.add_axes((left / across, bottom / up, 1 - (left + right) / across, height / up))
-
-
-def _picture(figure: Figure) -> Picture:
+def _picture(figure: Figure, titled: Axis) -> Picture:
+    title = titled.get_label_text()
+    titled.set_label_text("")
     pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
     image = Image.frombytes("RGB", size, pixels, "raw", "RGBX")
     image = image.quantize(method=Image.Quantize.FASTOCTREE)
@@ -102,4 +98,4 @@ def _picture(figure: Figure) -> Picture:
     image.putpalette([255 if level > 251 else level for level in image.getpalette() or ()])
     image.save(file := io.BytesIO(), "png")
     url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
-    return Picture(url, size[0] // _SHARPNESS, size[1] // _SHARPNESS)
+    return Picture(url, size[0] // _SHARPNESS, size[1] // _SHARPNESS, title)

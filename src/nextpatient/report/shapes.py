@@ -11,7 +11,7 @@ from nextpatient.updater.numerals import percent
 
 
 def plot_predictive(axis: Axes, forecast: Forecast, unit: str = "") -> None:
-    """Draw the density of the next result in reported units, shaded beyond each threshold.
+    """Draw the model's density of the next result, now and before the data, with tails shaded.
 
     Parameters
     ----------
@@ -30,23 +30,22 @@ def plot_predictive(axis: Axes, forecast: Forecast, unit: str = "") -> None:
     >>> axis.get_legend_handles_labels()[1]
     ['Forecast', 'Above: 7.9%']
     """
-    densities, settings = curves.predictive_densities(forecast), forecast.settings
-    points = densities.points
+    densities = curves.predictive_densities(forecast)
+    points, now, prior = densities
     _densities(axis, densities, "Forecast")
-    for word, side, limit, chance in (
-        ("Below", -1, settings.lower_threshold, forecast.p_below),
-        ("Above", 1, settings.threshold, forecast.p_exceed),
-    ):
-        if limit is not None and chance is not None:
-            tail, label = side * points >= side * limit, f"{word}: {percent(chance)}"
+    for side, limit, name in look.thresholds(forecast.settings):
+        tail = points >= limit if side == "above" else points <= limit
+        label = f"{side.capitalize()}: {percent(getattr(forecast, name))}"
+        colour = look.PALE_ORANGE if side == "above" else look.MID_BLUE
+        axis.fill_between(points[tail], now[tail], color=colour, lw=0, label=label)
+        if prior is not None and (before := curves.prior_chance(forecast, side, limit)) is not None:
             axis.fill_between(
-                points[tail], densities.now[tail], facecolor=look.PALE_ORANGE, label=label,
-                edgecolor=look.ORANGE, hatch="////" if side < 0 else None, linewidth=0,
+                points[tail], prior[tail], facecolor="none", edgecolor=look.GREY, lw=0,
+                hatch="////" if side == "above" else "\\" * 4,
+                label=f"{side.capitalize()}, prior: {percent(before)}",
             )  # fmt: skip
-            if points[0] <= limit <= points[-1]:
-                axis.axvline(limit, **look.THRESHOLD)
-                end = points[-1 if side > 0 else 0]  # A thin tail alone would hardly show.
-                axis.axvspan(limit, end, color=look.PALE_ORANGE, alpha=0.25, lw=0, zorder=0)
+        if points[0] <= limit <= points[-1]:
+            axis.axvline(limit, **look.THRESHOLD)
     look.name_axis(axis.xaxis, "Next result", unit)
     look.legend(axis)
 

@@ -1,19 +1,20 @@
 """What the report says, in plain text. The page escapes it."""
 
 import json
+import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-import numpy as np
-
 from nextpatient.analysis import sentences
 from nextpatient.analysis.checks import KeyChecks
 from nextpatient.analysis.checks.keys import FEWEST_RESULTS
-from nextpatient.analysis.review import KeyReview, Review
+from nextpatient.analysis.review import KeyReview, Review, curves
 from nextpatient.analysis.statuses import REFUSED, REVISED
+from nextpatient.report.look import thresholds
 from nextpatient.settings import Settings, StreamSettings
-from nextpatient.updater.numerals import count, interval, stated_percent
+from nextpatient.updater.numerals import count, interval, percent, stated_percent
 
 STATUSES = {
     "used": "Learned from",
@@ -28,7 +29,9 @@ STATUSES = {
     "withdrawn": "Took back an earlier result",
     "implausible": "Too far out to believe, and left out of the Normal model",
     "not_patient": "A control, a calibrator or a test message, and left out",
+    "implausible": "Too far from the other results to be learned from",
 }
+_MOST_UNUSED = 30
 
 
 class Verdict(NamedTuple):
@@ -51,6 +54,18 @@ def headline(review: Review) -> Verdict:
     return Verdict("failed" if outcome == "lost" else outcome, review.checks.headline)
 
 
+def title(review: Review) -> str:
+    """What the report is of, without naming a file or a key, since either may be a patient."""
+    key, value = review.settings.key, review.settings.value
+    of = f" of {value}" if value and value.lower() != "value" else ""
+    return f"Forecasts{of}{' by ' * bool(key)}{' and '.join(key)}"
+
+
+def period(review: Review) -> str:
+    """The times of the first and the last result, if there are any."""
+    return " to ".join(moment(time, review.settings.timezone) for time in review.period)
+
+
 def summary(review: Review) -> list[str]:
     """What else a reader of nothing but the top of the page must know."""
     statuses, keyed = review.statuses, bool(review.settings.key)
@@ -61,11 +76,14 @@ def summary(review: Review) -> list[str]:
         said.append(f"{count(refused, 'row')} could not be used.")
     if review.incomplete and len(review) > 1:
         said.append(f"For {count(review.incomplete, 'key')}, that is over a tenth of the rows.")
+    if implausible := statuses.get("implausible"):
+        said.append(f"{count(implausible, 'row')} had an implausible value.")
     if missing := statuses.get("missing"):
         said.append(f"{count(missing, 'row')} had no value.")
     if review.settings.anywhere("monitor"):
-        where = f", for {count(review.alarmed, 'key')}" if len(review) > 1 and review.alarms else ""
-        said.append(f"The monitor raised {count(review.alarms, 'alarm')}{where}.")
+        standing = f"{review.standing or 'none'} still stand{'s' * (review.standing < 2)}"
+        which = f", of which {standing}" if review.alarms else ""
+        said.append(f"The monitor raised {count(review.alarms, 'alarm')}{which}.")
     else:
         said.append("The drift monitor was off.")
     if keyed and (short := len(review.checks.unchecked)):
@@ -73,9 +91,49 @@ def summary(review: Review) -> list[str]:
     return said
 
 
-def outlook(key: KeyReview) -> str:
-    """What the final forecast says."""
-    return sentences.meaning(key.forecast, key.unit)
+def learned(key: KeyReview) -> list[str]:
+    """How the data moved the model's chance of crossing each threshold."""
+    return [
+        f"The Normal model's chance of a result {side} {limit:.15g}: {percent(before)} before "
+        f"the data, {percent(getattr(key.forecast, name))} now."
+        for side, limit, name in thresholds(key.forecast.settings)
+        if key.trace.count
+        and (before := curves.prior_chance(key.forecast, side, limit)) is not None
+    ]
+
+
+def unused(review: Review, keys: Iterable[KeyReview]) -> list[tuple[str, str, str]]:
+    """The key, the place and value, and the reason of the first rows that were not learned from."""
+    rows = [
+        ("", example, "It has no key")
+        for examples in (review.keyless.examples.values() if review.keyless else ())
+        for example in examples
+    ]
+    for key in keys:
+        if len(rows) < _MOST_UNUSED and (key.refused or "implausible" in key.statuses):
+            for status, examples in key.summary.examples.items():
+                rows += [(key.label, example, _reason(key, status)) for example in examples]
+    for number, name in enumerate(review.inputs, 1):  # A file may be named after a patient.
+        alias = f"file {number}, " if len(review.inputs) > 1 else ""
+        pattern = rf"^{re.escape(name)}[ ,]+"
+        rows = [(label, re.sub(pattern, alias, place), why) for label, place, why in rows]
+    return rows
+
+
+def _reason(key: KeyReview, status: str) -> str:
+    settings = key.trace.settings
+    if status == "wrong_unit":
+        return f"Its unit is not {key.unit}"
+    if status != "invalid":
+        return STATUSES[status]
+    reasons = ["It cannot be read as a result"]
+    if settings.valid_range:
+        reasons.append(
+            "is outside the valid range of {:.15g} to {:.15g}".format(*settings.valid_range)
+        )
+    if settings.power is not None:
+        reasons.append("is not above zero, as the transform needs")
+    return ", or ".join(reasons)
 
 
 def gap(key: KeyReview) -> str:
@@ -98,77 +156,72 @@ def judgement(checks: KeyChecks | None) -> str:
 
 
 def events(key: KeyReview) -> str:
-    """Outliers and alarms."""
+    """How many outliers and alarms there were, against how many chance would give."""
     settings, outliers = key.trace.settings, len(key.trace.outliers["number"])
     said = (
         f"Of {count(key.trace.count, 'result')}, {f'{outliers:,}' if outliers else 'none'} "
-        f"{'were outliers' if outliers > 1 else 'was an outlier'} (outside the "
+        f"{'were outliers' if outliers > 1 else 'was an outlier'} (outside the Normal model's "
         f"{stated_percent(settings.outlier_level)} interval)."
     )
     if (due := key.trace.count * (1 - settings.outlier_level)) >= 1:
         said += f" Chance alone would give about {due:,.0f}."
     if not settings.monitor:
         return said
-    said += f" The monitor raised {count(len(key.alarms), 'alarm')}"
+    said += f" The monitor raised {count(key.alarm_count, 'alarm')}"
     due = key.trace.count / settings.false_alarm_every
-    said += f", where a stable stream would have about {due:,.0f}." if due >= 1 else "."
-    if key.alarms:
-        last = key.alarms[-1]
-        which = "It" if len(key.alarms) == 1 else "The latest"
-        changed = change(key, last)
-        said += f" {which} came at {place(key, last)}: the {changed[0].lower()}{changed[1:]}."
-        if last.get("mixed"):
-            said += " The forecast still mixes results from before and after that change."
-    return said
+    return said + (f", where a stable stream would have about {due:,.0f}." if due >= 1 else ".")
+
+
+def alarm(key: KeyReview, row: dict[str, Any]) -> str:
+    """What changed and by how much, when that began and was noticed, and whether it stands."""
+    return (
+        f"{sentences.change(row, key.trace.settings.power, key.unit)}, from about "
+        f"{_place(key, row['start'], row['start_time'])}. The alarm came at "
+        f"{_place(key, row['n'], row['time'])}. "
+        + sentences.OUTCOMES[row["outcome"]].format(row["ended"])
+    )
 
 
 def latest(key: KeyReview) -> str:
     """The latest alarm, for a table."""
     last = key.alarms[-1]
-    when = moment(last["time"], key.timezone)[:10] if key.trace.timed else place(key, last)
-    return f"{sentences.ALARMS[last['kind']].lower()}, {when}"
+    when = moment(last["start_time"], key.timezone) or f"result {last['start']:,}"
+    outcome = last["outcome"] or "still stands"
+    return f"{sentences.ALARMS[last['kind']]} from {when}: {outcome}"
 
 
-def place(key: KeyReview, alarm: dict[str, Any]) -> str:
-    """Where in its stream an alarm came."""
-    when = f" ({moment(alarm['time'], key.timezone)})" if key.trace.timed else ""
-    return f"result {alarm['number']:,}{when}"
+def _place(key: KeyReview, number: int, time: datetime | None) -> str:
+    return f"{moment(time, key.timezone)} (result {number:,})" if time else f"result {number:,}"
 
 
-def change(key: KeyReview, alarm: dict[str, Any]) -> str:
-    """What changed at an alarm, and by how much."""
-    return sentences.change(alarm, key.trace.settings.power, key.unit)
-
-
-def moment(time: np.datetime64, zone: str | None) -> str:
-    """A time, to the minute."""
-    instant = datetime.fromisoformat(str(time))
-    local = instant.replace(tzinfo=UTC).astimezone(ZoneInfo(zone) if zone else UTC)
-    return local.isoformat(" ", "minutes")[:16]
+def moment(time: datetime | None, zone: str | None) -> str:
+    """A time in UTC as it reads in a zone, to the minute. One at midnight is only a date."""
+    if time is None or not 1 < time.year < 9999:
+        return ""
+    local = time.replace(tzinfo=UTC).astimezone(ZoneInfo(zone) if zone else UTC)
+    return f"{local.day} {local:%b %Y, %H:%M}".removesuffix(", 00:00")
 
 
 def results_caption(key: KeyReview) -> str:
     """How to read the plot of results, and what it leaves out."""
     trace = key.trace
-    said = "The blue band and line are the interval and median forecast before each result."
+    said = "The blue band is the interval that was forecast before each result."
     if trace.stride > 1:
         said += (
             f" This is a summary of {trace.count:,} results: of each run of {trace.stride:,}, the "
-            "first is a dot, and the whole range is grey. Every outlier and alarm is drawn."
+            "first is a dot, and the whole range is grey. Every outlier is drawn."
         )
     if trace.spans["side"].any() or trace.outliers["side"].any():
         said += " A hollow triangle is a result reported only as beyond that limit."
     if key.statuses.keys() & REVISED:
-        said += " Results are drawn as first reported, before any correction or withdrawal."
+        said += " Results are drawn as they stand after corrections and withdrawals."
     return said
 
 
 def next_result(key: KeyReview) -> str:
     """The ends of the interval."""
-    lower, upper = key.forecast.lower, key.forecast.upper
-    if lower is None or upper is None:
-        return "No forecast yet"
-    return interval(lower, upper)
+    ends = sentences.leading_interval(key.forecast)
+    return interval(*ends) if ends else "No forecast yet"
 
 
 def level(key: KeyReview) -> str:

@@ -53,7 +53,7 @@ def predictive_densities(forecast: Forecast) -> Densities:
     """
     settings = forecast.settings
     limits = [each for each in (settings.lower_threshold, settings.threshold) if each is not None]
-    prior = _prior(forecast)
+    prior = prior_of(forecast)
     return _densities(
         forecast.distribution.next_result, prior.next_result if prior else None, limits
     )
@@ -61,7 +61,7 @@ def predictive_densities(forecast: Forecast) -> Densities:
 
 def posterior_densities(forecast: Forecast) -> Densities:
     """The true mean, which in reported units is the true median if there is a transform."""
-    prior = _prior(forecast)
+    prior = prior_of(forecast)
     landmarks = prior.true_mean.quantile([0.025, 0.975]) if prior else []
     return _densities(
         forecast.distribution.true_mean, prior.true_mean if prior else None, landmarks
@@ -107,9 +107,16 @@ def spans_decades(low: float, high: float, power: float | None) -> bool:
     return power is not None and power < 1 and bool(0 < low < high / _WIDE_RATIO)
 
 
-def _prior(forecast: Forecast) -> Predictive | None:
+def prior_of(forecast: Forecast) -> Predictive | None:
+    """The model before any result, if its prior is enough for a forecast."""
     prior = posteriors(forecast.settings, 0.0, 0.0, 0.0)
     return None if math.isnan(prior.sd) else prior
+
+
+def prior_chance(forecast: Forecast, side: str, limit: float) -> float | None:
+    """The chance of a result "above" or "below" a limit before any result, if there was one."""
+    prior = prior_of(forecast)
+    return float(getattr(prior.next_result, side)(limit)) if prior else None
 
 
 def _densities(now: Distribution, prior: Distribution | None, landmarks: Any) -> Densities:

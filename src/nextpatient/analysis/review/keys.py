@@ -9,9 +9,9 @@ import numpy as np
 
 from nextpatient.analysis.checks import Checks, Finding, KeyChecks
 from nextpatient.analysis.review.trace import Trace, Traces
-from nextpatient.analysis.statuses import REVISED, refused, too_many
+from nextpatient.analysis.statuses import refused, too_many
+from nextpatient.analysis.summary import KeySummary
 from nextpatient.errors import InputError
-from nextpatient.settings import ALARMS
 from nextpatient.updater.forecast import Forecast
 from nextpatient.updater.tables import as_text
 from nextpatient.updater.updater import Key
@@ -43,6 +43,7 @@ class KeyReview:
     forecast: Forecast
     trace: Trace
     checks: KeyChecks | None
+    alarm_count: int
     _traces: Traces
     _slot: int
 
@@ -68,30 +69,21 @@ class KeyReview:
 
     @cached_property
     def alarms(self) -> list[dict[str, Any]]:
-        """The `number`, `time` and `kind` of each alarm as it was raised.
+        """Its rows of `ConjugateNormalUpdater.alarms`."""
+        streams, slots = self._traces.updater.streams, np.array([self._slot], np.uint32)
+        return streams.alarms(slots).to_pylist() if self.alarm_count else []
 
-        Those that the monitor still lists also have its estimates, and the number of the result
-        at which the change `began`. A revised history has none, since its alarms are worked anew.
-        """
-        marks = self.trace.alarms
-        alarms = [
-            {"number": int(number), "time": time, "kind": ALARMS[kind]}
-            for number, time, kind in zip(
-                marks["number"], marks["time"], marks["kind"], strict=True
-            )
-        ]
-        if alarms and not self.statuses.keys() & REVISED:
-            listed = self._traces.updater.streams.alarms(np.array([self._slot], np.uint32))
-            for alarm, known in zip(alarms[::-1], listed.to_pylist()[::-1], strict=False):
-                alarm |= known | {"began": alarm["number"] - (known["n"] - known["start"])}
-        return alarms
+    @cached_property
+    def summary(self) -> KeySummary:
+        """What `replay` says of it, with its crossings and the first of its unused rows."""
+        return self._traces.summary.of(self._slot)
 
 
 class Review:
     """A `KeyReview` for each key that had rows. Iterating gives the worst first.
 
-    Worst is an `incomplete` key, then the most failed checks, the most alarms, and the most
-    outliers. Index it by key, as `forecast` takes one.
+    Worst is an `incomplete` key, then one whose alarm still stands, then the most failed checks,
+    alarms and outliers. Index it by key, as `forecast` takes one.
 
     Attributes
     ----------
@@ -99,10 +91,12 @@ class Review:
     checks : Checks
     statuses : dict of str to int
         All rows by status.
-    keyless, outliers, alarms : int
-        Rows with no key, and the outliers and alarms of all keys.
-    alarmed, incomplete : int
-        How many keys had an alarm, and how many are `incomplete`.
+    keyless : KeySummary or None
+        The rows with no key.
+    outliers, alarms, standing, incomplete : int
+        The outliers, alarms and standing alarms of all keys, and how many keys are `incomplete`.
+    period : list of datetime
+        The earliest and the latest time of a result, if any has one.
     inputs : sequence of str
         The files that were read, which the report must not replace.
     """
@@ -111,10 +105,11 @@ class Review:
         self.inputs = inputs
         self.settings, self.checks, self.statuses = traces.settings, checks, traces.statuses
         self._traces, streams = traces, traces.updater.streams
-        counts, rows = traces.events(), traces.counts.by_slot
-        self.keyless = int(rows[0].sum()) if self.settings.key else 0
+        counts = self._counts = traces.finish()
+        rows = traces.counts.by_slot
+        self.keyless = traces.summary.of(0) if self.settings.key else None
         self.outliers, self.alarms = int(counts["outliers"].sum()), int(counts["alarms"].sum())
-        self.alarmed = int(np.count_nonzero(counts["alarms"]))
+        self.standing, self.period = int(counts["drifting"].sum()), traces.period.tolist()
         self._checked = {self._slot(each.key): each for each in checks.keys if each.forecast}
         failures = np.zeros(len(counts["results"]), np.int64)
         failures[list(self._checked)] = [len(each.failed) for each in self._checked.values()]
@@ -122,8 +117,8 @@ class Review:
         slots = streams.in_order()
         slots = slots[rows[slots].any(axis=1) | (not self.settings.key)]
         self.incomplete = int(incomplete[slots].sum())
-        urgency = np.array([counts["outliers"], counts["alarms"], failures, incomplete], np.int64)
-        self._slots = slots[np.lexsort(-urgency[:, slots])]
+        urgency = [counts["outliers"], counts["alarms"], failures, counts["drifting"], incomplete]
+        self._slots = slots[np.lexsort(-np.array(urgency, np.int64)[:, slots])]
 
     @property
     def pools(self) -> list[KeyChecks]:
@@ -149,9 +144,10 @@ class Review:
         return self._traces.updater.streams.index.slot(name, add=False) if name else 0
 
     def _of(self, slot: int) -> KeyReview:
-        traces, streams = self._traces, self._traces.updater.streams
-        key, statuses = streams.key_of(slot), traces.counts.of(slot)
-        forecast = traces.updater.forecast(key or None)
-        unit = streams.unit_of(slot)
-        zone, trace, checks = self.settings.timezone, traces.of(slot), self._checked.get(slot)
-        return KeyReview(key, unit or "", zone, statuses, forecast, trace, checks, traces, slot)
+        traces, streams, counts = self._traces, self._traces.updater.streams, self._counts[slot]
+        key = streams.key_of(slot)
+        return KeyReview(
+            key, streams.unit_of(slot) or "", self.settings.timezone, traces.counts.of(slot),
+            traces.updater.forecast(key or None), traces.of(slot), self._checked.get(slot),
+            int(counts["alarms"]), traces, slot,
+        )  # fmt: skip

@@ -1,7 +1,7 @@
-"""The course of each key: thinned to a bounded size, but with every outlier and alarm.
+"""The course of each key: thinned to a bounded size, but with every outlier.
 
 A long stream is cut into spans of 2, 4, 8, … results. A span keeps its first result, with the
-forecast made before it, and the range of all its results and chances. Two neighbours merge into
+forecast made after it, and the range of all its results and chances. Two neighbours merge into
 exactly the span that they would have been, so the outcome does not depend on batching.
 """
 
@@ -13,14 +13,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from nextpatient.analysis.previous import previous_columns, previous_forecasts
-from nextpatient.analysis.results import Results
+from nextpatient.analysis.results import Describe, Results, chunks
+from nextpatient.analysis.statuses import REVISED
+from nextpatient.analysis.summary import Summary
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.keys import grown
-from nextpatient.engine.rows import Slots
-from nextpatient.model.scale import in_reported_units
-from nextpatient.model.types import Floats
+from nextpatient.engine.rows import IMPLAUSIBLE, NO_TIME, Integers, Slots
+from nextpatient.engine.streams import Streams
+from nextpatient.ledger.stamps import times_in
 from nextpatient.settings import StreamSettings
+from nextpatient.updater.tables import whole
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 Columns = dict[str, NDArray[Any]]
@@ -30,11 +32,11 @@ MOST_SPANS = 4096
 _FEWEST_SPANS = 128
 _ALL_SPANS = 1 << 18
 
-_CHANCES = ("p_exceed", "p_below")
+_FORECAST = ("lower", "upper", "calibrated_lower", "calibrated_upper")
+_CHANCES = ("p_exceed", "p_below", "calibrated_p_exceed", "calibrated_p_below")
 _MARKED = ("slot", "number", "time", "result", "side")
-_NO_TIME = np.iinfo(np.int64).min  # NumPy's NaT.
 _EARLIEST, _LATEST = np.datetime64("1000"), np.datetime64("9000")  # Others stand for "unknown".
-_COUNTS = np.dtype([("results", np.int64)])
+_COUNTS = np.dtype([(name, np.int64) for name in ("results", "outliers", "alarms", "drifting")])
 
 
 @dataclass
@@ -48,40 +50,30 @@ class Trace:
     stride : int
         How many of them each span stands for. It is 1 if nothing was thinned.
     spans : dict of str to array
-        Of each span's first result: its `number` from 1, `time`, `result`, and `side`, which is −1
-        or 1 if it was censored. Of the whole span: `lowest_` and `highest_` with `result`,
-        `p_exceed` and `p_below`.
-    outliers, alarms : dict of str to array
-        The `number`, `time`, `result` and `side` of every one. An alarm's `kind` indexes `ALARMS`.
+        Of each span's first result: its `number` from 1, `time`, `result`, `side` (−1 or 1 if it
+        was censored), and the ends of the intervals after it. Of the whole span: `lowest_` and
+        `highest_` with each chance, and with `result`, where implausible results are left out.
+    outliers : dict of str to array
+        The `number`, `time`, `result` and `side` of every one.
     """
 
     count: int
     stride: int
     spans: Columns
     outliers: Columns
-    alarms: Columns
     settings: StreamSettings
 
     @cached_property
     def timed(self) -> bool:
         """Whether the results can be laid along an axis of time."""
         times = self.spans["time"]
-        drawn = np.concatenate([times, self.outliers["time"], self.alarms["time"]])
-        real = ((drawn > _EARLIEST) & (drawn < _LATEST)).all()
+        real = _known(np.concatenate([times, self.outliers["time"]])).all()
         in_order = len(times) > 1 and times[0] < times[-1] and (times[1:] >= times[:-1]).all()
         return bool(real and in_order)
 
-    @cached_property
-    def band(self) -> tuple[Floats, Floats, Floats]:
-        """The lower end, median and upper end, in reported units, forecast for each `result`."""
-        chances = 0.5 + np.array([[-0.5], [0.0], [0.5]]) * self.settings.level
-        modelled = previous_forecasts(self.settings, self.spans).quantile(chances)
-        lower, median, upper = in_reported_units(modelled, self.settings.power)
-        return lower, median, upper
-
 
 class Traces(Results):
-    """`Results` that also follows the course of each key.
+    """`Results` that also follows the course of each key, and has a `summary` of its rows.
 
     Examples
     --------
@@ -94,65 +86,92 @@ class Traces(Results):
 
     def __init__(self, updater: ConjugateNormalUpdater) -> None:
         super().__init__(updater)
-        optional = (name for name in (*_CHANCES, "alarm") if name in self.settings.available)
-        self._previous = previous_columns(updater.streams)
-        self.columns: Any = (*self.columns, *self._previous, "outlier", *optional)
+        self.summary = Summary(updater)
+        self.period = np.zeros(0, "datetime64[us]")
+        """The earliest and the latest time of a result, if any has one."""
+        drawn = (*_FORECAST, *_CHANCES, "outlier", "drift")
+        summarised = self.summary.columns(pa.array([], pa.string()))
+        available = (name for name in drawn if name in self.settings.available)
+        self.columns: Any = tuple(dict.fromkeys((*self.columns, *summarised, *available)))
         self._counts = np.zeros(1, _COUNTS)
         self._spans: list[Columns] = []
-        self._marks: dict[str, list[Columns]] = {"outliers": [], "alarms": []}
+        self._outliers: list[Columns] = []
         self._unmerged = 0
 
-    def add(self, batch: pa.RecordBatch | pa.Table, emitted: pa.RecordBatch, slots: Slots) -> None:
+    def add(self, batch: Any, emitted: pa.RecordBatch, slots: Slots, describe: Describe) -> None:
         """Follow a batch, given what `updater.emit` returned for it."""
-        super().add(batch, emitted, slots)
+        super().add(batch, emitted, slots, describe)
+        self.summary.add(emitted, slots, describe)
         slots = slots if len(slots) else np.zeros(len(emitted), np.uint32)
         if (keys := self.updater.streams.index.count) > len(self._counts):
             self._counts = grown(self._counts, keys)
+        time = self.settings.time
+        times = times_in(whole(batch, time)) if time else np.full(len(slots), NO_TIME)
+        self._follow(emitted, slots, times)
 
-        results = filled(emitted["result"], np.nan)
-        order = np.flatnonzero(~np.isnan(results))
-        order = order[self._by_slot(slots[order])]
-        rows: Columns = {"slot": slots[order], "result": results[order]}
-        rows["number"] = self._numbers(rows["slot"])
-        rows["time"] = _times(batch, self.settings.time)[order]
-        rows["side"] = np.array([-1, 1, 0], np.int8)[_codes(emitted["censoring"])[order]]
-        self._mark(rows, emitted, order)
+    def finish(self) -> Any:
+        """Settle the traces, and return each slot's counts.
 
-        ranged = {"result": rows["result"]}
-        for name in (*self._previous, *_CHANCES):
-            if name in self.columns:
-                kept = ranged if name in _CHANCES else rows
-                kept[name] = filled(emitted[name], np.nan)[order]
-        for name, values in ranged.items():
-            rows[f"lowest_{name}"] = rows[f"highest_{name}"] = values
-        self._spans.append(self._thinned(rows))
-        self._unmerged += len(self._spans[-1]["slot"])
-        if self._unmerged > max(_ALL_SPANS, len(self._spans[0]["slot"])):
-            self._merge()
-
-    def events(self) -> Columns:
-        """For each slot: its `results`, `outliers` and `alarms`."""
-        counts = self._counts[: self.updater.streams.index.count]
-        marked = {
-            name: np.bincount(self._whole(parts)["slot"], minlength=len(counts))
-            for name, parts in self._marks.items()
-        }
-        return {"results": counts["results"], **marked}
+        If any result was revised, the history is followed again as it now stands, since that is
+        what the final forecasts and the alarms rest on.
+        """
+        ledger, streams = self.updater.ledger, self.updater.streams
+        if ledger and self.statuses.keys() & REVISED:
+            self._counts[:] = 0
+            for parts in (self._spans, self._outliers):
+                parts[:] = [{name: column[:0] for name, column in parts[0].items()}]
+            fresh = Streams(self.settings)
+            fresh.units = streams.units
+            fresh.open_names(streams.index.names()[1:])
+            for rows in chunks(ledger.standing()):
+                self._follow(fresh.advance(rows, self.columns), rows.slots, rows.times)
+        return self._counts[: streams.index.count]
 
     def of(self, slot: int) -> Trace:
         """The trace of one stream."""
         if self._unmerged or len(self._spans) > 1:
             self._merge()
         pieces = []
-        for columns in map(self._whole, (self._spans, *self._marks.values())):
+        for columns in map(self._whole, (self._spans, self._outliers)):
             start, stop = np.searchsorted(columns["slot"], np.array([slot, slot + 1], np.uint32))
             pieces.append({name: column[start:stop] for name, column in columns.items()})
-        spans, outliers, alarms = pieces
-        streams, count = self.updater.streams, self._counts["results"][slot]
-        settings = streams.model_of(slot).settings
-        return Trace(
-            int(count), 1 << int(self._doublings(count)), spans, outliers, alarms, settings
+        count, settings = (
+            self._counts["results"][slot],
+            self.updater.streams.model_of(slot).settings,
         )
+        return Trace(int(count), 1 << int(self._doublings(count)), pieces[0], pieces[1], settings)
+
+    def _follow(self, emitted: pa.RecordBatch, slots: Slots, times: Integers) -> None:
+        order = np.flatnonzero(emitted["result"].is_valid())
+        order = order[self._by_slot(slots[order])]
+
+        def column(name: str, null: Any = np.nan) -> Any:
+            return filled(emitted[name], null)[order]
+
+        slots = slots[order]
+        rows: Columns = {"slot": slots, "number": self._numbers(slots), "result": column("result")}
+        rows["time"] = times[order].view("datetime64[us]")
+        rows["side"] = np.array([-1, 1, 0], np.int8)[column("censoring", -1)]
+        if len(known := np.append(self.period, rows["time"][_known(rows["time"])])):
+            self.period = np.array([known.min(), known.max()])
+
+        implausible = column("status", -1) == IMPLAUSIBLE
+        outlying = column("outlier", False) | implausible
+        self._outliers.append({name: rows[name][outlying] for name in _MARKED})
+        np.add.at(self._counts["outliers"], slots[outlying], 1)
+        if "alarm" in self.columns:
+            np.add.at(self._counts["alarms"], slots[column("alarm", -1) >= 0], 1)
+            self._counts["drifting"][slots] = column("drift", -1) >= 0
+
+        rows |= {name: column(name) for name in _FORECAST if name in self.columns}
+        ranged = {name: column(name) for name in _CHANCES if name in self.columns}
+        ranged["result"] = np.where(implausible, np.nan, rows["result"])
+        for name, values in ranged.items():
+            rows[f"lowest_{name}"] = rows[f"highest_{name}"] = values
+        self._spans.append(self._thinned(rows))
+        self._unmerged += len(self._spans[-1]["slot"])
+        if self._unmerged > max(_ALL_SPANS, len(self._spans[0]["slot"])):
+            self._merge()
 
     def _numbers(self, slots: Slots) -> Any:
         """Each result's place in its stream, given slots that are in order."""
@@ -161,15 +180,6 @@ class Traces(Results):
         numbers = np.arange(1, len(slots) + 1) + np.repeat(so_far[slots[starts]] - starts, sizes)
         so_far[slots[starts]] += sizes
         return numbers
-
-    def _mark(self, rows: Columns, emitted: pa.RecordBatch, order: NDArray[np.intp]) -> None:
-        outlying = np.flatnonzero(filled(emitted["outlier"], False)[order])
-        self._marks["outliers"].append({name: rows[name][outlying] for name in _MARKED})
-        watched = "alarm" in self.columns
-        kinds = _codes(emitted["alarm"])[order] if watched else np.zeros(0, np.int8)
-        raised = np.flatnonzero(kinds >= 0)
-        alarms = {name: rows[name][raised] for name in _MARKED}
-        self._marks["alarms"].append(alarms | {"kind": kinds[raised]})
 
     def _doublings(self, counts: Any) -> Any:
         """It only ever grows, with a key's results and with the number of keys."""
@@ -216,14 +226,5 @@ def _starts(*columns: NDArray[Any]) -> NDArray[np.intp]:
     return np.flatnonzero(new)
 
 
-def _codes(labels: pa.DictionaryArray) -> NDArray[np.int8]:
-    return filled(labels, -1)
-
-
-def _times(batch: pa.RecordBatch | pa.Table, name: str | None) -> NDArray[np.datetime64]:
-    micros = np.full(len(batch), _NO_TIME)
-    if name and (pa.types.is_timestamp(batch[name].type) or pa.types.is_date(batch[name].type)):
-        column = batch[name].cast(pa.timestamp("us"), safe=False).cast(pa.int64())
-        whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-        micros = filled(whole, _NO_TIME)
-    return micros.view("datetime64[us]")
+def _known(times: NDArray[np.datetime64]) -> NDArray[np.bool_]:
+    return (times > _EARLIEST) & (times < _LATEST)
