@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nextpatient.analysis.simulation.injection import Analyser, Error
+from nextpatient.analysis.simulation.injection import ERRORS, analyser_of, report
 from nextpatient.model.types import ABOVE, BELOW, EXACT
 
 SODIUM = np.random.default_rng(0).normal(140, 3, 20_000).round()
@@ -9,9 +9,8 @@ SODIUM = np.random.default_rng(0).normal(140, 3, 20_000).round()
 
 def reported(values, error, kinds=None, power=None):
     kinds = np.zeros(len(values), np.int8) if kinds is None else kinds.astype(np.int8)
-    return Analyser(values, kinds, power).report(
-        np.arange(len(values)), Error(*error), np.random.default_rng(1)
-    )
+    analyser, error = analyser_of(values, kinds, power), (ERRORS.index(error[0]), error[1])
+    return np.array([report(analyser, row, error, row) for row in range(len(values))]).T
 
 
 def test_a_bias_within_a_rounding_step_moves_that_share_of_results_one_step():

@@ -172,7 +172,7 @@ def simulate(
         Biases in reported units, in percent, and in the stream's sds on the model's scale; and
         the sds of added random error, in the stream's sds. With none given, a usual range is used.
     points : int
-        At how many places each error is switched on.
+        At how many places each error is switched on, as long as they are 3 results apart.
     horizon : int
         An error is missed after so many results, or half the key's history if that is less.
     **settings

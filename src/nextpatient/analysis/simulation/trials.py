@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from nextpatient.analysis.results import Results
-from nextpatient.analysis.simulation.injection import Analyser, Error
-from nextpatient.engine.arrays import filled
+from nextpatient.analysis.simulation.delays import Trials
+from nextpatient.analysis.simulation.injection import ERRORS, NONE, Error
 from nextpatient.engine.rows import Rows
-from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError, SettingsError
-from nextpatient.model.types import EXACT, Floats
+from nextpatient.model.types import EXACT
 from nextpatient.settings import Settings, StreamSettings
 
 Sizes = float | Iterable[float]
@@ -23,7 +21,7 @@ Sizes = float | Iterable[float]
 FEWEST_RESULTS = 100
 MOST_POINTS = 2_000
 _LEAD_IN = 500  # Results that the monitor sees before the first error, if there are enough.
-_FIRST_STAGE, _LONGEST_STAGE = 32, 1024
+_LEAST_APART = 3  # Trials that start closer share so many results that they add no precision.
 _USUAL_ERRORS: dict[Any, Sizes] = {
     "percent": (-20, -10, -5, 5, 10, 20),
     "sds": (-2, -1, -0.5, 0.5, 1, 2),
@@ -60,11 +58,15 @@ def simulate_results(results: Results, watched: Settings, plan: Plan) -> pa.Tabl
     """The table of `nextpatient.simulate`, for gathered results under the monitor's settings."""
     streams, everything = results.updater.streams, results.rows()
     starts, owners, rows = results.starts(everything), [], []
+    roles = {"patient": watched.patient, "adjust_for": watched.adjust_for, "calibrate": False}
+    trials: dict[int, Trials] = {}
     for slot in streams.in_order().tolist():
-        stream = watched.stream(*results.key(slot)[:1])
+        stream, model = watched.stream(*results.key(slot)[:1]), int(streams.models_of(slot))
         if stream.monitor:
+            if model not in trials:
+                trials[model] = Trials(Settings.parse(**dict(stream) | roles))
             history = everything.take(slice(starts[slot], starts[slot + 1]))
-            for row in _simulate_stream(history, stream, watched.patient, plan):
+            for row in _simulate_stream(history, stream, trials[model], plan):
                 owners.append(slot)
                 rows.append(row)
     if not any(row["trials"] for row in rows):
@@ -86,72 +88,41 @@ def _errors(asked: dict[Any, Sizes]) -> list[Error]:
             if not (isinstance(size, numbers.Real) and least < float(size) < math.inf):
                 above = f" above {least:g}" if math.isfinite(least) else ""
                 raise SettingsError(f"{kind} cannot be {size!r}: give finite numbers{above}")
-            errors.append(Error(kind, float(size)))
+            errors.append((ERRORS.index(kind), float(size)))
     return list(dict.fromkeys(errors)) or _errors(_USUAL_ERRORS)
 
 
 def _simulate_stream(
-    history: Rows, stream: StreamSettings, patient: str | None, plan: Plan
+    history: Rows, stream: StreamSettings, trials: Trials, plan: Plan
 ) -> Iterator[dict[str, Any]]:
-    count = len(history.values)
-    if count < FEWEST_RESULTS or len(np.unique(history.values[history.kinds == EXACT])) < 2:
+    count, exact = len(history.values), history.values[history.kinds == EXACT]
+    if count < FEWEST_RESULTS or (exact == exact[:1]).all():
         yield {"error": "none", "trials": 0, "results": count}
         return
     horizon = min(plan.horizon, count // 2)
-    spaced = np.linspace(min(_LEAD_IN, count // 4), count - horizon, plan.points)
-    trials = _Trials(history, stream, patient, np.unique(spaced.astype(np.intp)))
-    for error in (Error("none", 0.0), *plan.errors):
-        delays = trials.delays(error, horizon)
-        median, p95 = np.quantile(delays, [0.5, 0.95], method="inverted_cdf")
+    first, last = min(_LEAD_IN, count // 4), count - horizon
+    points = min(plan.points, (last - first) // _LEAST_APART + 1)
+    starts = np.linspace(first, last, points).astype(np.int64)
+    delays, false_alarms = trials.run(history, starts, plan.errors, int(horizon))
+    places = np.ceil(np.array([50, 95]) * len(starts) / 100).astype(int) - 1
+    figures = (
+        np.sort(delays)[:, places].T,
+        np.minimum(delays, horizon).mean(1),
+        (delays > horizon).mean(1),
+    )
+    for (kind, size), median, p95, mean, missed in zip(
+        [(NONE, None), *plan.errors], *np.vstack(figures).tolist(), strict=True
+    ):
         yield {
-            "error": error.kind,
-            "size": None if error.kind == "none" else error.size,
+            "error": ERRORS[kind],
+            "size": size,
             "median": median if median <= horizon else None,
-            "mean": np.minimum(delays, horizon).mean(),
+            "mean": mean,
             "p95": p95 if p95 <= horizon else None,
-            "missed": (delays > horizon).mean(),
-            "trials": len(delays),
+            "missed": missed,
+            "trials": len(starts),
             "horizon": horizon,
             "results": count,
-            "false_alarms": trials.false_alarms,
+            "false_alarms": false_alarms,
             "false_alarms_promised": count / stream.false_alarm_every,
         }
-
-
-class _Trials:
-    """Copies of one stream, each as it stood just before one of its results."""
-
-    def __init__(
-        self, history: Rows, stream: StreamSettings, patient: str | None, starts: NDArray[np.intp]
-    ) -> None:
-        self._history, self._starts = history, starts
-        self._analyser = Analyser(history.values, history.kinds, stream.power)
-        watched = dict(stream) | {"calibrate": False}
-        self._streams = Streams(Settings.parse(key="trial", patient=patient, **watched))
-        names = pa.array(np.arange(len(starts))).cast(pa.large_string()).cast(pa.large_binary())
-        first = self._streams.open_names(names[:1])
-        self.false_alarms, copies = 0, []
-        for start, stop in zip([0, *starts], [*starts, len(history.values)], strict=True):
-            rows = history.take(slice(start, stop))._replace(slots=first.repeat(stop - start))
-            self.false_alarms += int(self._alarmed(rows).sum())
-            copies.append(self._streams.export(first))
-        self._copies = pa.concat_batches(copies[:-1]).set_column(0, "name", names)
-
-    def delays(self, error: Error, horizon: int) -> Floats:
-        """For each copy, the results under an error until it alarms; infinite if it does not."""
-        slots, generator = self._streams.restore(self._copies), np.random.default_rng(0)
-        delays, done = np.full(len(slots), math.inf), 0
-        while done < horizon and len(waiting := np.flatnonzero(delays == math.inf)):
-            stage = min(max(done, _FIRST_STAGE), _LONGEST_STAGE, horizon - done)
-            chosen = (self._starts[waiting, None] + np.arange(done, done + stage)).ravel()
-            values, kinds = self._analyser.report(chosen, error, generator)
-            patients = self._history.take(chosen).patients
-            rows = Rows(values, kinds, slots[waiting].repeat(stage), patients=patients)
-            alarmed = self._alarmed(rows).reshape(-1, stage)
-            caught = alarmed.any(axis=1)
-            delays[waiting[caught]] = done + 1 + alarmed[caught].argmax(axis=1)
-            done += stage
-        return delays
-
-    def _alarmed(self, rows: Rows) -> NDArray[np.bool_]:
-        return filled(self._streams.advance(rows, ("alarm",))["alarm"], -1) >= 0
