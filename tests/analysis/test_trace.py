@@ -19,22 +19,23 @@ def rows():
 @pytest.mark.parametrize("size", [97, 6000])
 def test_spans_summarise_the_emitted_rows_however_they_were_batched(rows, size, monkeypatch):
     monkeypatch.setattr(trace, "_ALL_SPANS", 512)
-    columns = ["result", "lower", "upper", "p_exceed", "outlier", "alarm"]
+    columns = ["result", "lower", "calibrated_upper", "p_exceed", "outlier", "alarm", "status"]
     emitted = ConjugateNormalUpdater(columns=columns, **SETTINGS).update_batch(rows).to_pandas()
     for key in review(rows.to_batches(size), **SETTINGS):
         own = emitted[rows["key"].to_numpy() == key.label].dropna(subset="result").reset_index()
         spans, stride = key.trace.spans, key.trace.stride
         runs = own.groupby(own.index // stride)
+        plausible = own.result.where(own.status != "implausible")
         assert len(spans["result"]) <= 128
         assert stride == 1 or len(spans["result"]) > 64
         assert np.array_equal(spans["result"], own.result[::stride])
-        assert np.array_equal(spans["lowest_result"], runs.result.min())
+        assert np.array_equal(spans["lowest_result"], plausible.groupby(own.index // stride).min())
         np.testing.assert_allclose(spans["highest_p_exceed"], runs.p_exceed.max(), 1e-9)
-        np.testing.assert_allclose(key.trace.band[0], own.lower.shift()[::stride], 1e-7)
-        np.testing.assert_allclose(key.trace.band[2], own.upper.shift()[::stride], 1e-7)
+        for end in ("lower", "calibrated_upper"):
+            np.testing.assert_array_equal(spans[end], own[end][::stride])
         assert np.array_equal(key.trace.outliers["number"] - 1, own.index[own.outlier.eq(True)])
-        assert [each["kind"] for each in key.alarms] == own.alarm.dropna().tolist()
-        assert all(each["number"] == each["n"] for each in key.alarms)
+        assert [each["n"] - 1 for each in key.alarms] == own.alarm.dropna().index.tolist()
+        assert key.alarm_count == len(key.alarms)
 
 
 def test_keys_come_worst_first_and_can_be_looked_up(rows):

@@ -1,5 +1,8 @@
 """The page as a reader gets it, in Chromium."""
 
+import re
+from datetime import datetime
+
 import numpy as np
 import pytest
 
@@ -34,11 +37,105 @@ def test_cd4_from_the_command(page, command, root, tmp_path):
     visit(page, path)
     assert page.inner_text("h1") == "The forecasts fit these results."
     assert "63.6% of being above 0.3" in page.inner_text(".lead")
+    assert "36.9% before the data, 63.6% now" in page.inner_text("#key-1")
     assert page.locator("img:visible").count() == 5
     assert page.locator(".checks").is_hidden()
     page.click("summary")
     assert "prior mean" in page.inner_text(".checks")
     assert "prior_variance = 0.1" in page.inner_text("#run")
+
+
+def shift_rows(root):
+    return [row.split(",") for row in (root / "streams/shift.csv").read_text().splitlines()[1:]]
+
+
+def open_report(page, command, tmp_path, lines, *flags):
+    data, path = tmp_path / "Smith, John.csv", tmp_path / "report.html"
+    data.write_text("\n".join(lines), "utf-8")
+    done = command("replay", data, "--report", path, *flags)
+    assert done.code == 0, done.err
+    visit(page, path)
+    assert "Smith" not in page.content()
+    return done.err
+
+
+@pytest.mark.parametrize(
+    ("written", "flags"),
+    [
+        ("%Y-%m-%d %H:%M", []),
+        ("%d/%m/%Y %H:%M", ["--date-order", "dmy"]),
+        ("%b %d %Y %I:%M %p", ["--timezone", "Asia/Tokyo"]),
+        ("%Y-%m-%dT%H:%M:00+02:00", ["--timezone", "Europe/Paris", "--id", "id"]),
+    ],
+)
+def test_an_alarm_says_when_the_change_began(page, command, root, tmp_path, written, flags):
+    rows = [(datetime.fromisoformat(time), value) for time, value in shift_rows(root)]
+    lines = ["id,time,sodium", *(f"{n},{t:{written}},{v}" for n, (t, v) in enumerate(rows))]
+    open_report(page, command, tmp_path, lines, "--config", root / "configs/shift.toml", *flags)
+    start, raised = (f"9 May 2024, {rows[n - 1][0]:%H:%M} (result {n})" for n in (603, 612))
+    said = f"from about {start}. The alarm came at {raised}. It still stands."
+    assert said in page.inner_text(".standing")
+    assert "Alarm stands" in page.inner_text("#key-1 h2")
+    assert page.title() == "Forecasts of sodium, 6 May 2024, 07:03 to 10 May 2024, 22:47"
+
+
+def test_a_correction_leaves_the_alarm_as_replay_gives_it(page, command, root, tmp_path):
+    rows = shift_rows(root)
+    lines = ["id,stage,time,sodium", *(f"{n},F,{t},{v}" for n, (t, v) in enumerate(rows))]
+    lines.append(f"5,C,{rows[5][0]},141")
+    flags = "--config", root / "configs/shift.toml", "--id", "id", "--result-status", "stage"
+    summary = open_report(page, command, tmp_path, lines, *flags)
+    size, start = re.search(r"Alarm: (.*sd\)), from about result (\d+)", summary).groups()
+    assert page.inner_text(".standing").startswith(f"{size}, from about 9 May 2024")
+    assert f"(result {start}). The alarm came" in page.inner_text(".standing")
+    assert "Of 1,000 results" in page.inner_text("#key-1")
+
+
+def test_an_alarm_that_has_cleared_says_so(page, command, root, tmp_path):
+    values = [value for _, value in shift_rows(root)]
+    open_report(page, command, tmp_path, ["value", *values[:700], *values[:300]], "--monitor")
+    assert "of which none still stands" in page.inner_text("header")
+    assert "back at the baseline by result" in page.inner_text("#key-1")
+    assert page.locator(".standing, .badge.alarm").count() == 0
+
+
+def test_unused_rows_have_their_line_value_and_reason(page, command, root, tmp_path):
+    lines = ["test,value,unit", *(f"Na,{value},mmol/L" for _, value in shift_rows(root)[:100])]
+    lines += ["Na,<b>clot,mmol/L", "Na,-4,mmol/L", "Na,320,mg/dL", "Na,1400,mmol/L", ",141,mmol/L"]
+    open_report(page, command, tmp_path, lines, "--key", "test", "--valid-range=0,2000")
+    invalid = "It cannot be read as a result, or is outside the valid range of 0 to 2000"
+    assert page.locator("#unused tbody tr").all_inner_texts() == [
+        "\tline 106 ('141.0 mmol/L')\tIt has no key",
+        f"Na\tline 102 ('<b>clot mmol/L')\t{invalid}",
+        f"Na\tline 103 ('-4 mmol/L')\t{invalid}",
+        "Na\tline 104 ('320 mg/dL')\tIts unit is not mmol/L",
+        "Na\tline 105 ('1400 mmol/L')\tToo far from the other results to be learned from",
+    ]
+    assert "--out rows.csv" in page.inner_text("#unused p")
+
+
+def test_the_calibrated_chance_leads_and_both_limits_are_counted(page, command, tmp_path):
+    values = np.random.default_rng(0).lognormal(0, 1, 1000).round(2)
+    limits = "--threshold", 8, "--lower-threshold", 0.1
+    summary = open_report(page, command, tmp_path, ["value", *map(str, values)], *limits)
+    assert page.inner_text(".lead").count("(Normal model: ") == 3
+    assert page.inner_text(".lead") in summary
+    for side, count in (("above 8", sum(values[2:] > 8)), ("below 0.1", sum(values[2:] < 0.1))):
+        assert f"Results {side}: {count}, against" in page.inner_text("#key-1")
+
+
+def test_a_report_has_a_title_and_a_date_and_any_key_can_be_plotted(page, command, tmp_path):
+    keys = ["ward 10,K", "Ward 9,K", "ICU,Na / K", "clinic,K"]
+    lines = ["site,test,value", *(f"{key},{value}" for key in keys for value in (1, 2, 4))]
+    flags = ["--key", "site", "--key", "test", "--report-keys", 0, "--report-plot", "ICU / Na / K"]
+    open_report(page, command, tmp_path, lines, *flags, "--report-title", "<b>March")
+    assert page.title() == page.inner_text(".title") == "<b>March"
+    assert re.fullmatch(r"Report made on \d+ \w{3} \d{4}.*", page.inner_text(".dates"))
+    names = page.locator("#names tbody th").all_inner_texts()
+    assert names == ["clinic / K", "ICU / Na / K", "Ward 9 / K", "ward 10 / K"]
+    page.click("#names a")
+    assert page.inner_text(":target h2").startswith("ICU / Na / K")
+    assert page.locator(".course").count() == 1
 
 
 def test_the_overview_leads_to_each_key(page, laboratory):
@@ -68,10 +165,11 @@ def test_it_fits_the_screen_at_a_readable_size(page, laboratory, width):
     assert min(scales) > 0.65
 
 
-def test_print_shows_the_checks(page, laboratory):
+def test_a_phone_says_what_became_of_each_check(page, laboratory):
+    page.set_viewport_size({"width": 390, "height": 800})
     visit(page, laboratory)
-    page.emulate_media(media="print")
-    assert "lag-1 correlation" in page.inner_text("#key-1")
+    page.click("#key-1 summary")
+    assert re.search(r"minimum\s+Passed", page.inner_text("#key-1 .checks"))
 
 
 def test_keys_and_units_stay_text(page, tmp_path):
@@ -86,5 +184,6 @@ def test_keys_and_units_stay_text(page, tmp_path):
     page.set_viewport_size({"width": 390, "height": 800})
     visit(page, path)
     assert sorted(page.locator(".overview tbody th").all_inner_texts()) == sorted(keys)
+    assert {"Result (個/μL)", "Next result (個/μL)"} < {*page.locator(".axis").all_inner_texts()}
     assert page.locator("script, [onerror]").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -45,8 +45,8 @@ def test_replay_writes_the_same_rows_and_reports_the_alarm(command, root, path):
     done = command(*arguments, "--report", path)
     assert (done.code, done.out) == (0, command(*arguments).out)
     rows = done.out.splitlines()
-    (number,) = (number for number, row in enumerate(rows) if row.endswith("mean_up,mean_up"))
-    assert f"result {number} ({rows[number][:16]}): the level rose" in words(path)
+    (number,) = (number for number, row in enumerate(rows) if row.endswith("mean_up"))
+    assert f"alarm came at 9 May 2024, {rows[number][11:16]} (result {number})" in words(path)
 
 
 @pytest.mark.parametrize("name", ["check", "replay"])
@@ -75,6 +75,7 @@ def test_flags_that_clash(command, root, path, tmp_path):
     assert "whole history" in command(*replay, "--report", path, "--store", tmp_path / "db").err
     assert "one file" in command(*replay, "--report", path, "--out", path).err
     assert "needs --report" in command(*replay, "--report-keys", 3).err
+    assert "needs --report" in command(*replay, "--report-plot", "K").err
     assert not list(tmp_path.iterdir())
     with pytest.raises(SettingsError, match="0 or more"):
         write_report(review([1.0]), path, -1)
@@ -107,9 +108,9 @@ def test_many_keys_are_all_listed_and_the_worst_plotted(text, path, monkeypatch)
     values[100:, 77] += 5
     rows = {"key": np.tile(np.arange(150), 200), "value": values.ravel()}
     said = text(rows, 1, key="key", monitor=True)
-    assert "The worst 1 of 150 keys have plots" in said
+    assert "There are plots for 1 of 150 keys" in said
     assert '<a href="#key-1">77</a>' in path.read_text("utf-8")
-    assert path.read_text("utf-8").count('title="Outliers">') == 150
+    assert path.read_text("utf-8").count('title="Outliers">') == 1 + 150
     monkeypatch.setattr(page, "MOST_LISTED", 10)
     outliers = review(rows, key="key").outliers
     assert f"All keys together had {outliers} outliers" in text(rows, 0, key="key")
@@ -136,6 +137,22 @@ def test_a_key_that_lost_most_of_its_rows_comes_first(text):
     assert "unit_factors" in said
 
 
+def test_rows_are_numbered_across_batches_and_files_go_unnamed(text, tmp_path):
+    assert "row 4 (&#39;lost&#39;)" in text(iter([["1", "2"], ["3", "lost"]]), 0)
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_text(f"value\n1\n2\n{name}\n")
+    said = text(read([tmp_path / "a.csv", tmp_path / "b.csv"]), 0)
+    assert "file 2, line 4 (&#39;b&#39;)" in said
+    assert "b.csv" not in said
+
+
+def test_a_history_whose_results_were_all_withdrawn(text):
+    rows = {"id": [1, 1], "stage": ["final", "withdrawn"], "value": [4.0, 4.0]}
+    assert "No row held a usable result" in text(rows, id="id", result_status="stage")
+
+
 def test_revised_results_are_owned_up_to(text):
     rows = {"id": [*range(60), 3], "stage": ["F"] * 60 + ["C"], "value": [*NOISE, 0.5]}
-    assert "as first reported" in text(rows, id="id", result_status="stage", monitor=True)
+    assert "as they stand after corrections" in text(
+        rows, id="id", result_status="stage", monitor=True
+    )

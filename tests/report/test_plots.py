@@ -1,12 +1,13 @@
 import io
 
+import matplotlib.style
 import numpy as np
 import pytest
 from matplotlib import dates
 from matplotlib.figure import Figure
 
-from nextpatient import ConjugateNormalUpdater, InputError, review
-from nextpatient.report import plots
+from nextpatient import ConjugateNormalUpdater, InputError, Settings, read, review
+from nextpatient.report import pictures, plots
 
 
 @pytest.fixture
@@ -22,7 +23,7 @@ def labelled(axis):
 def test_every_outlier_and_alarm_is_drawn_and_in_view(axis):
     values = np.random.default_rng(0).normal(size=50_000)
     values[30_000:] += 2
-    values[12_345] = 40
+    values[12_345] = 9
     settings = {"monitor": True, "columns": ["outlier", "alarm"]}
     emitted = ConjugateNormalUpdater(**settings).update_batch(values).to_pydict()
     (key,) = review(values, monitor=True)
@@ -30,7 +31,70 @@ def test_every_outlier_and_alarm_is_drawn_and_in_view(axis):
     outliers = np.flatnonzero(emitted["outlier"])
     assert np.array_equal(labelled(axis)["Outlier"].get_data(), [outliers + 1, values[outliers]])
     assert np.array_equal(labelled(axis)["Alarm"].get_xdata(), np.flatnonzero(emitted["alarm"]) + 1)
-    assert axis.get_ylim()[1] > 40
+    assert axis.get_ylim()[1] > 9
+
+
+def test_an_implausible_result_is_marked_at_the_edge_and_a_corrected_one_is_gone(axis):
+    values = [*np.random.default_rng(0).normal(140, 3, 100), 1400.0]
+    plots.plot_results(axis, *review(values))
+    assert labelled(axis)["Off scale"].get_xydata().tolist() == [[101, axis.get_ylim()[1]]]
+    assert axis.get_ylim()[1] < 160
+    rows = {"id": [*range(101), 100], "stage": ["F"] * 101 + ["C"], "value": [*values, 140.0]}
+    plots.plot_results(axis := Figure().subplots(), *review(rows, id="id", result_status="stage"))
+    assert labelled(axis)["Result"].get_xydata()[-1].tolist() == [101, 140]
+    assert "Off scale" not in labelled(axis)
+
+
+def sample(root, name):
+    settings = Settings.from_config(root / f"configs/{name}.toml")
+    return next(iter(review(read(root / f"streams/{name}.csv", settings))))
+
+
+def test_cd4_starts_from_its_prior_and_has_both_tails_shaded(axis, root):
+    plots.plot_chances(axis, key := sample(root, "cd4"))
+    assert labelled(axis)["Before the data: 36.9%"].get_xydata()[0] == pytest.approx(
+        [0, 36.866], 1e-4
+    )
+    assert labelled(axis)["Next above 0.3"].get_ydata()[-1] == pytest.approx(63.599, 1e-4)
+    plots.plot_predictive(axis := Figure().subplots(), key.forecast)
+    for label, area in (("Above: 63.6%", 0.636), ("Above, prior: 36.9%", 0.369)):
+        across, up = labelled(axis)[label].get_paths()[0].vertices.T
+        assert abs(np.trapezoid(up, across)) == pytest.approx(area, abs=0.002)
+
+
+def test_a_drift_is_drawn_from_its_start_with_the_calibrated_forecast(axis, root):
+    plots.plot_results(axis, key := sample(root, "shift"))
+    assert [text.get_text() for text in axis.texts] == ["From 9 May 2024, 02:11"]
+    (bar,) = labelled(axis)["Drift"].get_segments()
+    times = np.array(["2024-05-09T02:11", "2024-05-10T22:47"], "datetime64[us]")
+    assert bar[:, 0] == pytest.approx(dates.date2num(times), abs=1e-6)
+    plots.plot_chances(axis := Figure().subplots(), key)
+    ends = [labelled(axis)[name].get_ydata()[-1] for name in ("Next above 145", "Normal model")]
+    assert ends == pytest.approx(
+        [100 * key.forecast.calibrated_p_exceed, 100 * key.forecast.p_exceed]
+    )
+
+
+def test_nothing_is_cut_from_a_picture(monkeypatch):
+    values = np.random.default_rng(0).lognormal(15, 1, 400) * np.repeat([1, 9], 200)
+    rows = {
+        "value": [*map(str, values), "<10000", ">9e8", "1e300"],
+        "at": np.arange(403).astype("datetime64[D]"),
+    }
+    limits = {"threshold": 123456789.125, "lower_threshold": 123456.125, "monitor": True}
+    prior = {"prior_mean": 15, "prior_n": 1, "variance": 1, "transform": "log"}
+    (key,) = review(rows, time="at", timezone="America/Argentina/Buenos_Aires", **limits, **prior)
+    figures, make = [], pictures._figure
+    monkeypatch.setattr(
+        pictures, "_figure", lambda *size: figures.append(make(*size)) or figures[-1]
+    )
+    with matplotlib.style.context(pictures.STYLE):
+        pictures.course(key, False), pictures.course(key, True), pictures.shapes(key)
+        assert len(figures) == 6
+        for figure in figures:
+            drawn, whole = figure.get_tightbbox(), figure.bbox_inches.padded(0.01)
+            assert all(whole.contains(*corner) for corner in drawn.corners())
+            assert all(axis.bbox.width > figure.bbox.width / 2 for axis in figure.axes)
 
 
 def test_censored_results_are_not_drawn_as_exact(axis):
@@ -44,6 +108,7 @@ def test_censored_results_are_not_drawn_as_exact(axis):
 def test_chances_follow_time_in_its_zone(axis):
     times = np.datetime64("2024-01-01T00:00:00") + 3600 * np.arange(5)
     rows, settings = {"at": times, "value": [1.0, 3, 2, 5, 4]}, {"threshold": 4, "variance": 1}
+    settings["calibrate"] = False
     (key,) = review(rows, time="at", timezone="Asia/Tokyo", **settings)
     plots.plot_chances(axis, key)
     places, chances = labelled(axis)["Next above 4"].get_data()
