@@ -58,6 +58,26 @@ def test_patients_are_allowed_for():
     assert without["median"] > with_["median"]
 
 
+@pytest.mark.parametrize("role", ["adjust_for", "patient"])
+def test_groups_and_patients_give_the_delays_of_replaying_each_history(role):
+    generator = np.random.default_rng(3)
+    wards = np.arange(2025) // 40 % 3
+    data = {"ward": wards, "value": generator.normal(140 + 4 * wards, 3)}
+    settings, delays = {role: "ward", "false_alarm_every": 300, "calibrate": False}, []
+    for start in range(500, 1501, 100):
+        biased = data | {"value": data["value"] + 3 * (np.arange(2025) >= start)}
+        rows = alarm_rows(biased, **settings)
+        delays.append(min([*rows[rows >= start] - start + 1, 525]))
+    none, row = simulate(data, bias=3, points=11, horizon=525, **settings).to_pylist()
+    assert row["mean"] == pytest.approx(np.mean(delays))
+    assert none["false_alarms"] == len(alarm_rows(data, **settings))
+
+
+def test_an_error_has_the_same_delays_whatever_others_are_tried():
+    alone, among = simulate(SODIUM, imprecision=1), simulate(SODIUM, sds=[1, 2], imprecision=1)
+    assert alone.to_pylist()[-1] == among.to_pylist()[-1]
+
+
 def test_each_key_has_its_own_settings_and_short_ones_say_so():
     keys = ["a", "b", "off"] * 1000 + ["few"] * 99 + ["flat"] * 200
     data = {"size": keys, "value": np.r_[SODIUM[:1000].repeat(3), SODIUM[:99], np.ones(200)]}

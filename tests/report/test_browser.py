@@ -35,7 +35,7 @@ def test_cd4_from_the_command(page, command, root, tmp_path):
         command("check", root / "streams/cd4.csv", "--config", config, "--report", path).code == 0
     )
     visit(page, path)
-    assert page.inner_text("h1") == "The forecasts fit these results."
+    assert page.inner_text("h1") == "The forecasts can be trusted."
     assert "63.6% of being above 0.3" in page.inner_text(".lead")
     assert "36.9% before the data, 63.6% now" in page.inner_text("#key-1")
     assert page.locator("img:visible").count() == 5
@@ -105,7 +105,7 @@ def test_unused_rows_have_their_line_value_and_reason(page, command, root, tmp_p
     open_report(page, command, tmp_path, lines, "--key", "test", "--valid-range=0,2000")
     invalid = "It cannot be read as a result, or is outside the valid range of 0 to 2000"
     assert page.locator("#unused tbody tr").all_inner_texts() == [
-        "\tline 106 ('141.0 mmol/L')\tIt has no key",
+        "\tline 106 ('141 mmol/L')\tIt has no key",
         f"Na\tline 102 ('<b>clot mmol/L')\t{invalid}",
         f"Na\tline 103 ('-4 mmol/L')\t{invalid}",
         "Na\tline 104 ('320 mg/dL')\tIts unit is not mmol/L",
@@ -121,7 +121,8 @@ def test_the_calibrated_chance_leads_and_both_limits_are_counted(page, command, 
     assert page.inner_text(".lead").count("(Normal model: ") == 3
     assert page.inner_text(".lead") in summary
     for side, count in (("above 8", sum(values[2:] > 8)), ("below 0.1", sum(values[2:] < 0.1))):
-        assert f"Results {side}: {count}, against" in page.inner_text("#key-1")
+        assert f"results {side}, and {count} came" in page.inner_text(".answers")
+        assert f"results {side}, and {count} came" in page.inner_text("h3 + .answers")
 
 
 def test_a_report_has_a_title_and_a_date_and_any_key_can_be_plotted(page, command, tmp_path):

@@ -45,7 +45,7 @@ def test_replay_writes_the_same_rows_and_reports_the_alarm(command, root, path):
     done = command(*arguments, "--report", path)
     assert (done.code, done.out) == (0, command(*arguments).out)
     rows = done.out.splitlines()
-    (number,) = (number for number, row in enumerate(rows) if row.endswith("mean_up"))
+    (number,) = (number for number, row in enumerate(rows) if row.endswith("mean_up,mean_up"))
     assert f"alarm came at 9 May 2024, {rows[number][11:16]} (result {number})" in words(path)
 
 
@@ -89,12 +89,12 @@ def test_flags_that_clash(command, root, path, tmp_path):
         ([4.0] * 30, {}, "There is no forecast yet"),
         ([4.0] * 30, {"variance": 1}, "own figures? No."),
         (["<5"] * 30, {"prior_mean": 4, "prior_n": 1, "variance": 1}, "hollow triangle"),
-        ([1.0, 900.0], {"transform": "log", "threshold": 5}, "were not checked"),
+        ([1.0, 900.0], {"transform": "log", "threshold": 5}, "Not checked: that takes"),
         ([0.1, 9.0, 2.0], {"transform": -1, "threshold": 5}, "Box-Cox -1 scale"),
         (np.exp(3 * NOISE), {"transform": 2}, "Box-Cox 2 scale"),
         (1e9 + NOISE / 1e4, {"prior_mean": 1e9, "prior_n": 1}, "The prior has no curve"),
         (np.append(NOISE, 1e100), {"threshold": 2}, "an outlier"),
-        ([1e-200, 1e200], {"transform": "log"}, "were not checked"),
+        ([1e-200, 1e200], {"transform": "log"}, "Not checked: that takes"),
         ({"at": UNKNOWN_DATES, "value": [1.0, 2.0]}, {"time": "at"}, "Of 2 results"),
         (np.exp(NOISE), {}, "reaches below zero"),
     ],

@@ -130,10 +130,10 @@ class Summary:
         for name, at in sorted((names[int(slots[at])].as_py(), at) for at in chosen):
             yield self._summarise(name, int(slots[at]), doubts[at].tolist())
 
-    def of(self, slot: int) -> KeySummary:
-        """One stream's summary without its warnings, which depend on all the other streams."""
-        name = self.updater.streams.index.names()[slot].as_py()
-        return self._summarise(name, slot, [False] * len(self._tally.records[slot]["came"]))
+    def examples_of(self, slot: int) -> dict[str, list[str]]:
+        """`KeySummary.examples` of one stream."""
+        named = (code for code in _NAMED if (slot, code) in self._examples)
+        return {STATUSES[code]: self._examples[slot, code] for code in named}
 
     def _slots(self) -> Slots:
         has_rows = self._counts.by_slot.any(axis=1) | (not self.updater.settings.key)
@@ -141,11 +141,7 @@ class Summary:
 
     def _summarise(self, name: bytes, slot: int, doubts: list[bool]) -> KeySummary:
         statuses, streams = self._counts.of(slot), self.updater.streams
-        examples = {
-            STATUSES[code]: self._examples[slot, code]
-            for code in _NAMED
-            if (slot, code) in self._examples
-        }
+        examples = self.examples_of(slot)
         if streams.settings.key and not name:
             return KeySummary(None, statuses, examples, None, "These rows have no key.", [])
         key = streams.key_of(slot)

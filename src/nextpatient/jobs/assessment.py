@@ -198,7 +198,8 @@ def simulate(
     sizes = {"bias": bias, "percent": percent, "sds": sds, "imprecision": imprecision}
     plan = plan_of(sizes, points, horizon)
     watched = _settings_for(data, base, settings | {"monitor": True})
-    return simulate_results(gather(data, unmonitored(watched), Results), watched, plan)
+    plain = watched if watched.adjust_for else unmonitored(watched)  # Groups need the monitor.
+    return simulate_results(gather(data, plain, Results), watched, plan)
 
 
 def gather(data: Any, settings: Settings, kind: type[Kept], show: Progress | None = None) -> Kept:

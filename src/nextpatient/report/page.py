@@ -54,8 +54,8 @@ def write_report(
     >>> import tempfile
     >>> from nextpatient import review
     >>> path = Path(tempfile.mkdtemp(), "report.html")
-    >>> write_report(review([4.1, 4.4, 5.0, 4.2], threshold=5.1), path)
-    >>> "a chance of 11.6% of being above 5.1" in path.read_text("utf-8")
+    >>> write_report(review([4.1, 4.4, 5.0, 4.2], threshold=5.1), path, title="Potassium")
+    >>> "<title>Potassium</title>" in path.read_text("utf-8")
     True
     """
     with page_file(path, reviewed.inputs) as file:

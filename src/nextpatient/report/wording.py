@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from nextpatient.analysis import sentences
 from nextpatient.analysis.checks import KeyChecks
-from nextpatient.analysis.checks.keys import FEWEST_RESULTS
+from nextpatient.analysis.checks.verdict import TOO_FEW
 from nextpatient.analysis.review import KeyReview, Review, curves
 from nextpatient.analysis.statuses import REFUSED, REVISED
 from nextpatient.report.look import thresholds
@@ -104,15 +104,10 @@ def learned(key: KeyReview) -> list[str]:
 
 def unused(review: Review, keys: Iterable[KeyReview]) -> list[tuple[str, str, str]]:
     """The key, the place and value, and the reason of the first rows that were not learned from."""
-    rows = [
-        ("", example, "It has no key")
-        for examples in (review.keyless.examples.values() if review.keyless else ())
-        for example in examples
-    ]
+    rows = [("", row, "It has no key") for some in review.keyless_examples.values() for row in some]
     for key in keys:
-        if len(rows) < _MOST_UNUSED and (key.refused or "implausible" in key.statuses):
-            for status, examples in key.summary.examples.items():
-                rows += [(key.label, example, _reason(key, status)) for example in examples]
+        for status, examples in key.examples.items() if len(rows) < _MOST_UNUSED else ():
+            rows += [(key.label, example, _why_unused(key, status)) for example in examples]
     for number, name in enumerate(review.inputs, 1):  # A file may be named after a patient.
         alias = f"file {number}, " if len(review.inputs) > 1 else ""
         pattern = rf"^{re.escape(name)}[ ,]+"
@@ -120,7 +115,7 @@ def unused(review: Review, keys: Iterable[KeyReview]) -> list[tuple[str, str, st
     return rows
 
 
-def _reason(key: KeyReview, status: str) -> str:
+def _why_unused(key: KeyReview, status: str) -> str:
     settings = key.trace.settings
     if status == "wrong_unit":
         return f"Its unit is not {key.unit}"
@@ -142,17 +137,22 @@ def gap(key: KeyReview) -> str:
     return f"{key.refused:,} of {rows} could not be used, so the forecast may not describe them."
 
 
-def judgement(checks: KeyChecks | None) -> str:
-    """What the checks mean for someone about to act on the forecast."""
+def caution(checks: KeyChecks | None) -> str:
+    """What someone about to act on the forecast must know of its checks, if anything."""
     if checks is None:
-        return (
-            f"The forecasts were not checked. That takes at least {FEWEST_RESULTS} results, "
-            "most of which came after a first forecast."
-        )
+        return TOO_FEW
     if checks.distrusted:
         return f"Do not rely on the {' or the '.join(checks.distrusted)} yet."
-    few = f" With only {checks.n} results, only a gross misfit would show." if checks.n < 50 else ""
-    return f"The forecast can be trusted.{few}"
+    return f"With only {checks.n} results, only a gross misfit would show." if checks.n < 50 else ""
+
+
+def reason(checks: KeyChecks, question: str) -> str:
+    """The reason for an answer, always with the crossings of each threshold."""
+    said = checks.answers[question].reason
+    for found in checks.findings.values():
+        if question in found.questions and found.brier_score is not None:
+            said += f" {found.statement}" * (found.statement not in said)
+    return said
 
 
 def events(key: KeyReview) -> str:

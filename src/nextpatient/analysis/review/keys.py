@@ -10,7 +10,6 @@ import numpy as np
 from nextpatient.analysis.checks import Checks, Finding, KeyChecks
 from nextpatient.analysis.review.trace import Trace, Traces
 from nextpatient.analysis.statuses import refused, too_many
-from nextpatient.analysis.summary import KeySummary
 from nextpatient.errors import InputError
 from nextpatient.updater.forecast import Forecast
 from nextpatient.updater.tables import as_text
@@ -34,6 +33,8 @@ class KeyReview:
     trace : Trace
     checks : KeyChecks or None
         None if there were too few results.
+    examples : dict of str to list
+        The places and values of the first rows that were refused or implausible, by status.
     """
 
     key: tuple[str, ...]
@@ -44,6 +45,7 @@ class KeyReview:
     trace: Trace
     checks: KeyChecks | None
     alarm_count: int
+    examples: dict[str, list[str]]
     _traces: Traces
     _slot: int
 
@@ -73,11 +75,6 @@ class KeyReview:
         streams, slots = self._traces.updater.streams, np.array([self._slot], np.uint32)
         return streams.alarms(slots).to_pylist() if self.alarm_count else []
 
-    @cached_property
-    def summary(self) -> KeySummary:
-        """What `replay` says of it, with its crossings and the first of its unused rows."""
-        return self._traces.summary.of(self._slot)
-
 
 class Review:
     """A `KeyReview` for each key that had rows. Iterating gives the worst first.
@@ -91,8 +88,8 @@ class Review:
     checks : Checks
     statuses : dict of str to int
         All rows by status.
-    keyless : KeySummary or None
-        The rows with no key.
+    keyless, keyless_examples
+        How many rows had no key, and the `KeyReview.examples` of those.
     outliers, alarms, standing, incomplete : int
         The outliers, alarms and standing alarms of all keys, and how many keys are `incomplete`.
     period : list of datetime
@@ -107,7 +104,8 @@ class Review:
         self._traces, streams = traces, traces.updater.streams
         counts = self._counts = traces.finish()
         rows = traces.counts.by_slot
-        self.keyless = traces.summary.of(0) if self.settings.key else None
+        self.keyless = int(rows[0].sum()) if self.settings.key else 0
+        self.keyless_examples = traces.summary.examples_of(0) if self.keyless else {}
         self.outliers, self.alarms = int(counts["outliers"].sum()), int(counts["alarms"].sum())
         self.standing, self.period = int(counts["drifting"].sum()), traces.period.tolist()
         self._checked = {self._slot(each.key): each for each in checks.keys if each.forecast}
@@ -149,5 +147,5 @@ class Review:
         return KeyReview(
             key, streams.unit_of(slot) or "", self.settings.timezone, traces.counts.of(slot),
             traces.updater.forecast(key or None), traces.of(slot), self._checked.get(slot),
-            int(counts["alarms"]), traces, slot,
+            int(counts["alarms"]), traces.summary.examples_of(slot), traces, slot,
         )  # fmt: skip
