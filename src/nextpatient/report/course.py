@@ -59,7 +59,7 @@ def plot_results(axis: Axes, key: KeyReview) -> None:
         name = f"{stated_percent(settings.level)} forecast"
         axis.fill_between(places, low, high, step="mid", color=look.PALE_BLUE, lw=0, label=name)
     if leading:
-        for ends, label in zip(_interval(key, ""), ("Normal model", None), strict=True):
+        for ends, label in zip(_interval(key, ""), ("Normal model", "_"), strict=True):
             axis.step(places, ends, where="mid", color=look.BLUE, label=label, **look.MODEL)
     for place, (_, limit, _) in enumerate(look.thresholds(settings)):
         axis.axhline(limit, label="_" * place + "Threshold", zorder=3, **look.THRESHOLD)
@@ -71,7 +71,8 @@ def plot_results(axis: Axes, key: KeyReview) -> None:
         star: dict[str, Any] = {"color": look.ORANGE, "markersize": 9, "clip_on": False}
         axis.plot(_places(trace, trace.outliers)[off], shown[off], "*", label="Off scale", **star)
     _horizontal(axis, key)
-    _alarms(axis, key)
+    if key.alarms:
+        _alarms(axis, key)
     look.legend(axis)
 
 
@@ -97,7 +98,7 @@ def plot_chances(axis: Axes, key: KeyReview) -> None:
         colour = look.ORANGE if side == "above" else look.BLUE
         final = (getattr(key.forecast, prefix + name) for prefix in ("", "calibrated_"))
         leading = _leading(key, chances_differ(*final))
-        lines = [(leading + name, f"Next {side} {limit:.15g}", {})]
+        lines: list[Any] = [(leading + name, f"Next {side} {limit:.15g}", {})]
         lines += [(name, "Normal model", look.MODEL)] if leading else []
         for column, label, style in lines:
             low, high = (100 * trace.spans[f"{end}_{column}"] for end in ("lowest", "highest"))
@@ -150,29 +151,18 @@ def _dots(
     """A censored result is a hollow triangle at its limit, which points to where it lay."""
     places, outlying = _places(trace, rows), rows is trace.outliers
     shared: dict[str, Any] = {"linestyle": "", "color": colour, "zorder": 4 if outlying else 2.5}
-    exact = rows["side"] == 0
     if len(places):
-        dots: dict[str, Any] = (
-            shared | {"marker": "o", "markersize": size, "markeredgewidth": 0} | style
-        )
+        exact, dots = rows["side"] == 0, shared | {"marker": "o", "ms": size, "mew": 0} | style
         axis.plot(places[exact], rows["result"][exact], label=label, **dots)
     for side, marker, name in _CENSORED:
         if (chosen := rows["side"] == side).any():
-            hollow: dict[str, Any] = shared | {
-                "marker": marker,
-                "markersize": size + 2,
-                "mfc": "white",
-                "mew": 0.7,
-            }
-            named = "_" * outlying + name
-            axis.plot(places[chosen], rows["result"][chosen], label=named, **hollow)
+            hollow = shared | {"marker": marker, "ms": size + 2, "mfc": "white", "mew": 0.7}
+            axis.plot(places[chosen], rows["result"][chosen], label="_" * outlying + name, **hollow)
 
 
 def _alarms(axis: Axes, key: KeyReview) -> None:
     """Each drift is a bar along the top from its start to its end, with a cross at its alarm."""
-    if not key.alarms:
-        return
-    trace, last = key.trace, key.alarms[-1]
+    trace = key.trace
     numbers = np.array([[a["start"], a["n"], a["ended"] or trace.count] for a in key.alarms]).T
     starts, raised, ends = np.interp(numbers, trace.spans["number"], _places(trace, trace.spans))
     style: dict[str, Any] = {"color": look.PURPLE, "transform": axis.get_xaxis_transform()}
@@ -181,10 +171,9 @@ def _alarms(axis: Axes, key: KeyReview) -> None:
     axis.vlines(starts[-1], 0, 0.97, lw=0.8, **style)
     on_left = starts[-1] > np.mean(axis.get_xlim())
     axis.annotate(
-        "From " + (wording.moment(last["start_time"], key.timezone) or f"result {last['start']:,}"),
-        (starts[-1], 0), (-4 if on_left else 4, 4), style["transform"], "offset points",
+        f"From {wording.start(key)}", (starts[-1], 0), (-4 if on_left else 4, 4),
+        style["transform"], "offset points", bbox={"color": "white", "alpha": 0.8, "pad": 1},
         color=look.PURPLE, ha="right" if on_left else "left", in_layout=False, zorder=5,
-        bbox={"color": "white", "alpha": 0.8, "pad": 1},
     )  # fmt: skip
 
 
@@ -198,13 +187,8 @@ def _vertical(axis: Axes, key: KeyReview) -> tuple[float, float]:
     low, high = min(seen), max(seen)
     logarithmic = curves.spans_decades(low, high, settings.power)
     forward, back = (np.log, np.exp) if logarithmic else (np.asarray, np.asarray)
-    with np.errstate(divide="ignore"):
-        settled = np.array([spans["lower"], spans["upper"]])[:, len(spans["result"]) // 10 :]
-        low, high, ends = forward(low), forward(high), forward(settled.ravel())
-    reach = (high - low or abs(high) or 1.0) / 2
-    ends = ends[(ends > low - reach) & (ends < high + reach)]
-    low, high = ends.min(initial=low), ends.max(initial=high)
-    margin = (high - low or reach) / (9 if key.alarms else 20)
+    low, high = forward(low), forward(high)
+    margin = (high - low or abs(high) or 1.0) / (9 if key.alarms else 14)
     bottom, top = back([low - margin, high + margin])
     axis.set(yscale="log" if logarithmic else "linear", ylim=(bottom, top))
     look.plain_ticks(axis.yaxis)

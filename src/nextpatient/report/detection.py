@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
 from nextpatient.errors import InputError
+from nextpatient.report import look
 
 MOST_KEYS = 30
 
@@ -52,28 +53,20 @@ def plot_detection(axis: Axes, table: pa.Table, error: str = "sds") -> None:
     order = np.argsort(sizes)
     gap = np.searchsorted(sizes[order], 0.0)  # No line may join a fall to a rise.
     for name, label, colour in (
-        ("median", "Median", "#0b5394"),
-        ("p95", "95th percentile", "#c2571a"),
+        ("median", "Median", look.BLUE),
+        ("p95", "95th percentile", look.ORANGE),
     ):
         delays = np.array([row[name] for row in rows], float)
         line = (np.insert(each[order], gap, np.nan) for each in (sizes, delays))
         axis.plot(*line, marker="o", markersize=4, color=colour, label=label)
-        beyond = sizes[np.isnan(delays)]
-        axis.plot(
-            beyond,
-            [horizon] * len(beyond),
-            "^",
-            color=colour,
-            fillstyle="none",
-            markersize=9 if name == "p95" else 4,
-        )
+        beyond, size = sizes[np.isnan(delays)], 9 if name == "p95" else 4
+        axis.plot(beyond, [horizon] * len(beyond), "^", color=colour, fillstyle="none", ms=size)
     axis.axhline(horizon, color="0.5", linestyle=":", label="Horizon (△ beyond it)")
     if untouched and untouched[0]["median"] is not None:
         axis.axhline(untouched[0]["median"], color="0.2", linestyle="--", label="Median, no error")
     axis.set(yscale="log", ylim=(1, horizon * 1.6), xlabel=_SIZES[error], ylabel="Results to alarm")
     axis.yaxis.set_major_formatter(LogFormatter())
-    axis.grid(color="0.92")
-    axis.spines[["top", "right"]].set_visible(False)
+    look.tidy(axis)
 
 
 def detection_figure(table: pa.Table) -> Figure:

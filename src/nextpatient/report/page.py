@@ -19,13 +19,13 @@ from nextpatient.analysis.review import KeyReview, Review
 from nextpatient.errors import SettingsError
 from nextpatient.formats.writing import protect
 from nextpatient.report import pictures, wording
+from nextpatient.updater import numerals
 from nextpatient.updater.atomic import replacing
 from nextpatient.updater.updater import Key
 
 PLOTTED = 20
 """How many of the worst keys have plots, unless more are asked for."""
 MOST_LISTED = 2_000
-_MOST_ALARMS = 100  # In one key's list.
 
 
 def write_report(
@@ -81,18 +81,17 @@ def write_page(
     worst = list(itertools.islice(reviewed, max(MOST_LISTED, plotted)))
     asked = [reviewed[key] for key in keys]
     drawn = {key.key: key for key in asked + worst[: plotted if reviewed.settings.key else 1]}
-    listed = {key.key: key for key in asked + worst}
+    listed = [*{key.key: key for key in asked + worst}.values()]
     pieces = _template().generate(
         review=reviewed,
         title=title or wording.title(reviewed),
         made=wording.moment(datetime.now(), None),
-        listed=list(listed.values()),
-        by_name=sorted(listed.values(), key=_name_order),
+        listed=listed,
+        by_name=sorted(listed, key=_name_order),
         plotted=list(drawn.values()),
         places={key: place for place, key in enumerate(drawn, 1)},
         pools=sorted(reviewed.pools, key=lambda pool: -len(pool.failed)),
         most_plotted=plotted,
-        most_alarms=_MOST_ALARMS,
         version=version("nextpatient"),
     )
     with matplotlib.style.context(["default", pictures.STYLE]):
@@ -113,7 +112,12 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"say": wording, "sentences": sentences, "draw": pictures}
+    environment.globals |= {
+        "say": wording,
+        "sentences": sentences,
+        "numerals": numerals,
+        "draw": pictures,
+    }
     environment.filters |= {"n": "{:,}".format, "commands": _commands}
     return environment.get_template("page.html")
 

@@ -1,20 +1,19 @@
 """What the report says, in plain text. The page escapes it."""
 
 import json
-import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from nextpatient.analysis import sentences
 from nextpatient.analysis.checks import KeyChecks
 from nextpatient.analysis.checks.verdict import TOO_FEW
 from nextpatient.analysis.review import KeyReview, Review, curves
-from nextpatient.analysis.statuses import REFUSED, REVISED
+from nextpatient.analysis.statuses import REVISED, refused
 from nextpatient.report.look import thresholds
 from nextpatient.settings import Settings, StreamSettings
-from nextpatient.updater.numerals import count, interval, percent, stated_percent
+from nextpatient.updater.numerals import count, percent, stated_percent
 
 STATUSES = {
     "used": "Learned from",
@@ -34,26 +33,6 @@ STATUSES = {
 _MOST_UNUSED = 30
 
 
-class Verdict(NamedTuple):
-    """A few words, and the style that goes with them."""
-
-    style: str
-    words: str
-
-
-def verdict(checks: KeyChecks | None) -> Verdict:
-    """Whether a key's forecasts fit."""
-    if checks is None:
-        return Verdict("unknown", "Not checked")
-    return Verdict("failed", "Not trusted") if checks.failed else Verdict("passed", "Trusted")
-
-
-def headline(review: Review) -> Verdict:
-    """The answer to the question that the report is for."""
-    outcome = review.checks.outcome
-    return Verdict("failed" if outcome == "lost" else outcome, review.checks.headline)
-
-
 def title(review: Review) -> str:
     """What the report is of, without naming a file or a key, since either may be a patient."""
     key, value = review.settings.key, review.settings.value
@@ -61,32 +40,24 @@ def title(review: Review) -> str:
     return f"Forecasts{of}{' by ' * bool(key)}{' and '.join(key)}"
 
 
-def period(review: Review) -> str:
-    """The times of the first and the last result, if there are any."""
-    return " to ".join(moment(time, review.settings.timezone) for time in review.period)
-
-
 def summary(review: Review) -> list[str]:
     """What else a reader of nothing but the top of the page must know."""
-    statuses, keyed = review.statuses, bool(review.settings.key)
+    statuses = review.statuses
     learned = statuses.get("used", 0) + statuses.get("censored", 0)
-    refused = sum(statuses.get(name, 0) for name in REFUSED)
     said = [f"{count(sum(statuses.values()), 'row').capitalize()} gave {count(learned, 'result')}."]
-    if refused:
-        said.append(f"{count(refused, 'row')} could not be used.")
-    if review.incomplete and len(review) > 1:
-        said.append(f"For {count(review.incomplete, 'key')}, that is over a tenth of the rows.")
-    if implausible := statuses.get("implausible"):
-        said.append(f"{count(implausible, 'row')} had an implausible value.")
-    if missing := statuses.get("missing"):
-        said.append(f"{count(missing, 'row')} had no value.")
+    others = {
+        "could not be used": refused(statuses),
+        "had an implausible value": statuses.get("implausible"),
+        "had no value": statuses.get("missing"),
+    }
+    said += [f"{count(rows, 'row')} {what}." for what, rows in others.items() if rows]
     if review.settings.anywhere("monitor"):
         standing = f"{review.standing or 'none'} still stand{'s' * (review.standing < 2)}"
         which = f", of which {standing}" if review.alarms else ""
         said.append(f"The monitor raised {count(review.alarms, 'alarm')}{which}.")
     else:
         said.append("The drift monitor was off.")
-    if keyed and (short := len(review.checks.unchecked)):
+    if review.settings.key and (short := len(review.checks.unchecked)):
         said.append(f"{count(short, 'key')} had too few results to be checked alone.")
     return said
 
@@ -110,8 +81,7 @@ def unused(review: Review, keys: Iterable[KeyReview]) -> list[tuple[str, str, st
             rows += [(key.label, example, _why_unused(key, status)) for example in examples]
     for number, name in enumerate(review.inputs, 1):  # A file may be named after a patient.
         alias = f"file {number}, " if len(review.inputs) > 1 else ""
-        pattern = rf"^{re.escape(name)}[ ,]+"
-        rows = [(label, re.sub(pattern, alias, place), why) for label, place, why in rows]
+        rows = [(label, place.replace(f"{name} ", alias, 1), why) for label, place, why in rows]
     return rows
 
 
@@ -122,19 +92,11 @@ def _why_unused(key: KeyReview, status: str) -> str:
     if status != "invalid":
         return STATUSES[status]
     reasons = ["It cannot be read as a result"]
-    if settings.valid_range:
-        reasons.append(
-            "is outside the valid range of {:.15g} to {:.15g}".format(*settings.valid_range)
-        )
+    if bounds := settings.valid_range:
+        reasons.append(f"is outside the valid range of {bounds[0]:.15g} to {bounds[1]:.15g}")
     if settings.power is not None:
         reasons.append("is not above zero, as the transform needs")
     return ", or ".join(reasons)
-
-
-def gap(key: KeyReview) -> str:
-    """That an `incomplete` key's forecast speaks for only some of its rows."""
-    rows = count(sum(key.statuses.values()), "row")
-    return f"{key.refused:,} of {rows} could not be used, so the forecast may not describe them."
 
 
 def caution(checks: KeyChecks | None) -> str:
@@ -182,12 +144,10 @@ def alarm(key: KeyReview, row: dict[str, Any]) -> str:
     )
 
 
-def latest(key: KeyReview) -> str:
-    """The latest alarm, for a table."""
+def start(key: KeyReview) -> str:
+    """When the latest change began, in few words."""
     last = key.alarms[-1]
-    when = moment(last["start_time"], key.timezone) or f"result {last['start']:,}"
-    outcome = last["outcome"] or "still stands"
-    return f"{sentences.ALARMS[last['kind']]} from {when}: {outcome}"
+    return moment(last["start_time"], key.timezone) or f"result {last['start']:,}"
 
 
 def _place(key: KeyReview, number: int, time: datetime | None) -> str:
@@ -216,22 +176,6 @@ def results_caption(key: KeyReview) -> str:
     if key.statuses.keys() & REVISED:
         said += " Results are drawn as they stand after corrections and withdrawals."
     return said
-
-
-def next_result(key: KeyReview) -> str:
-    """The ends of the interval."""
-    ends = sentences.leading_interval(key.forecast)
-    return interval(*ends) if ends else "No forecast yet"
-
-
-def level(key: KeyReview) -> str:
-    """The mass of the interval."""
-    return stated_percent(key.forecast.settings.level)
-
-
-def chances(key: KeyReview) -> list[str]:
-    """The chance of crossing each threshold, for a table."""
-    return [f"{side.capitalize()}: {chance}" for chance, side in sentences.crossings(key.forecast)]
 
 
 def model(settings: StreamSettings) -> str:

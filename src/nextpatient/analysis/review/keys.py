@@ -90,8 +90,8 @@ class Review:
         All rows by status.
     keyless, keyless_examples
         How many rows had no key, and the `KeyReview.examples` of those.
-    outliers, alarms, standing, incomplete : int
-        The outliers, alarms and standing alarms of all keys, and how many keys are `incomplete`.
+    outliers, alarms, standing : int
+        The outliers and alarms of all keys, and how many of those alarms still stand.
     period : list of datetime
         The earliest and the latest time of a result, if any has one.
     inputs : sequence of str
@@ -111,10 +111,8 @@ class Review:
         self._checked = {self._slot(each.key): each for each in checks.keys if each.forecast}
         failures = np.zeros(len(counts["results"]), np.int64)
         failures[list(self._checked)] = [len(each.failed) for each in self._checked.values()]
-        incomplete = traces.counts.incomplete
-        slots = streams.in_order()
+        slots, incomplete = streams.in_order(), traces.counts.incomplete
         slots = slots[rows[slots].any(axis=1) | (not self.settings.key)]
-        self.incomplete = int(incomplete[slots].sum())
         urgency = [counts["outliers"], counts["alarms"], failures, counts["drifting"], incomplete]
         self._slots = slots[np.lexsort(-np.array(urgency, np.int64)[:, slots])]
 
@@ -134,7 +132,7 @@ class Review:
         if slot not in self._slots:
             parts = key if isinstance(key, tuple) else (key,)
             name = " / ".join(as_text(part) or "" for part in parts)
-            raise InputError(f"no row has the key {name!r}: iterate to see the keys")
+            raise InputError(f"no row has the key {name!r}: write it as the data do")
         return self._of(slot)
 
     def _slot(self, key: Key) -> int:

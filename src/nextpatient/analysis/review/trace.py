@@ -135,11 +135,9 @@ class Traces(Results):
         for columns in map(self._whole, (self._spans, self._outliers)):
             start, stop = np.searchsorted(columns["slot"], np.array([slot, slot + 1], np.uint32))
             pieces.append({name: column[start:stop] for name, column in columns.items()})
-        count, settings = (
-            self._counts["results"][slot],
-            self.updater.streams.model_of(slot).settings,
-        )
-        return Trace(int(count), 1 << int(self._doublings(count)), pieces[0], pieces[1], settings)
+        count, model = self._counts["results"][slot], self.updater.streams.model_of(slot)
+        stride = 1 << int(self._doublings(count))
+        return Trace(int(count), stride, pieces[0], pieces[1], model.settings)
 
     def _follow(self, emitted: pa.RecordBatch, slots: Slots, times: Integers) -> None:
         order = np.flatnonzero(emitted["result"].is_valid())
@@ -205,12 +203,8 @@ class Traces(Results):
         """Join some parts in place, in the order of slots."""
         if len(parts) > 1:
             order = self._by_slot(np.concatenate([part["slot"] for part in parts]))
-            parts[:] = [
-                {
-                    name: np.concatenate([part.pop(name) for part in parts])[order]
-                    for name in list(parts[0])
-                }
-            ]
+            columns = ((n, np.concatenate([part.pop(n) for part in parts])) for n in [*parts[0]])
+            parts[:] = [{name: column[order] for name, column in columns}]
         return parts[0]
 
     def _by_slot(self, slots: Slots) -> NDArray[np.intp]:
