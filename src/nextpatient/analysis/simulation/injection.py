@@ -127,5 +127,5 @@ def _rounded(analyser: Analyser, value: float) -> float:
 
 @functools.cache
 def _draws() -> Floats:
-    generator = np.random.default_rng(0)
+    generator = np.random.default_rng(_DRAWS)  # Synthetic results may have come from seed 0.
     return np.column_stack([generator.random(_DRAWS), generator.standard_normal(_DRAWS)])
