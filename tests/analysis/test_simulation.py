@@ -5,6 +5,7 @@ import pytest
 from benchmarks.checks import delays_by_hand
 from benchmarks.monitor_baselines import hospital
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError, read, simulate
+from nextpatient.engine import compiler
 
 SODIUM = np.random.default_rng(0).normal(140, 3, 4000).round()
 
@@ -118,3 +119,12 @@ def test_too_little_history_is_refused(data):
 def test_delays_are_those_of_restoring_an_updater_for_each_trial():
     values = np.random.default_rng(2).normal(140, 3, 2_500)
     assert simulate(values, bias=3)["mean"][1].as_py() == delays_by_hand(values, [3])[0]
+
+
+def test_plain_python_gives_the_same_table_with_limits_and_restarts(monkeypatch):
+    values = ["<136" if value < 136 else str(value) for value in [*SODIUM[:80], *SODIUM[:80] + 9]]
+    asked = {"sds": -3, "imprecision": 3, "points": 3, "transform": "log", "restart_on_alarm": True}
+    compiled = simulate(values, **asked)
+    monkeypatch.setattr(compiler, "mode", "interpreted")
+    assert simulate(values, **asked) == compiled
+    assert compiled["false_alarms"][0].as_py() == 1

@@ -85,13 +85,15 @@ def _small(plot: Callable[..., None], *arguments: object) -> Picture:
 
 def _figure(width: int, height: int) -> Figure:
     inches = (width / _PIXELS_PER_INCH, height / _PIXELS_PER_INCH)
-    return Figure(inches, dpi=_SHARPNESS * _PIXELS_PER_INCH, layout="constrained")
+    figure = Figure(inches, dpi=_SHARPNESS * _PIXELS_PER_INCH)
+    return FigureCanvasAgg(figure).figure  # Its renderer then serves every measurement.
 
 
 def _picture(figure: Figure, titled: Axis) -> Picture:
     title = titled.get_label_text()
     titled.set_label_text("")
-    pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
+    figure.tight_layout(pad=0.4)
+    pixels, size = figure.canvas.print_to_buffer()  # type: ignore[attr-defined]
     image = Image.frombytes("RGB", size, pixels, "raw", "RGBX")
     image = image.quantize(method=Image.Quantize.FASTOCTREE)
     # Quantising averages white with its neighbours, which would show as a box on the page.
