@@ -36,7 +36,7 @@ def test_cd4_from_the_command(page, command, root, tmp_path):
     )
     visit(page, path)
     assert page.inner_text("h1") == "The forecasts can be trusted."
-    assert "63.6% of being above 0.3" in page.inner_text(".lead")
+    assert "63.6% of being above 0.3" in page.inner_text("#key-1 .lead")
     assert "36.9% before the data, 63.6% now" in page.inner_text("#key-1")
     assert page.locator("img:visible").count() == 5
     assert page.locator(".checks").is_hidden()
@@ -109,7 +109,7 @@ def test_unused_rows_have_their_line_value_and_reason(page, command, root, tmp_p
         f"Na\tline 102 ('<b>clot mmol/L')\t{invalid}",
         f"Na\tline 103 ('-4 mmol/L')\t{invalid}",
         "Na\tline 104 ('320 mg/dL')\tIts unit is not mmol/L",
-        "Na\tline 105 ('1400 mmol/L')\tToo far from the other results to be learned from",
+        "Na\tline 105 ('1400 mmol/L')\tToo far out to believe, and left out of the Normal model",
     ]
     assert "--out rows.csv" in page.inner_text("#unused p")
 
@@ -118,8 +118,8 @@ def test_the_calibrated_chance_leads_and_both_limits_are_counted(page, command, 
     values = np.random.default_rng(0).lognormal(0, 1, 1000).round(2)
     limits = "--threshold", 8, "--lower-threshold", 0.1
     summary = open_report(page, command, tmp_path, ["value", *map(str, values)], *limits)
-    assert page.inner_text(".lead").count("(Normal model: ") == 3
-    assert page.inner_text(".lead") in summary
+    assert page.inner_text("#key-1 .lead").count("(Normal model: ") == 3
+    assert page.inner_text("#key-1 .lead") in summary
     for side, count in (("above 8", sum(values[2:] > 8)), ("below 0.1", sum(values[2:] < 0.1))):
         assert f"results {side}, and {count} came" in page.inner_text(".answers")
         assert f"results {side}, and {count} came" in page.inner_text("h3 + .answers")

@@ -87,7 +87,7 @@ def test_flags_that_clash(command, root, path, tmp_path):
         ([None], {}, "No row held a usable result"),
         ([4.0], {"threshold": 5}, "There is no forecast yet"),
         ([4.0] * 30, {}, "There is no forecast yet"),
-        ([4.0] * 30, {"variance": 1}, "own figures? No."),
+        ([4.0] * 30, {"variance": 1}, "own figures? No"),
         (["<5"] * 30, {"prior_mean": 4, "prior_n": 1, "variance": 1}, "hollow triangle"),
         ([1.0, 900.0], {"transform": "log", "threshold": 5}, "Not checked: that takes"),
         ([0.1, 9.0, 2.0], {"transform": -1, "threshold": 5}, "Box-Cox -1 scale"),
@@ -149,6 +149,10 @@ def test_rows_are_numbered_across_batches_and_files_go_unnamed(text, tmp_path):
 def test_a_history_whose_results_were_all_withdrawn(text):
     rows = {"id": [1, 1], "stage": ["final", "withdrawn"], "value": [4.0, 4.0]}
     assert "No row held a usable result" in text(rows, id="id", result_status="stage")
+
+
+def test_rows_that_are_sent_again_are_drawn_once(text):
+    assert "Of 60 results" in text({"id": [*range(60)] * 2, "value": [*NOISE] * 2}, id="id")
 
 
 def test_revised_results_are_owned_up_to(text):

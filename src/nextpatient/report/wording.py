@@ -28,7 +28,6 @@ STATUSES = {
     "withdrawn": "Took back an earlier result",
     "implausible": "Too far out to believe, and left out of the Normal model",
     "not_patient": "A control, a calibrator or a test message, and left out",
-    "implausible": "Too far from the other results to be learned from",
 }
 _MOST_UNUSED = 30
 
