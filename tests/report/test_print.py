@@ -42,9 +42,13 @@ def print_in_firefox(path):
 @pytest.fixture(scope="module")
 def wards(tmp_path_factory):
     names = [f"Ward {number}" for number in range(300)]
-    rows = {"ward": names * 25, "value": np.random.default_rng(0).normal(4, 0.4, 7500)}
+    rows = {
+        "ward": names * 4 + names[:1] * 50,
+        "value": np.random.default_rng(0).normal(4, 0.4, 1250),
+    }
     path = tmp_path_factory.mktemp("print") / "wards.html"
-    write_report(review(rows, key="ward", threshold=5), path, 1, title="Potassium on the wards")
+    reviewed = review(rows, key="ward", threshold=5)
+    write_report(reviewed, path, 0, keys=["Ward 0"], title="Potassium on the wards")
     return path
 
 

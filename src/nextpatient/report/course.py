@@ -150,14 +150,15 @@ def _dots(
 ) -> None:
     """A censored result is a hollow triangle at its limit, which points to where it lay."""
     places, outlying = _places(trace, rows), rows is trace.outliers
-    shared: dict[str, Any] = {"linestyle": "", "color": colour, "zorder": 4 if outlying else 2.5}
+    style |= {"linestyle": "", "color": colour, "zorder": 4 if outlying else 2.5}
     if len(places):
-        exact, dots = rows["side"] == 0, shared | {"marker": "o", "ms": size, "mew": 0} | style
-        axis.plot(places[exact], rows["result"][exact], label=label, **dots)
+        exact, style = rows["side"] == 0, {"marker": "o", "ms": size, "mew": 0} | style
+        axis.plot(places[exact], rows["result"][exact], label=label, **style)
+    style.update(ms=size + 2, mfc="white", mew=0.7, alpha=1)
     for side, marker, name in _CENSORED:
         if (chosen := rows["side"] == side).any():
-            hollow = shared | {"marker": marker, "ms": size + 2, "mfc": "white", "mew": 0.7}
-            axis.plot(places[chosen], rows["result"][chosen], label="_" * outlying + name, **hollow)
+            style.update(marker=marker, label="_" * outlying + name)
+            axis.plot(places[chosen], rows["result"][chosen], **style)
 
 
 def _alarms(axis: Axes, key: KeyReview) -> None:
