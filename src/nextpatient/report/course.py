@@ -152,7 +152,7 @@ def _dots(
     places, outlying = _places(trace, rows), rows is trace.outliers
     style |= {"linestyle": "", "color": colour, "zorder": 4 if outlying else 2.5}
     if len(places):
-        exact, style = rows["side"] == 0, {"marker": "o", "ms": size, "mew": 0} | style
+        exact, style = rows["side"] == 0, {"marker": "o", "ms": size, "mew": 0, **style}
         axis.plot(places[exact], rows["result"][exact], label=label, **style)
     style.update(ms=size + 2, mfc="white", mew=0.7, alpha=1)
     for side, marker, name in _CENSORED:
