@@ -35,6 +35,15 @@ def test_skewed_results_get_their_true_chances_and_no_impossible_interval():
     assert ends == pytest.approx(np.quantile(SKEWED, [0.025, 0.5, 0.975]), rel=0.1)
 
 
+def test_the_interval_opens_for_a_run_of_high_results_and_closes_again():
+    run = np.random.default_rng(2).uniform(9, 14, 60).round(1)
+    values = np.r_[SKEWED[:1500], run, SKEWED[1500:1900]]
+    upper = ConjugateNormalUpdater().update_batch(values)["calibrated_upper"].to_numpy()
+    assert upper[1499] < 9
+    assert (run > upper[1499:1559]).sum() < 12
+    assert upper[-1] == pytest.approx(np.quantile(values, 0.975), rel=0.1)
+
+
 @pytest.mark.parametrize("count", [2, 8, 9, 500])
 @pytest.mark.parametrize("extra", [{}, {"transform": 0.5, "half_life": 40}, {"calibrate": False}])
 def test_any_limit_agrees_with_the_columns(count, extra):

@@ -33,9 +33,7 @@ def calibrate(
         header, counts = state.headers[slot], all_counts[slot]
         model = state.models[header["model"]]
         if model["calibrate"]:
-            centre = scale = math.nan
-            if kind != EXACT or counts["count"] + 1 >= state.table[header["table"]]["due"]:
-                centre, scale = centre_and_scale(moments, model)  # No other row needs them.
+            centre, scale = centre_and_scale(moments, model)
             count_result(counts, model, value, kind, centre, scale)
             if counts["count"] > FEW:
                 table = state.table[table_of(state, slot)]

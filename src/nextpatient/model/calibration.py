@@ -6,6 +6,8 @@ results beyond a limit could. Then:
 
 - A chance is a mixture, by w, of the model's chance and the share of results that were beyond.
 - A quantile is the model's, held between two order statistics that close in as w falls.
+- Results beyond an end of the interval may come in runs, as from one very ill patient. A CUSUM of
+  them notices that, and moves that end outwards until they stop.
 
 Everything here is in reported units, except the model's `centre` and `scale`, which are NaN while
 it has no forecast. `settings` has the fields `upper_limit` and `lower_limit` (NaN for none),
@@ -42,9 +44,11 @@ LOWER, MEDIAN, UPPER = range(3)
 TABLE = np.dtype(
     [
         ("ranks", ranks.RANKS),
-        ("due", "<i8"),  # The count at which the next two are worked out again.
+        ("due", "<i8"),  # The count at which the next three are worked out again.
         ("trust", "<f8"),
         ("bands", "<f8", (3, 2)),  # The least and the most that LOWER, MEDIAN and UPPER may be.
+        ("tails", "<f8", (2,)),  # The share of results that the lower and upper bands leave out.
+        ("misses", "<f8", (2,)),  # The CUSUM of results in each tail.
     ]
 )
 """What a stream keeps as well once it has more than `FEW` results."""
@@ -55,6 +59,8 @@ _ROUNDING = 1e-12  # Converting a result's unit must not carry it over a limit.
 _ODDS_AGAINST = 2.0
 _LIKENESS = 100.0  # How many results the model's shape is still worth where it does not hold.
 _PRIOR_COUNT = 0.4
+
+_MISSES_BY_CHANCE = 4.0  # A stable stream's CUSUM is above this under 1% of the time.
 
 _BORDERS = np.array([-2.25, -1.5, -0.75, 0.0, 0.75, 1.5, 2.25])  # Of bins, in the model's scales.
 # Rounding hides the last digits, in which maths libraries differ.
@@ -96,8 +102,15 @@ def rank_result(
     """Add to the table the result that was just counted."""
     if table["due"] == 0:
         rank_first_results(table, counts, settings)
-    ranks.add(table["ranks"], ranks.key_of(value, kind), settings["decay"], True)
-    if counts["count"] >= table["due"]:
+    share = ranks.add(table["ranks"], ranks.key_of(value, kind), settings["decay"], True)
+    due = counts["count"] >= table["due"]
+    # No band covers the two most extreme results, however far it has moved.
+    least_tail = min(2.0 / counts["weight"], share_of(LOWER, settings["level"]))
+    for end in range(2):
+        missed = (1.0 - share if end else share) < max(table["tails"][end], least_tail)
+        table["misses"][end] = max(table["misses"][end] + missed - (1.0 - settings["level"]), 0.0)
+        due |= missed & (table["misses"][end] > _MISSES_BY_CHANCE)
+    if due:
         refresh(table, counts, settings, centre, scale)
 
 
@@ -106,8 +119,10 @@ def refresh(table: Record, counts: Record, settings: Record, centre: float, scal
     """Work out the trust and the bands again. They stand until chance alone could move them."""
     table["due"] = counts["count"] + int(1.5 * sqrt(counts["weight"]))
     table["trust"] = _trust(table["ranks"], centre, scale, settings["power"])
-    for which in range(3):
-        share = share_of(which, settings["level"])
+    for end in range(2):
+        excess = max(table["misses"][end] - _MISSES_BY_CHANCE, 0.0)
+        table["tails"][end] = share_of(LOWER, settings["level"]) * exp(-excess)
+    for which, share in enumerate((table["tails"][0], 0.5, 1.0 - table["tails"][1])):
         table["bands"][which, 0], table["bands"][which, 1] = band(table, share)
 
 
