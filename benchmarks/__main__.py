@@ -1,4 +1,7 @@
-"""``python -m benchmarks [TOPIC...]`` measures, prints, and rewrites those parts of the figures."""
+"""``python -m benchmarks [TOPIC...]`` measures and prints each topic, which is a module here.
+
+If the figures have a part for it, that is rewritten. With no topic, all those parts are.
+"""
 
 import os
 import platform
@@ -17,10 +20,12 @@ RUN = "import benchmarks.{} as topic; print(*topic.sections(), sep='\\n\\n')"
 def machine() -> str:
     details = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", details.read_text()) if details.exists() else None
+    flags = details.read_text().split() if named else []
+    width = 512 if "avx512f" in flags else 256 if "avx2" in flags else 128
     libraries = ("numba", "numpy", "scipy", "pandas", "polars", "pyarrow")
     return (
-        f"Measured on {os.cpu_count()} cores of {named[1] if named else platform.machine()} under "
-        f"{platform.system()}, with Python {platform.python_version()}, "
+        f"Measured on {os.cpu_count()} cores of {named[1] if named else platform.machine()}, with "
+        f"{width}-bit vectors, under {platform.system()}, with Python {platform.python_version()}, "
         f"{', '.join(f'{name} {version(name)}' for name in libraries)}."
     )
 
@@ -28,12 +33,11 @@ def machine() -> str:
 def rewrite(part: str, text: str) -> None:
     print(text, end="\n\n", flush=True)
     before, marker, rest = PAGE.read_text().partition(f"<!-- {part} -->\n")
-    PAGE.write_text(f"{before}{marker}{text}\n{rest[rest.index('<!-- end -->') :]}")
+    if marker:
+        PAGE.write_text(f"{before}{marker}{text}\n{rest[rest.index('<!-- end -->') :]}")
 
 
 if __name__ == "__main__":
-    if set(sys.argv[1:]) - set(TOPICS):
-        sys.exit(f"The topics are: {', '.join(TOPICS)}")
     rewrite("machine", machine())
     for topic in sys.argv[1:] or TOPICS:  # A process each, so that none inherits a warm heap.
         command = [sys.executable, "-c", RUN.format(topic)]

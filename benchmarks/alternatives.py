@@ -101,6 +101,16 @@ def with_arrays(data, *, learned=False, keyed=False, lean=True, half_life=None, 
     return emitted
 
 
+def with_counts(data):
+    """The default columns, with pandas' expanding counts and quantiles as the calibrated ones."""
+    y = pd.Series(data["value"])
+    return with_arrays(data, learned=True, lean=False) | {
+        "calibrated_p_exceed": (np.cumsum(y.to_numpy() > THRESHOLD) + 0.5) / (y.index + 2.0),
+        "calibrated_lower": y.expanding().quantile(0.025).to_numpy(),
+        "calibrated_upper": y.expanding().quantile(0.975).to_numpy(),
+    }
+
+
 class Expressions:
     """What the formulas need of Polars."""
 

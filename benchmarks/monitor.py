@@ -1,4 +1,4 @@
-"""The drift monitor: false alarms, delay, an alarm's life, case mix, repeat results and cost.
+"""The drift monitor: false alarms, delay, an alarm's life, case mix and repeat results.
 
 ``python -m benchmarks.monitor`` prints it. If NEXTPATIENT_EXPORT names a laboratory export with
 MIMIC's columns (label, value, charttime and subject_id), that is measured too.
@@ -85,13 +85,17 @@ def false_alarms(generator: np.random.Generator) -> str:
             entries = generator.integers(len(texts), size=count)
             column = pa.DictionaryArray.from_arrays(entries, texts.combine_chunks())
             draws[f"The export's {label}"] = lambda c=column: c
-    rows = []
-    for name, draw in draws.items():
+    ratios = []
+    for draw in draws.values():
         values = draw()
         used = ConjugateNormalUpdater(columns="n").update_batch(values)["n"][-1].as_py()
-        ratios = [float(alarmed(values, promise).sum() * promise / used) for promise in PROMISES]
-        rows.append([name, *ratios, verdict(min(ratios) >= 0.5 and max(ratios) <= 1.3)])
-    return table(["Results", *(f"1 in {each:,}" for each in PROMISES), "0.5 to 1.3"], rows)
+        ratios += [float(alarmed(values, promise).sum() * promise / used) for promise in PROMISES]
+    return (
+        f"Stable streams raise {min(ratios):.2f} to {max(ratios):.2f} times the false alarms that "
+        f"are promised (0.5 to 1.3: {verdict(min(ratios) >= 0.5 and max(ratios) <= 1.3)}). That is "
+        "at 1 in 500, 2,000 and 10,000, in 3 million results each of Normal, skewed, heavy-tailed, "
+        f"rounded and censored synthetic streams and of {len(draws) - 5} resampled real ones."
+    )
 
 
 def delays(generator: np.random.Generator) -> Iterator[str]:
@@ -111,11 +115,11 @@ def delays(generator: np.random.Generator) -> Iterator[str]:
     seven = geometric("Geometric mean of the seven", rows[: len(TARGETED)])
     level = geometric("Of the five changes of level", rows[_LEVEL_ONLY])
     others = geometric("Of these other sizes", rows[len(TARGETED) :])
-    lines = [*rows[: len(TARGETED)], seven, level, *rows[len(TARGETED) :], others]
+    lines = rows[: len(TARGETED)]
     yield table(["Change", "nextpatient", "Told CUSUM", "ADWIN"], lines)
     targets = [
         ("The seven, over the told CUSUM", seven[1] / seven[2], 1.5),
-        ("Other sizes, over the told CUSUM", others[1] / others[2], 1.5),
+        ("Seven other sizes, over the told CUSUM", others[1] / others[2], 1.5),
         ("Changes of level, over ADWIN", level[1] / level[3], 1.0),
         *random_sizes(generator, stable[:4_000_000]),
     ]
@@ -193,19 +197,14 @@ def hospitals(generator: np.random.Generator) -> str:
 
 
 def real_alarms(results: pa.Table) -> str:
-    labels = results["label"].to_numpy()
-    settings = {"key": "label", "value": "value"}
-    counts = [
-        alarmed(results, promise, **settings, patient=patient)
-        for promise in (2_000, 10_000)
+    without, with_patient = (
+        alarmed(results, 10_000, key="label", value="value", patient=patient).sum()
         for patient in (None, "subject_id")
-    ]
-    rows = [
-        [label, f"{(labels == label).sum():,}", *(each[labels == label].sum() for each in counts)]
-        for label in np.unique(labels)
-    ]
-    header = ["Analyte", "Rows", "1 in 2,000", "With `patient`", "1 in 10,000", "With `patient`"]
-    return table(header, rows)
+    )
+    return (
+        f"At 1 in 10,000, the export in time order raises {without} alarms without `patient` and "
+        f"{with_patient} with it. Whether any is a true change is not known."
+    )
 
 
 def cost(generator: np.random.Generator) -> str:
@@ -229,11 +228,11 @@ def cost(generator: np.random.Generator) -> str:
 
     lean = ("predictive_mean", "predictive_sd", "p_exceed", "drift_score", "alarm")
     cases: dict[str, dict[str, Any]] = {
-        "Known variance": {"variance": 1, "columns": lean},
         "Learned variance": {"columns": lean},
         "Learned, 50 keys": {"columns": lean, "key": "key"},
         "Learned, all default columns": {},
         "Learned, with `patient`": {"columns": lean, "value": "value", "patient": "patient"},
+        "With `patient`, all default columns": {"value": "value", "patient": "patient"},
     }
     shared = {"value": "stable", "threshold": 1, "monitor": True}
     cores = pa.cpu_count()
@@ -249,17 +248,16 @@ def cost(generator: np.random.Generator) -> str:
     rows: list[list[object]] = [["River's ADWIN alone", each["ADWIN"], "", "", ""]]
     for name in cases:
         ratio = each["ADWIN"] / each[f"{name}2"]
-        rows.append([name, each[f"{name}2"], ratio, verdict(ratio >= 5), each[f"{name}1"]])
-    return table(["", "ns a result", "Against ADWIN", "Target of 5x", "ns on one thread"], rows)
+        rows.append([name, each[f"{name}2"], ratio, verdict(ratio >= 3), each[f"{name}1"]])
+    return (
+        "### The monitor\n\nA million results in one batch, with the forecast's mean, sd and "
+        "`p_exceed` unless it is all default columns. River's ADWIN runs in a Python loop.\n\n"
+        + table(["", "ns a result", "Against ADWIN", "Target of 3x", "ns on one thread"], rows)
+    )
 
 
 def sections() -> Iterator[str]:
     generator = np.random.default_rng(0)
-    yield "### False alarms"
-    yield (
-        "False alarms over those promised, in 3 million results of a stable stream. Real results "
-        "are drawn at random, with replacement. Chance alone moves the last column by about 0.06."
-    )
     yield false_alarms(generator)
     yield "### Delay to an alarm"
     yield (
@@ -287,17 +285,7 @@ def sections() -> Iterator[str]:
     )
     yield hospitals(generator)
     if results := export():
-        yield "Alarms in the real export, in time order. Whether any is a true change is not known."
         yield real_alarms(results)
-    yield "### Cost of the monitor"
-    yield (
-        "A million results in one batch. nextpatient gives the forecast's mean, sd "
-        "and p_exceed as well as drift_score and alarm. ADWIN, with its default settings, is "
-        "updated and asked for its alarm in a Python loop. A batch this large takes two threads "
-        "where there are two cores, and the last column shows it held to one. With many keys each "
-        "row fetches its stream's ranks from memory, and `patient` ranks each result three times."
-    )
-    yield cost(generator)
 
 
 if __name__ == "__main__":

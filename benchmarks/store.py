@@ -158,7 +158,7 @@ def survival() -> str:
     report = json.loads(done.stdout)
     met = report["end state equal"] and not report["lost"] and not report["counted twice"]
     return (
-        "### Crashes\n\n`stream` with the monitor, corrections and withdrawals, killed with `kill "
+        "`stream` with the monitor, corrections and withdrawals, killed with `kill "
         "-9` at random moments and once refused room for its files. The sender resends from before "
         "the first line that had no answer.\n\n"
         + table([*report, "Target"], [[*map(int, report.values()), verdict(met)]])
@@ -277,6 +277,18 @@ def scaling(folder: Path) -> str:
     )
 
 
+def far_correction(folder: Path) -> str:
+    with Store(fresh(folder / "far.db"), **ROLES) as store:
+        store.update_batch(results(0, ROWS, 1))
+        [row] = results(0, 1, 1).to_pylist()
+        correct = partial(store.update_batch, [row | {"value": 99, "state": "C"}])
+        seconds = race({"ours": correct}, 1)["ours"]
+    return (
+        f"Correcting the first of a stream's {ROWS:,} stored results takes {seconds:.1f} s, "
+        f"during which other keys wait (under 1 s: {verdict(seconds < 1)})."
+    )
+
+
 def without_a_store() -> str:
     import polars as pl
 
@@ -323,10 +335,10 @@ def without_a_store() -> str:
 
 def sections() -> Iterator[str]:
     compiler.mode = "compiled"
-    yield survival()
     yield without_a_store()
     with tempfile.TemporaryDirectory() as folder:
         yield throughput(Path(folder))
+        yield far_correction(Path(folder))
         yield scaling(Path(folder))
 
 

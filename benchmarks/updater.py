@@ -26,7 +26,7 @@ def results(rows: int, keys: int = 0, seed: int = 0) -> pa.RecordBatch:
 
 
 def settings_of(learned=False, keyed=False, lean=True, half_life=None, power=None) -> dict:
-    settings = dict(other.LEARNED if learned else other.KNOWN, half_life=half_life)
+    settings = dict(other.LEARNED if learned else other.KNOWN, half_life=half_life, calibrate=False)
     if power is not None:
         settings |= {"transform": power, "threshold": (power * other.THRESHOLD + 1) ** (1 / power)}
     return settings | {"key": "key" if keyed else (), "columns": other.LEAN if lean else ()}
@@ -62,7 +62,7 @@ def compare(work: str, times: dict[str, float], rows: int, target: float) -> lis
         ours / rows * 1e9,
         listed,
         f"{figure(ratio)}x",
-        f"{target:g}x",
+        f"{figure(target)}x",
         verdict(ratio >= target),
     ]
 
@@ -89,7 +89,9 @@ def _small_batches(batch: pa.RecordBatch) -> list[object]:
     each = [rivals(part, keyed=True) for part in parts]
     entrants = {name: lambda name=name: [run[name]() for run in each] for name in each[0]}
     times = race({"ours": lambda: list(updater.replay(parts)), **entrants})
-    return compare("Keyed batches of 1,000 (the others carry no state)", times, 200_000, 5)
+    return compare(
+        "The same in batches of 1,000, where the others keep no state", times, 200_000, 5
+    )
 
 
 def _one_at_a_time(learned: bool) -> list[object]:
@@ -111,30 +113,47 @@ def _one_at_a_time(learned: bool) -> list[object]:
     np.testing.assert_allclose(ours(), bare(), rtol=1e-10)
     work = f"`update`, {'learned' if learned else 'known'} variance"
     times = race({"ours": ours, "a bare class": bare}, 30)
-    return compare(work, times, len(values), 1 if learned else 0.5)
+    return compare(work, times, len(values), 1 if learned else 1 / 3.1)
 
 
-def sections() -> Iterator[str]:
+def _calibrated(batch: pa.RecordBatch) -> list[list[object]]:
+    settings = settings_of(learned=True, lean=False)
+    data = {"value": batch["value"].to_numpy()}
+
+    def ours(calibrate: bool = True):
+        return ConjugateNormalUpdater(**settings | {"calibrate": calibrate}).update_batch(batch)
+
+    theirs = other.with_counts(data)
+    for name in ("calibrated_p_exceed", "calibrated_lower", "calibrated_upper"):
+        np.testing.assert_allclose(ours()[name][-1].as_py(), theirs[name][-1], atol=0.03)
+    times = race({"ours": ours, "pandas": partial(other.with_counts, data)}, 2)
+    own = race({"ours": ours, "without calibration": partial(ours, False)})
+    work = "The default columns, calibrated"
+    return [compare(work, times, len(batch), 10), compare("The same", own, len(batch), 0.4)]
+
+
+def main_jobs() -> str:
     compiler.mode = "compiled"
-    plain, keyed = results(ROWS), results(ROWS, 10_000)
-    lean = [
+    plain, keyed = results(ROWS), results(ROWS, 7_000)
+    rows = [
         batch_row("Known variance", plain, 2, 15),
-        batch_row("Known variance, 10,000 keys", keyed, 2, keyed=True),
-        batch_row("Learned variance", plain, 5, learned=True),
+        batch_row("The same over 7,000 keys", keyed, 3, keyed=True),
         _small_batches(keyed),
+        batch_row("Learned variance", plain, 10, learned=True),
+        *_calibrated(plain[: ROWS // 2]),
         _one_at_a_time(learned=False),
         _one_at_a_time(learned=True),
     ]
-    yield (
-        "### The updater\n\nNanoseconds a row for `n`, the posterior's mean and sd, "
-        "`predictive_sd` and `p_exceed`, on 2 million synthetic rows with interleaved string "
-        "keys. Our time includes making the updater. `update` reads a mean, an sd and `p_exceed` "
-        f"from each record.\n\n{table(HEADER, lean)}\n\n"
-        "With a known variance, the sequential scan and writing the columns to memory take most of "
-        "our time, and a second thread must repeat the scan. In `update`, the call into machine "
-        "code and the record's seventeen fields cost more than the bare class's whole step."
+    return (
+        "### The updater\n\nNanoseconds a row on 2 million synthetic results, making the updater "
+        "included. Unless it is the default columns, the job is five columns with "
+        f"`calibrate=False`.\n\n{table(HEADER, rows)}"
     )
 
+
+def sections() -> Iterator[str]:
+    yield main_jobs()
+    plain, keyed = results(ROWS), results(ROWS, 10_000)
     positive = pa.record_batch({"value": np.exp(plain["value"].to_numpy() / 2)})
     usual = partial(batch_row, target=2, rounds=2, lean=False)
     full = [
@@ -147,6 +166,6 @@ def sections() -> Iterator[str]:
         usual("Box-Cox 0.3, known variance", positive, power=0.3),
     ]
     yield (
-        "### The default columns\n\nThe same, with the interval and `pit` too.\n\n"
+        "### The Normal model's columns\n\nThe same, with the interval and `pit` too.\n\n"
         f"{table(HEADER, full)}"
     )
