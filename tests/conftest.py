@@ -41,3 +41,11 @@ def command(capfd):
 def pytest_make_parametrize_id(val, argname):
     """Files would give long ids, and with a time in them each worker would name them otherwise."""
     return argname if isinstance(val, bytes) else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests need the same kernels, so one worker runs them all and compiles those once."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))

@@ -32,7 +32,7 @@ def run_console(block, names, request):
             names["url"] = service.url
             continue
         done = subprocess.run(
-            command.removeprefix("uv run ").replace(URL, names.get("url", URL)),
+            command.removeprefix("uv run --no-dev ").replace(URL, names.get("url", URL)),
             shell=True,
             env=os.environ | {"PATH": path},
             stdin=subprocess.DEVNULL,

@@ -1,5 +1,6 @@
 """What any release has stored opens whole, and carries on as an unbroken run would."""
 
+import hashlib
 import json
 import shutil
 import sqlite3
@@ -71,6 +72,12 @@ def test_a_store_of_format_1_learns_calibration_and_patients_from_its_ledger(tmp
         learned, expected = (each.forecast("K", patient="P1") for each in (store, unbroken(600)))
     for name in ("calibrated_p_exceed", "calibrated_lower", "patient_p_exceed", "patient_upper"):
         assert learned[name] == expected[name]
+
+
+def test_a_store_knows_the_state_that_it_started_from_by_the_files_bytes(tmp_path):
+    with Store(tmp_path / "lab.db", start_from=HERE / "1.state") as store:
+        (digest,) = store.writer.database.one("SELECT started_from FROM settings")
+    assert digest == hashlib.sha256((HERE / "1.state").read_bytes()).hexdigest()
 
 
 def format_of(path):

@@ -73,9 +73,8 @@ def test_no_patient_is_named_and_old_alarms_are_left_alone(start, hook, tmp_path
     with Store(tmp_path / "lab.db", key=["analyte", "mrn"], monitor=True) as store:
         store.update_batch(shifted("Old", mrn="Secret") + sodium("Old", 120, 170, mrn="Secret"))
         store.update_batch(shifted("Na", mrn="Secret"))
-        (alarm_id,) = store.alarms(("Na", "Secret"))["alarm_id"].to_pylist()
     service = start("--notify", hook.url, limits=QUICK)
-    assert hook.next() == f"Na: about 13 mmol/L high since result 101 (alarm {alarm_id})."
+    assert hook.next() == "Na: about 13 mmol/L high since result 101."
     assert "Secret" not in service.get("/metrics").content.decode() + service.stop()[1]
 
 

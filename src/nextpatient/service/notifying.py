@@ -143,6 +143,8 @@ class Notifier:
             for column, part in zip(settings.key, parts_of(alarm["name"]), strict=True)
             if column.lower() in _NAMED and column != settings.patient
         ]
-        ended = f", since {alarm['outcome']}" if alarm["outcome"] else ""
-        stream = " / ".join(named) or "A stream"
-        return f"{stream}: {alarm['summary']} (alarm {alarm['alarm_id']}{ended})."
+        # An id is a digest of the whole key, from which a patient's number could be guessed.
+        notes = [f"alarm {alarm['alarm_id']}"] * (len(named) == len(settings.key))
+        notes += [f"since {alarm['outcome']}"] * bool(alarm["outcome"])
+        said = f"{' / '.join(named) or 'A stream'}: {alarm['summary']}"
+        return f"{said} ({', '.join(notes)})." if notes else f"{said}."

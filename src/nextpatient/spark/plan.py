@@ -106,7 +106,9 @@ def plan_of(
         if name:
             roles[name] = _alias(df, role, name, _NAMES)
     kinds = {f"c{index}": field.dataType.typeName() for index, field in enumerate(df.schema)}
-    return Plan(settings, read.replace(value=value, time=None), start, roles, order, kinds)
+    time = settings.time if kinds[order[first]] not in _NUMBERS else None  # For alarms' times.
+    roles |= {time: order[first]} if time else {}
+    return Plan(settings, read.replace(value=value, time=time), start, roles, order, kinds)
 
 
 def _refuse_unsupported(settings: Settings) -> None:

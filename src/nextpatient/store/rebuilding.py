@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -29,9 +30,11 @@ _NOT_LEARNED_BY = {"threshold", "lower_threshold", "level", "outlier_level"}
 def start(database: Database, given: Given, state: Saved | None) -> Settings:
     """Give a blank store its settings and any saved state. Returns the settings that it has."""
     if state is not None:
-        if not isinstance(state, ConjugateNormalUpdater):
-            state = ConjugateNormalUpdater.load(state)
-        digest = hashlib.sha256(state.to_bytes()).hexdigest()
+        if isinstance(state, ConjugateNormalUpdater):
+            content = state.to_bytes()
+        else:  # A file's own bytes name it, since a later release would save it otherwise.
+            state, content = ConjugateNormalUpdater.load(state), Path(state).read_bytes()
+        digest = hashlib.sha256(content).hexdigest()
         if database.was_blank:
             _start_from(database, given, state, digest)
         elif not database.one("SELECT 1 FROM settings WHERE started_from = ?", digest):

@@ -2,12 +2,10 @@
 
 import logging
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.keys import parts_of
@@ -16,13 +14,12 @@ from nextpatient.errors import InputError, SettingsError, StateError
 from nextpatient.formats.clinical.rows import ROLES as CLINICAL_ROLES
 from nextpatient.ledger.flow import only
 from nextpatient.settings import ROLES, Settings
-from nextpatient.store import actions, reading, rebuilding
+from nextpatient.store import actions, rebuilding
 from nextpatient.store.actions import Anchor
 from nextpatient.store.commits import Batch, Writer
 from nextpatient.store.database import Database
-from nextpatient.store.history import Histories
 from nextpatient.store.ledger import StoredLedger
-from nextpatient.store.review import Review
+from nextpatient.store.reader import Reader
 from nextpatient.store.settings import (
     FIXED,
     Given,
@@ -31,7 +28,6 @@ from nextpatient.store.settings import (
     check_keys,
     given_by,
     last_edition,
-    of_the_model,
     read_settings,
     resolved,
     unnamed_roles,
@@ -39,9 +35,8 @@ from nextpatient.store.settings import (
     without_overtaken,
 )
 from nextpatient.updater import versions
-from nextpatient.updater.forecast import Forecast
 from nextpatient.updater.tables import answer_for, as_table
-from nextpatient.updater.updater import ConjugateNormalUpdater, Key
+from nextpatient.updater.updater import Key
 
 R = TypeVar("R")
 
@@ -50,7 +45,7 @@ _MOST_RESOLVED = 64
 _log = logging.getLogger("nextpatient")
 
 
-class Store:
+class Store(Reader):
     """One SQLite file with every result received, what was emitted for it, and the state.
 
     It is made on first use, readable by its owner only. It has one writer at a time and any number
@@ -113,8 +108,7 @@ class Store:
         self._database = database = Database(Path(path), writer=not read_only)
         self._writer = None if read_only else Writer(database)
         self._resolved: dict[str, Settings] = {}
-        self._forecaster: tuple[Settings, ConjugateNormalUpdater] | None = None
-        self._clinical, self._histories = clinical, Histories()
+        self._clinical = clinical
         implied = CLINICAL_ROLES if clinical and start_from is None else {}
 
         def start() -> None:
@@ -125,7 +119,8 @@ class Store:
         try:
             database.atomically(start)
             # Reads have a connection of their own, so that they never hold up the writer.
-            self._reader = database if read_only else Database(Path(path), writer=False)
+            reader = database if read_only else Database(Path(path), writer=False)
+            super().__init__(self.path, reader)
         except BaseException:
             database.close(unless_used=True)
             raise
@@ -275,73 +270,10 @@ class Store:
 
         return self._change_settings(rebuild, (*unset, *changes))
 
-    def forecast(self, key: Key = None, patient: object = None) -> Forecast:
-        """A stream's forecast as last committed, as `ConjugateNormalUpdater.forecast` gives it."""
-        if patient is None:
-            return self._read_stream(key, lambda updater, _: updater.forecast(key))
-        with closing(self._long_read()) as database:
-            name = self._reader.atomically(self._updater).name_of(key)
-            return reading.with_patients(database, [name]).forecast(key, patient)
-
-    def forecasts(self, columns: tuple[str, ...] | None = None) -> pa.Table:
-        """The forecast of every key, as `ConjugateNormalUpdater.forecasts` gives it."""
-        with closing(self._long_read()) as database:
-            return reading.without_patients(database).forecasts(columns)
-
-    def alarms(self, key: Key = None) -> pa.Table:
-        """The alarms of every stream or of one, as `ConjugateNormalUpdater.alarms` gives them."""
-        if key is None:
-            with closing(self._long_read()) as database:
-                return reading.without_patients(database).alarms()
-        return self._read_stream(key, lambda updater, slots: updater.streams.alarms(slots))
-
-    def affected(self, alarm_id: str) -> pa.Table:
-        """The results from an alarm's `earliest_start` until it ended, which may need a rerun.
-
-        Each has its `n`, as alarms count, and the `number` of its row in the audit trail.
-        """
-        with self.review() as review:
-            return pa.Table.from_batches([review.affected(review.find(alarm_id))])
-
-    def actions(self, key: Key = None) -> pa.Table:
-        """What was done to one stream, in order. Each `alarm_id` is its alarm's present one."""
-        with self.review() as review:
-            done = actions.read(review.database, "WHERE name = ?", name := self._name_of(key))
-            return pa.Table.from_batches([actions.as_batch(review.followed(name, done))])
-
-    def updater(self) -> ConjugateNormalUpdater:
-        """A copy of every stream as last committed. It knows no ids, and writes nothing back."""
-        with closing(self._long_read()) as database:
-            names = [name for (name,) in database.all("SELECT name FROM streams")]
-            return reading.with_patients(database, names)
-
-    def recent(self, key: Key = None, count: int = 200) -> pa.Table:
-        """The last rows of one stream, oldest first, with the columns of `audit`."""
-        reader = self._reader
-        return reader.atomically(
-            lambda: reading.recent(reader, self._updater().name_of(key), count)
-        )
-
-    def late(self) -> pa.Table:
-        """For each key that has any, how many results came after one with a later `time`."""
-        return self._reader.atomically(lambda: reading.late_counts(self._reader))
-
-    def audit(self) -> Iterator[pa.RecordBatch]:
-        """Every row received and every action, in order, with what was emitted at the time."""
-        with closing(self._long_read()) as database:
-            yield from reading.audit(database)
-
     @property
     def late_added(self) -> int:
         """How many results were late, of those taken since the store was opened or rebuilt."""
         return self._writer.ledger.late_added if self._writer and self._writer.ledger else 0
-
-    def __len__(self) -> int:
-        """How many rows the ledger has."""
-        return self._reader.atomically(self._reader.last_number)
-
-    def __bool__(self) -> bool:
-        return True
 
     def emit(self, data: Any, columns: tuple[str, ...]) -> tuple[pa.RecordBatch, Slots]:
         """For the layers above: `ConjugateNormalUpdater.emit`, in a commit of its own."""
@@ -349,12 +281,6 @@ class Store:
         return self.writer.write(
             lambda ledger: versions.emit(ledger, batch.table, batch.settings, columns)
         )
-
-    @contextmanager
-    def review(self) -> Iterator[Review]:
-        """For the layers above: the last commit, to be read without holding up other readers."""
-        with closing(self._long_read()) as database:
-            yield Review(database, self._histories)
 
     def record(
         self,
@@ -406,17 +332,6 @@ class Store:
                 _log.warning(f"Results with no {self.stored.id!r} count again if they are resent.")
         return Batch(as_table(data, settings), settings)
 
-    def _name_of(self, key: Key) -> bytes:
-        """The name of a stream that the store has."""
-
-        def look_up() -> bytes:
-            name = self._updater().name_of(key)
-            if name and not self._reader.one("SELECT 1 FROM streams WHERE name = ?", name):
-                raise InputError(f"there is no stream {key!r}: forecasts lists the keys")
-            return name
-
-        return self._reader.atomically(look_up)
-
     def _change_settings(self, work: Callable[[], R], changed: Collection[str]) -> R:
         """Commit work that writes new settings, which then replace any given under these names."""
         writer, database = self.writer, self._database
@@ -444,31 +359,6 @@ class Store:
         if self._clinical:  # History with no ids must not make live resends count twice.
             return settings.replace(**unnamed_roles(settings, self._given))
         return settings
-
-    def _long_read(self) -> Database:
-        """A connection that sees one commit until it is closed."""
-        self._reader.check_usable()
-        database = Database(self.path, writer=False)
-        database.begin()
-        return database
-
-    def _updater(self) -> ConjugateNormalUpdater:
-        """Within a read: an updater with the store's settings, in which to work out forecasts."""
-        stored = read_settings(self._reader)
-        if self._forecaster is None or self._forecaster[0] is not stored:
-            self._forecaster = stored, ConjugateNormalUpdater(of_the_model(stored))
-        return self._forecaster[1]
-
-    def _read_stream(self, key: Key, read: Callable[[ConjugateNormalUpdater, Slots], R]) -> R:
-        """Call `read` with an updater that has one stream, and its slot if the store has it."""
-
-        def work() -> R:
-            updater, slots = self._updater(), np.zeros(0, np.uint32)
-            for states in reading.states(self._reader, "WHERE name = ?", updater.name_of(key)):
-                slots = updater.streams.restore(states)
-            return read(updater, slots)
-
-        return self._reader.atomically(work)
 
 
 def _names_in(data: Any) -> Collection[str] | None:
