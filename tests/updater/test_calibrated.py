@@ -54,6 +54,12 @@ def test_any_limit_agrees_with_the_columns(count, extra):
     assert asked == pytest.approx(columns, rel=1e-9)
 
 
+def test_a_few_positive_results_do_not_overrule_a_prior_that_allows_negative_ones():
+    updater = ConjugateNormalUpdater(prior_mean=0, prior_variance=0.1, variance=0.7)
+    lower = updater.update_batch(SKEWED[:12] / 2 + 0.1)["calibrated_lower"].to_numpy()
+    assert (lower < -0.5).all()
+
+
 def test_a_question_with_no_answer_is_refused():
     with pytest.raises(InputError, match="no forecast yet"):
         ConjugateNormalUpdater().forecast().chance_above(1)

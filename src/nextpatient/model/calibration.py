@@ -186,9 +186,11 @@ def floor(counts: Record, share: float, df: float) -> float:
     """The least that a quantile may be: 0 if less than its share of results were negative.
 
     Most measurements cannot be negative, and in those that can this costs one miss, by the first
-    negative result. It waits for a table if the model has a prior or other results (`df` ≥ n).
+    negative result. If the model has a prior or other results (`df` ≥ n), it is believed until a
+    result below the quantile is overdue.
     """
-    applies = (counts["count"] > df) | (counts["count"] > FEW)
+    overdue = (counts["count"] > FEW) & (counts["count"] * share > 1.0)
+    applies = (counts["count"] > df) | overdue
     return 0.0 if applies & (counts["negative"] < share * counts["weight"]) else -math.inf
 
 

@@ -33,7 +33,7 @@ def start(database: Database, given: Given, state: Saved | None) -> Settings:
         if isinstance(state, ConjugateNormalUpdater):
             content = state.to_bytes()
         else:  # A file's own bytes name it, since a later release would save it otherwise.
-            state, content = ConjugateNormalUpdater.load(state), Path(state).read_bytes()
+            content, state = Path(state).read_bytes(), ConjugateNormalUpdater.load(state)
         digest = hashlib.sha256(content).hexdigest()
         if database.was_blank:
             _start_from(database, given, state, digest)
