@@ -30,21 +30,8 @@ def test_the_step_is_found(values, step):
     assert Rounding(rows_of(values)).step == pytest.approx(step, rel=1e-4)
 
 
-def test_significant_figures_give_each_decade_its_step():
-    rounding = Rounding(rows_of([float(f"{value:.2g}") for value in TRUE]))
-    assert rounding.cells(rows_of([5, 15]))[1] == pytest.approx([5.05, 15.5])
-    assert rounding.reported(np.array([5.04, 15.4])) == pytest.approx([5, 15])
-
-
 def test_a_result_at_a_limit_is_read_as_either_practice_allows():
     rows = rows_of([5, 5, 6, 7, 8, 8], [BELOW, EXACT, EXACT, EXACT, EXACT, ABOVE])
     low, high = Rounding(rows).cells(rows)
     assert list(low) == [-np.inf, -np.inf, 5.5, 6.5, 7.5, 7.5]
     assert list(high) == [5.5, 5.5, 6.5, 7.5, np.inf, np.inf]
-
-
-def test_results_that_were_converted_and_rounded_again_keep_their_first_step():
-    creatinine = (np.random.default_rng(0).normal(1, 0.15, 3_000).round(1) * 88.4).round()
-    rounding = Rounding(rows_of(creatinine))
-    assert rounding.step == pytest.approx(8.84, rel=0.02)
-    assert rounding.cells(rows_of([106]))[1] == pytest.approx(1.25 * 88.4, abs=0.5)

@@ -70,7 +70,7 @@ def _next_step(checks: Checks, results: Results, seed: int) -> str:
 
 
 def _remedy(keys: list[KeyChecks], results: Results, seed: int) -> str:
-    """The change that leaves the fewest answers distrusted, and spoils no key that was trusted."""
+    """The change that leaves the fewest answers distrusted."""
     failed = [key.label for key in keys if key.distrusted]
     fewest = sum(len(key.distrusted) for key in keys)
     step = (
@@ -81,10 +81,11 @@ def _remedy(keys: list[KeyChecks], results: Results, seed: int) -> str:
         trial = Checker(results, seed, settings)
         tried, alarmed = trial.keys({})[0], {" / ".join(key) for key in trial.alarmed}
         left = {key.label: len(key.distrusted) for key in tried if key.distrusted}
-        harmless = len(tried) >= len(keys) and left.keys() | alarmed <= {*failed}
+        harmless = len(tried) >= len(keys) and alarmed <= {*failed} and len(left) <= len(failed)
         if harmless and sum(left.values()) < fewest:
-            fewest, repaired = sum(left.values()), [name for name in failed if name not in left]
-            gain = f"the forecasts{for_keys(repaired)} then hold" if repaired else "fewer then fail"
+            fewest, gain = sum(left.values()), "every forecast then holds"
+            if left:
+                gain = f"fewer forecasts then fail, though some still do{for_keys([*left])}"
             found = ", and an alarm shows a change that still stands" if alarmed else ""
             step = f"{words} Tried on these results, {gain}{found}."
             if not left:

@@ -223,7 +223,7 @@ def latest_level(pits: Floats) -> Finding:
     """A recent shift spoils today's forecast, while a long history hides it from the counts.
 
     Runs of one patient's results move the level too. So the test allows for the correlation of
-    neighbours or, if they strayed much further than that explains, goes by earlier stretches.
+    neighbours and also for how far earlier stretches of the same length strayed.
     """
     count, scores = min(len(pits), _LATEST), normal_scores(pits)
     stretches = scores[len(scores) % count :].reshape(-1, count)
@@ -234,8 +234,11 @@ def latest_level(pits: Floats) -> Finding:
     error = math.sqrt(variance / count * (1 + correlation) / max(1 - correlation, 0.01))
     p_value = math.erfc(abs(shift) / error / math.sqrt(2))
     steps = np.abs(np.diff(means[:-1]))  # One old shift adds little to these, and excuses nothing.
-    if len(steps) and (wander := steps.mean() * math.sqrt(math.pi) / 2) > 2 * error:
-        p_value = float(2 * special.stdtr(len(steps), -abs(shift) / wander))
+    # A few steps are too uncertain to go by, unless they are far larger than expected.
+    if len(steps) and (wander := steps.mean() * math.sqrt(math.pi) / 2) > error * (
+        1 + 2 / len(steps)
+    ):
+        p_value = max(p_value, float(2 * special.stdtr(len(steps), -abs(shift) / wander)))
     return Finding(
         "latest level",
         observed=shift,

@@ -143,9 +143,11 @@ def for_keys(labels: Sequence[str]) -> str:
     """
     if not any(labels):
         return ""
-    names = [label or "rows with no key" for label in labels[:_MOST_NAMED]]
-    names += [f"{len(labels) - _MOST_NAMED:,} more"] * (len(labels) > _MOST_NAMED)
-    return f" for {', '.join(names[:-1])}{' and ' * (len(names) > 1)}{names[-1]}"
+    names = [label or "rows with no key" for label in labels[: _MOST_NAMED + 1]]
+    if len(labels) > len(names):
+        names[-1] = f"{len(labels) - _MOST_NAMED:,} more"
+    between = "; " if any("," in label for label in labels[:_MOST_NAMED]) else ", "
+    return f" for {between.join(names[:-1])}{' and ' * (len(names) > 1)}{names[-1]}"
 
 
 def displayed(table: pa.Table) -> Display | None:
