@@ -70,6 +70,13 @@ def test_short_streams_with_a_right_prior_are_advised_to_go_by_it(random):
     assert verdict(rows, calibrate=False, **given).passed
 
 
+def test_a_few_failures_among_many_keys_are_put_down_to_chance_unless_gross(random):
+    keys, values = np.arange(400).repeat(150), random.normal(size=60_000)
+    assert "by chance" in verdict({"k": keys, "value": values}, key="k").next_step
+    values[100:150] += 4
+    assert "by chance" not in verdict({"k": keys, "value": values}, key="k").next_step
+
+
 def test_runs_of_one_patient_are_only_a_remark(random):
     patients = np.repeat(np.arange(20_000), random.geometric(1 / 6, 20_000))[:60_000]
     values = random.normal(size=20_000)[patients] + random.normal(0, 0.4, 60_000)

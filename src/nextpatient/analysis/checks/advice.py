@@ -23,6 +23,8 @@ from nextpatient.engine.rows import Slots
 from nextpatient.errors import InputError, SettingsError
 from nextpatient.settings import Settings
 
+_BY_CHANCE = 0.03  # Up to this share of keys with right forecasts is not trusted.
+_RAREST_BY_CHANCE = 1e-3
 _FOR_LOST_ROWS = {
     "invalid": "Run `nextpatient replay` to see the invalid rows. Correct them, or list codes that "
     "mean no result in `missing_values`, or widen `valid_range`.",
@@ -72,6 +74,12 @@ def _next_step(checks: Checks, results: Results, seed: int) -> str:
 def _remedy(keys: list[KeyChecks], results: Results, seed: int) -> str:
     """The change that leaves the fewest answers distrusted."""
     failed = [key.label for key in keys if key.distrusted]
+    least_likely = min(each.p_value for key in keys for each in key.failed)
+    if len(failed) <= _BY_CHANCE * len(keys) and least_likely * len(keys) > _RAREST_BY_CHANCE:
+        return (
+            "Among so many keys, this many can fail by chance. Check the forecasts"
+            f"{for_keys(failed)} again when there are more results."
+        )
     fewest = sum(len(key.distrusted) for key in keys)
     step = (
         f"Do not act on the figures that failed{for_keys(failed)}, and check again when there are "

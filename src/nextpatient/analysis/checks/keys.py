@@ -184,9 +184,8 @@ class Checker:
             latest.questions = tuple(dict.fromkeys(q for each in findings for q in each.questions))
         findings.append(latest)
         with np.errstate(all="ignore"):  # A scale that is on trial may not take every result.
-            findings += shape.Shape(
-                described, checks._rounding, forecast, unit, checks._seed
-            ).findings()
+            shaped = shape.Shape(described, checks._rounding, forecast, unit, checks._seed)
+            findings += shaped.findings()
         for name, statistic in statistics.items():
             datasets = checks.datasets(_SIMULATIONS)
             findings.append(shape.by_simulation(name, statistic, checks.latest, datasets))
