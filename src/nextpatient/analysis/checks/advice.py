@@ -24,7 +24,7 @@ from nextpatient.errors import InputError, SettingsError
 from nextpatient.settings import Settings
 
 _BY_CHANCE = 0.03  # Up to this share of keys with right forecasts is not trusted.
-_RAREST_BY_CHANCE = 1e-3
+_RAREST_BY_CHANCE = 0.02  # The least p-value, times the number of keys, that luck explains.
 _FOR_LOST_ROWS = {
     "invalid": "Run `nextpatient replay` to see the invalid rows. Correct them, or list codes that "
     "mean no result in `missing_values`, or widen `valid_range`.",

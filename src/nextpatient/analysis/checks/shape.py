@@ -38,7 +38,7 @@ _SHIFT_IN_SDS = 0.15
 _CALIBRATION = 0.03
 _STRAY_SHARE = 1e-4
 
-_LATEST = 100
+_LATEST, _FEW = 100, 50
 _DRAWS = 250  # Tails are exact given the parameters, so few draws of those are enough.
 
 
@@ -228,7 +228,10 @@ def latest_level(pits: Floats) -> Finding:
     count, scores = min(len(pits), _LATEST), normal_scores(pits)
     stretches = scores[len(scores) % count :].reshape(-1, count)
     means = stretches.mean(axis=1)
-    shift, gaps = float(means[-1]), stretches - means[:, None]
+    shift = float(means[-1])
+    # A shift within the latest results would pass for correlation, so earlier ones are preferred.
+    usual = stretches[:-1] if len(means) > 1 else scores[None, : max(len(scores) - count, _FEW)]
+    gaps = usual - usual.mean(axis=1, keepdims=True)
     variance = max(float(np.square(gaps).mean()), 1.0)
     correlation = max(float((gaps[:, 1:] * gaps[:, :-1]).mean()) / variance, 0.0)
     error = math.sqrt(variance / count * (1 + correlation) / max(1 - correlation, 0.01))
