@@ -53,12 +53,12 @@ def test_following_the_step_improves_the_verdict_and_it_is_not_given_again(name,
 
 
 def test_where_nothing_helps_nothing_is_advised(random):
-    values = random.normal(10, 1, 600)
-    values[np.r_[200:230, 330:370, 460:480]] += np.linspace(5, 15, 90)
-    checks = verdict(values, threshold=14, prior_mean=10, prior_n=1, robust_weight=0.1)
+    # Ever higher bursts. Negative results rule out a transform, and a mixed prior the monitor.
+    values, bursts = random.normal(size=1_200), np.arange(1_200) % 60 >= 50
+    values[bursts] += np.linspace(4, 9, 200)
+    checks = verdict(values, prior_mean=0, prior_n=1, robust_weight=0.1)
     assert checks.outcome == "failed"
     assert checks.next_step.startswith("Do not act on")
-    assert "runs, as one patient's" in checks.keys[0].answers["interval"].reason
 
 
 def test_short_streams_with_a_right_prior_are_advised_to_go_by_it(random):
@@ -83,6 +83,7 @@ def test_runs_of_one_patient_are_only_a_remark(random):
     checks = verdict({"k": np.arange(60_000) // 1_500, "value": values}, key="k", threshold=2)
     assert np.mean([bool(key.distrusted) for key in checks.keys]) <= 0.1
     assert all("correlation" in " ".join(key.remarks) for key in checks.keys)
+    assert any("runs, as one patient's" in key.answers["chance"].reason for key in checks.keys)
 
 
 def test_with_a_standing_alarm_the_step_is_to_check_the_analyser(random):
