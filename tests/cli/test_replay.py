@@ -110,6 +110,16 @@ def test_the_summary_accounts_for_every_row(command, file):
     assert "\x1b" not in done.err
 
 
+def test_the_summary_leads_with_calibrated_figures_and_names_a_wild_value(command, file):
+    values = np.random.default_rng(0).lognormal(0, 1, 900).round(2)
+    results = "value\n" + "\n".join(map(str, [*values[:500], 9999999, *values[500:]]))
+    said = command("replay", file(results), "--threshold", 9, "--lower-threshold", 0.2).err
+    assert re.search(r"implausible: .*line 502.*9999999", said)
+    assert re.search(r"chance of [\d.]+% \(Normal model: [\d.]+%\) of being above 9", said)
+    for side, came in (("above 9", values[2:] > 9), ("below 0.2", values[2:] < 0.2)):
+        assert f"Results {side}: {came.sum()} of the last 898, against " in said
+
+
 def test_the_summary_says_when_forecasts_fail_and_what_to_run(command, file):
     results = "value\n" + "\n".join(map(str, np.random.default_rng(0).lognormal(0, 0.4, 5000)))
     doubted = command("replay", file(results), "--threshold", 2.6).err

@@ -60,6 +60,15 @@ def test_a_few_positive_results_do_not_overrule_a_prior_that_allows_negative_one
     assert (lower < -0.5).all()
 
 
+def test_short_streams_with_a_right_prior_keep_the_models_chances():
+    random = np.random.default_rng(3)
+    values = (random.normal(size=(400, 1)) + random.normal(size=(400, 4))).ravel()
+    settings = {"prior_mean": 0, "prior_variance": 1, "variance": 1, "threshold": 2.5}
+    updater = ConjugateNormalUpdater(key="key", **settings)
+    emitted = updater.update_batch({"key": np.arange(1600) // 4, "value": values}).to_pandas()
+    assert emitted["calibrated_p_exceed"].sum() == pytest.approx(emitted["p_exceed"].sum(), rel=0.2)
+
+
 def test_a_question_with_no_answer_is_refused():
     with pytest.raises(InputError, match="no forecast yet"):
         ConjugateNormalUpdater().forecast().chance_above(1)

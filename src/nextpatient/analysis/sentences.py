@@ -22,7 +22,7 @@ OUTCOMES = {
     None: "It still stands.",
 }
 
-_MATERIAL_RATIO = 1.5  # Two chances that differ by this factor, or by 5 points, are both given.
+_MATERIAL_RATIO = 1.25  # Two chances that differ by this factor, or by 5 points, are both given.
 _MATERIAL = 0.1  # The share of a calibrated figure by which the model's must differ to matter.
 
 
@@ -91,18 +91,18 @@ def chances_differ(modelled: float | None, calibrated: float | None) -> bool:
     return high > _MATERIAL_RATIO * low or abs(modelled - calibrated) > _MATERIAL / 2
 
 
-def crossed_sentence(side: str, crossed: float, calibrated: float, modelled: float) -> str:
+def crossed_sentence(side: str, crossed: int, of: int, calibrated: float, modelled: float) -> str:
     """How many results crossed a threshold, against how many the forecasts expected.
 
     Examples
     --------
-    >>> crossed_sentence("above 6", 38, 36.2, 5.1)
-    'Results above 6: 38, against 36.2 expected (Normal model: 5.1).'
+    >>> crossed_sentence("above 6", 38, 999, 36.2, 5.1)
+    'Results above 6: 38 of the last 999, against 36.2 expected (Normal model: 5.1).'
     """
     expected = f"{modelled:,.1f} expected"
     if abs(calibrated - modelled) > max(_MATERIAL * calibrated, 0.1):
         expected = f"{calibrated:,.1f} expected (Normal model: {modelled:,.1f})"
-    return f"Results {side}: {crossed:,.0f}, against {expected}."
+    return f"Results {side}: {crossed:,} of the last {of:,}, against {expected}."
 
 
 def on_scale(power: float | None) -> str:

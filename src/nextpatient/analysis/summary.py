@@ -153,9 +153,8 @@ class Summary:
             if counts["trials"][event] and counts["came"][event] == counts["possible"][event]:
                 leading = event + (tally.CALIBRATED if settings.calibrate else tally.MODEL)
                 side, expected = crossed_side(settings, event, unit), counts["expected"]
-                crossings.append(
-                    crossed_sentence(side, counts["came"][leading], *expected[[leading, event]])
-                )
+                came, trials = counts["came"][leading], counts["trials"][leading]
+                crossings.append(crossed_sentence(side, came, trials, *expected[[leading, event]]))
         sentence, alarms = meaning(forecast, unit), self._alarms(slot, forecast, unit)
         return KeySummary(key, statuses, examples, forecast, sentence, warnings, crossings, *alarms)
 

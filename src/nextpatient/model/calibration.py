@@ -134,8 +134,12 @@ def share_of(which: int, level: float) -> float:
 
 @formula
 def early_trust(counts: Record) -> float:
-    """The trust of a stream that has too few results for a table. It starts at 1."""
-    return 1.0 / (1.0 + _odds_against(counts["weight"]))
+    """The trust of a stream that has too few results for a table. It starts at 1.
+
+    No evidence on shape is weighed yet, so the doubt that a table would start with comes slowly.
+    """
+    along = counts["count"] / (FEW + 1.0)
+    return 1.0 / (1.0 + along * along * _odds_against(counts["weight"]))
 
 
 @formula
