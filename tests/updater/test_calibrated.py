@@ -88,18 +88,18 @@ def test_merged_sites_keep_their_counts_and_ranks(first):
 
 def test_a_store_that_started_from_a_state_recounts_under_a_new_threshold(tmp_path):
     with Store(tmp_path / "lab.db", start_from=taught(SKEWED, threshold=8)) as store:
+        store.rebuild(level=0.8)
+        assert store.forecast().calibrated_upper == pytest.approx(np.quantile(SKEWED, 0.9), rel=0.1)
         store.rebuild(threshold=3)
         assert store.forecast().calibrated_p_exceed == pytest.approx(np.mean(SKEWED > 3), rel=0.1)
 
 
 def test_a_key_is_small():
-    def size(results, **settings):
-        keys = np.arange(1000).repeat(results)
-        data = {"key": keys, "value": np.resize(SODIUM, len(keys))}
-        return len(taught(data, key="key", **settings).to_bytes()) / 1000
-
-    assert size(5) < 250
-    assert size(100) - size(100, calibrate=False) < 1024
+    few = taught({"key": np.arange(5000) // 5, "value": np.resize(SODIUM, 5000)}, key="key")
+    assert len(few.to_bytes()) / 1000 < 250
+    streams = (taught(SODIUM, calibrate=on).streams for on in (True, False))
+    larger, smaller = (each.size_of(each.in_order()) for each in streams)
+    assert larger - smaller <= 1000
 
 
 @pytest.mark.parametrize(

@@ -238,7 +238,7 @@ class KeyIndex:
 
 
 def grown(array: NDArray[T], length: int) -> NDArray[T]:
-    """A copy with at least `length` elements. Growing by a quarter keeps spare room small."""
-    larger = np.zeros(max(length, len(array) + len(array) // 4), array.dtype)
+    """A copy with at least `length` elements. Growing by an eighth keeps spare room small."""
+    larger = np.zeros(max(length, len(array) + len(array) // 8), array.dtype)
     larger.view(np.uint8)[: array.nbytes] = array.view(np.uint8)
     return larger

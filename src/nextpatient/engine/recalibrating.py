@@ -3,15 +3,17 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from nextpatient.engine.calibrating import table_of
+from nextpatient.engine.rows import Slots
 from nextpatient.model.calibrated_distribution import CalibratedDistribution
 from nextpatient.model.calibration import FEW
 from nextpatient.model.conjugate import centre_and_scale, moments_of
 from nextpatient.model.regime import current_moments
 
-LIMITS = ("upper_limit", "lower_limit", "level")
-"""The numbers of a model that a stream's counts and bands were worked out for."""
+LIMITS = ("upper_limit", "lower_limit")
+"""The numbers of a model beyond which a stream's results were counted."""
 
 
 @np.errstate(all="ignore")
@@ -31,7 +33,19 @@ def merge(state: Any, slot: int, theirs: Any, their_slot: int) -> None:
     distribution_of(state, slot, int(later.counts["count"])).merge(later)
 
 
-def recount(state: Any, slot: int, above: bool, below: bool) -> None:
+def follow_settings(state: Any, slots: Slots, exported: pa.RecordBatch) -> None:
+    """Mend those of some restored streams that were exported under other thresholds or level."""
+    models, moved = state.headers["model"][slots], []
+    for name in LIMITS:
+        then, now = exported[name].to_numpy(), state.models[name][models]
+        moved.append((then != now) & ~(np.isnan(then) & np.isnan(now)))
+    levels = state.table["level"][state.headers["table"][slots]]
+    relevelled = (levels != 0) & (levels != state.models["level"][models])
+    for row in np.flatnonzero(moved[0] | moved[1] | relevelled):
+        _recount(state, slots[row], moved[0][row], moved[1][row])
+
+
+def _recount(state: Any, slot: int, above: bool, below: bool) -> None:
     """Estimate afresh the count beyond each threshold that has moved, and the bands."""
     now = distribution_of(state, slot)
     now.recount(above, below)

@@ -255,7 +255,8 @@ class Streams:
         components = {name: self._parts[name].export(slots) for name in names}
         exported = exchange.to_batch(self.index.names().take(slots), units, components)
         for name in recalibrating.LIMITS if "counts" in self._parts else ():
-            exported = exported.append_column(name, self._numbers(name, slots))
+            limits = self.models.records[name][self.models_of(slots)]
+            exported = exported.append_column(name, limits)
         return exported
 
     def restore(self, exported: pa.RecordBatch, keeping: Collection[str] = ()) -> Slots:
@@ -270,18 +271,9 @@ class Streams:
         for name, (counts, records) in reader.components_in(exported).items():
             if name not in keeping and (part := self._parts.get(name)):
                 part.restore(slots, counts, with_fields_of(part.dtype, records))
-        if "counts" in self._parts and "level" in exported.schema.names:
-            moved = np.array([self._differs(exported[n], n, slots) for n in recalibrating.LIMITS])
-            for row in np.flatnonzero(moved.any(axis=0)):
-                recalibrating.recount(self.state, slots[row], *moved[:2, row])
+        if "counts" in self._parts and "counts" in exported.schema.names:
+            recalibrating.follow_settings(self.state, slots, exported)
         return slots
-
-    def _numbers(self, name: str, slots: Slots) -> Any:
-        return self.models.records[name][self.models_of(slots)]
-
-    def _differs(self, column: pa.Array, name: str, slots: Slots) -> Any:
-        then, now = column.to_numpy(), self._numbers(name, slots)
-        return (then != now) & ~(np.isnan(then) & np.isnan(now))
 
     @property
     def _moments(self) -> Records:

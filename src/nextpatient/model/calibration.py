@@ -48,6 +48,7 @@ TABLE = np.dtype(
         ("trust", "<f8"),
         ("bands", "<f8", (3, 2)),  # The least and the most that LOWER, MEDIAN and UPPER may be.
         ("tails", "<f8", (2,)),  # The share of results that the lower and upper bands leave out.
+        ("level", "<f8"),  # The setting that those were worked out for.
         ("misses", "<f8", (2,)),  # The CUSUM of results in each tail.
     ]
 )
@@ -118,6 +119,7 @@ def rank_result(
 def refresh(table: Record, counts: Record, settings: Record, centre: float, scale: float) -> None:
     """Work out the trust and the bands again. They stand until chance alone could move them."""
     table["due"] = counts["count"] + int(1.5 * sqrt(counts["weight"]))
+    table["level"] = settings["level"]
     table["trust"] = _trust(table["ranks"], centre, scale, settings["power"])
     for end in range(2):
         excess = max(table["misses"][end] - _MISSES_BY_CHANCE, 0.0)

@@ -10,10 +10,10 @@ SETTINGS = {"variance": 1, "prior_mixture": FAR_APART, "threshold": 1}
 def test_the_reports_band_is_the_mixtures_interval():
     values = np.random.default_rng(0).normal(size=12)
     updater = ConjugateNormalUpdater(**SETTINGS)
-    before = [updater.forecast(), *map(updater.update, values[:-1])]
+    after = [*map(updater.update, values)]
     (key,) = review(values, **SETTINGS)
-    assert key.trace.band[0] == pytest.approx([each.lower for each in before])
-    assert key.trace.band[2] == pytest.approx([each.upper for each in before])
+    for end in ("lower", "upper"):
+        assert key.trace.spans[end] == pytest.approx([each[end] for each in after])
 
 
 def test_short_streams_from_a_prior_with_two_peaks_pass_only_with_that_prior():
