@@ -226,13 +226,14 @@ def cost(generator: np.random.Generator) -> str:
             alarms += detector.drift_detected
         return alarms
 
-    lean = ("predictive_mean", "predictive_sd", "p_exceed", "drift_score", "alarm")
+    five = ("predictive_mean", "predictive_sd", "p_exceed", "drift_score", "alarm")
+    lean, patients = {"columns": five, "calibrate": False}, {"value": "value", "patient": "patient"}
     cases: dict[str, dict[str, Any]] = {
-        "Learned variance": {"columns": lean},
-        "Learned, 50 keys": {"columns": lean, "key": "key"},
-        "Learned, all default columns": {},
-        "Learned, with `patient`": {"columns": lean, "value": "value", "patient": "patient"},
-        "With `patient`, all default columns": {"value": "value", "patient": "patient"},
+        "Five columns": lean,
+        "The same over 50 keys": lean | {"key": "key"},
+        "The same with `patient`": lean | patients,
+        "The default columns": {},
+        "The same with `patient`'s": patients,
     }
     shared = {"value": "stable", "threshold": 1, "monitor": True}
     cores = pa.cpu_count()
@@ -250,8 +251,8 @@ def cost(generator: np.random.Generator) -> str:
         ratio = each["ADWIN"] / each[f"{name}2"]
         rows.append([name, each[f"{name}2"], ratio, verdict(ratio >= 3), each[f"{name}1"]])
     return (
-        "### The monitor\n\nA million results in one batch, with the forecast's mean, sd and "
-        "`p_exceed` unless it is all default columns. River's ADWIN runs in a Python loop.\n\n"
+        "### The monitor\n\nA million results in one batch, with a learned variance. Five "
+        "columns have `calibrate=False`. River's ADWIN runs in a Python loop.\n\n"
         + table(["", "ns a result", "Against ADWIN", "Target of 3x", "ns on one thread"], rows)
     )
 
