@@ -4,6 +4,7 @@ import sqlite3
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import PureWindowsPath
 
 import pyarrow as pa
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError, StateError, Store, read
 from nextpatient.ledger import flow
 from nextpatient.store import cells
+from nextpatient.store.database import refuse_network_share
 from nextpatient.store.ledger import StoredLedger
 from tests.histories import MODELS, ROLES, VERSIONED, faultless, history, pieces, state_of
 
@@ -339,3 +341,11 @@ def test_a_clinical_column_takes_no_role_that_is_dropped_and_no_second_one(path,
     with Store(path, clinical=True, **later) as store:
         assert not any((store.settings.id, store.settings.result_status))
         assert store.settings.unit == "unit"
+
+
+def test_a_windows_network_share_is_refused():
+    for local in (r"C:\lab\lab.db", r"\\?\C:\lab\lab.db"):
+        refuse_network_share(PureWindowsPath(local))
+    for shared in (r"\\server\lab\lab.db", r"\\?\UNC\server\lab\lab.db"):
+        with pytest.raises(StateError, match="on a local disk"):
+            refuse_network_share(PureWindowsPath(shared))

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from itertools import repeat
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
 import msgspec
@@ -78,6 +78,7 @@ class Database:
         self.path, self._real, self.transaction = path, path.resolve(), Transaction()
         self._lock: sqlite3.Connection | None = None
         self._process, self._closed, self._is_current = os.getpid(), False, False
+        refuse_network_share(self._real)
         if writer:
             _create_private(self._real, path)
         elif not path.exists():
@@ -291,6 +292,13 @@ def files_of(path: str | os.PathLike[str]) -> list[str]:
 
 def _checksums(rows: Iterable[Sequence[Any]]) -> list[int]:
     return [*map(zlib.crc32, map(msgspec.msgpack.encode, rows))]
+
+
+def refuse_network_share(path: PurePath) -> None:
+    """SQLite's write-ahead log needs shared memory, which a Windows share cannot give."""
+    drive = path.drive.upper().replace("\\\\?\\UNC", "\\").removeprefix("\\\\?\\")
+    if drive.startswith("\\\\"):
+        raise StateError(f"{path} is on a network share: keep the store on a local disk")
 
 
 def _connect(path: Path, timeout: float) -> sqlite3.Connection:
