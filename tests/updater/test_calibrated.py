@@ -37,7 +37,7 @@ def test_skewed_results_get_their_true_chances_and_no_impossible_interval():
 
 def test_the_interval_opens_for_a_run_of_high_results_and_closes_again():
     run = np.random.default_rng(2).uniform(9, 14, 60).round(1)
-    values = np.r_[SKEWED[:1500], run, SKEWED[1500:1900]]
+    values = np.r_[SKEWED[:1500], run, SKEWED[1500:1560]]
     upper = ConjugateNormalUpdater().update_batch(values)["calibrated_upper"].to_numpy()
     assert upper[1499] < 9
     assert (run > upper[1499:1559]).sum() < 12

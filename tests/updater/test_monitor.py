@@ -403,7 +403,7 @@ def test_state_is_the_same_on_every_platform(engine):
     )
     exported = updater.streams.export(updater.streams.in_order())
     state = repr(exported.to_pylist()).encode()
-    assert hashlib.sha256(state).hexdigest()[:16] == "846245ef4df5b552"
+    assert hashlib.sha256(state).hexdigest()[:16] == "4274be76b411108d"
 
 
 def test_a_restart_after_a_huge_shift_keeps_no_result_from_before_it():

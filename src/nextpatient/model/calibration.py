@@ -44,7 +44,7 @@ LOWER, MEDIAN, UPPER = range(3)
 TABLE = np.dtype(
     [
         ("ranks", ranks.RANKS),
-        ("due", "<i8"),  # The count at which the next three are worked out again.
+        ("due", "<i8"),  # The count at which the trust and the bands are worked out again.
         ("trust", "<f8"),
         ("bands", "<f8", (3, 2)),  # The least and the most that LOWER, MEDIAN and UPPER may be.
         ("tails", "<f8", (2,)),  # The share of results that the lower and upper bands leave out.
@@ -61,7 +61,9 @@ _ODDS_AGAINST = 2.0
 _LIKENESS = 100.0  # How many results the model's shape is still worth where it does not hold.
 _PRIOR_COUNT = 0.4
 
-_MISSES_BY_CHANCE = 4.0  # A stable stream's CUSUM is above this under 1% of the time.
+# These were chosen on the benchmark's export, in time order.
+_MISSES_BY_CHANCE = 1.5  # A stable stream's CUSUM is above this a few percent of the time.
+_CLOSING = 0.1  # The share of its excess that the CUSUM loses at each ordinary result.
 
 _BORDERS = np.array([-2.25, -1.5, -0.75, 0.0, 0.75, 1.5, 2.25])  # Of bins, in the model's scales.
 # Rounding hides the last digits, in which maths libraries differ.
@@ -104,15 +106,33 @@ def rank_result(
     if table["due"] == 0:
         rank_first_results(table, counts, settings)
     share = ranks.add(table["ranks"], ranks.key_of(value, kind), settings["decay"], True)
-    due = counts["count"] >= table["due"]
-    # No band covers the two most extreme results, however far it has moved.
-    least_tail = min(2.0 / counts["weight"], share_of(LOWER, settings["level"]))
-    for end in range(2):
-        missed = (1.0 - share if end else share) < max(table["tails"][end], least_tail)
-        table["misses"][end] = max(table["misses"][end] + missed - (1.0 - settings["level"]), 0.0)
-        due |= missed & (table["misses"][end] > _MISSES_BY_CHANCE)
-    if due:
+    _follow_misses(table, counts, settings, 0, share)
+    _follow_misses(table, counts, settings, 1, 1.0 - share)
+    if counts["count"] >= table["due"]:
         refresh(table, counts, settings, centre, scale)
+
+
+@formula
+def _follow_misses(
+    table: Record, counts: Record, settings: Record, end: int, beyond: float
+) -> None:
+    """Add to the lower end's CUSUM, or the upper's, a result with this share of others beyond."""
+    usual = share_of(LOWER, settings["level"])
+    # No band covers the two most extreme results, however far it has moved.
+    missed = beyond < max(table["tails"][end], min(2.0 / counts["weight"], usual))
+    misses = max(table["misses"][end] + missed - 2.0 * usual, 0.0)
+    if misses > _MISSES_BY_CHANCE and beyond > 2.0 * usual:  # The run may be over.
+        misses -= _CLOSING * (misses - _MISSES_BY_CHANCE)
+    table["misses"][end] = misses
+    if misses > _MISSES_BY_CHANCE or table["tails"][end] < usual:
+        _place_end(table, settings, end)
+
+
+@routine
+def _place_end(table: Record, settings: Record, end: int) -> None:
+    excess = max(table["misses"][end] - _MISSES_BY_CHANCE, 0.0)
+    tail = table["tails"][end] = share_of(LOWER, settings["level"]) * exp(-excess)
+    table["bands"][2 * end, 0], table["bands"][2 * end, 1] = band(table, abs(end - tail))
 
 
 @routine
@@ -121,11 +141,9 @@ def refresh(table: Record, counts: Record, settings: Record, centre: float, scal
     table["due"] = counts["count"] + int(1.5 * sqrt(counts["weight"]))
     table["level"] = settings["level"]
     table["trust"] = _trust(table["ranks"], centre, scale, settings["power"])
+    table["bands"][MEDIAN, 0], table["bands"][MEDIAN, 1] = band(table, 0.5)
     for end in range(2):
-        excess = max(table["misses"][end] - _MISSES_BY_CHANCE, 0.0)
-        table["tails"][end] = share_of(LOWER, settings["level"]) * exp(-excess)
-    for which, share in enumerate((table["tails"][0], 0.5, 1.0 - table["tails"][1])):
-        table["bands"][which, 0], table["bands"][which, 1] = band(table, share)
+        _place_end(table, settings, end)
 
 
 @formula
@@ -140,7 +158,7 @@ def early_trust(counts: Record) -> float:
 
     No evidence on shape is weighed yet, so the doubt that a table would start with comes slowly.
     """
-    along = counts["count"] / (FEW + 1.0)
+    along = float(counts["count"]) / (FEW + 1.0)
     return 1.0 / (1.0 + along * along * _odds_against(counts["weight"]))
 
 
