@@ -1,17 +1,30 @@
 import pytest
 
-from nextpatient.engine import calibrated_columns
+from nextpatient import ConjugateNormalUpdater
+from nextpatient.engine import calibrated_columns, compiler
 from nextpatient.engine.columns import RECIPES
-from nextpatient.engine.components import COMPONENTS, TRACED
+from nextpatient.engine.components import COMPONENTS, traced_by
 from nextpatient.engine.program import Program
 from nextpatient.settings import COLUMNS
 
 
 def test_every_column_has_a_function_or_is_traced():
-    traced = " ".join([TRACED, *(each.traced for each in COMPONENTS.values())]).split()
-    assert set(COLUMNS) <= {*RECIPES, *calibrated_columns.RECIPES, *traced}
+    assert set(COLUMNS) <= {*RECIPES, *calibrated_columns.RECIPES, *traced_by(COMPONENTS)}
 
 
 def test_a_column_that_nothing_gives_is_refused():
     with pytest.raises(LookupError, match="nothing gives p_new"):
-        Program(["p_new"], RECIPES, (), (), {})
+        Program(["p_new"], RECIPES, ())
+
+
+def test_a_new_choice_of_columns_needs_no_new_machine_code(monkeypatch):
+    from nextpatient.engine import machine
+
+    monkeypatch.setattr(compiler, "mode", "compiled")
+    values = [4.1, 3.9, 5.2, 4.4]
+    usual = ConjugateNormalUpdater(threshold=5).update_batch(values)
+    compiled = len(machine._dispatchers)
+    for columns in (["upper"], ["pit", "n", "calibrated_p_exceed"]):
+        some = ConjugateNormalUpdater(threshold=5, columns=columns).update_batch(values)
+        assert some.equals(usual.select(some.column_names))
+    assert len(machine._dispatchers) == compiled

@@ -23,12 +23,14 @@ DEFAULTS = {
 def learned(values, model=(math.nan, math.nan), kinds=None, **settings):
     """A stream whose model stands still at a Normal with this centre and scale."""
     [counts], [table] = np.zeros(1, COUNTS), np.zeros(1, TABLE)
-    settings, model = DEFAULTS | settings, np.array(model, float)
+    centre, scale = model = np.array(model, float)
+    prior = {"prior_n": 1e30, "prior_mean": centre, "prior_df": math.inf, "prior_squares": scale**2}
+    settings, moments = DEFAULTS | prior | settings, np.zeros(3)
     kinds = np.full(len(values), EXACT) if kinds is None else kinds
     for value, kind in zip(np.asarray(values, float), kinds, strict=True):
-        calibration.count_result(counts, settings, value, kind, *model)
+        calibration.count_result(counts, settings, value, kind, moments)
         if counts["count"] > FEW:
-            calibration.rank_result(table, counts, settings, value, kind, *model)
+            calibration.rank_result(table, counts, settings, value, kind, moments)
     return CalibratedDistribution(counts, table if len(values) > FEW else None, settings, *model)
 
 

@@ -81,7 +81,7 @@ def _p_exceed(samples: Records, numbers: Slots, models: Records, features: Featu
     trace["mean"][place], trace["squares"][place] = samples["mean"], samples["squares"]
     emitter = emitter_for(features, ("p_exceed",))
     output = emitter.allocate(len(samples))
-    emitter.emit(models, trace, output, 0, len(samples), len(samples))
+    emitter.filler(models, output)(trace, 0, len(samples))
     chances = filled(emitter.batch(output, len(samples)).column(0), math.nan)
     # An alarm from format 1 has no sample, and has that chance in its place.
     return _numbers(np.where(np.isnan(samples["weight"]), samples["centres"], chances))

@@ -1,9 +1,17 @@
-"""Arrow arrays that may hold nulls, as NumPy arrays that do not."""
+"""Between Arrow's arrays, which may hold nulls, and NumPy's, which do not."""
 
+import math
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
+
+
+def empty(shape: int | tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
+    """`numpy.empty` in Arrow's pool, which keeps its pages where NumPy would fault them in anew."""
+    size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, pa.allocate_buffer(size))
 
 
 def filled(array: pa.Array, null: object) -> NDArray[Any]:

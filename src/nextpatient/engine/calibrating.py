@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from nextpatient.engine.components import SIZES, take_record
+from nextpatient.engine.components import SIZES, Stream, take_record
 from nextpatient.model import patients as personal
 from nextpatient.model.calibration import (
     FEW,
@@ -16,7 +16,7 @@ from nextpatient.model.calibration import (
     rank_result,
     share_of,
 )
-from nextpatient.model.conjugate import Moments, centre_and_scale
+from nextpatient.model.conjugate import Moments
 from nextpatient.model.marks import formula
 from nextpatient.model.monitor.history import Row
 from nextpatient.model.types import EXACT, Record, Records
@@ -26,37 +26,40 @@ _TABLE = SIZES["table"]
 
 @formula
 def calibrate(
-    state: Any, all_counts: Records | None, slot: int, value: float, kind: int, moments: Moments
+    state: Any,
+    all_counts: Records | None,
+    stream: Stream,
+    moments: Moments,
+    value: float,
+    kind: int,
 ) -> None:
     """Count and rank a result. `moments` are those of the model that it corrects."""
     if all_counts is not None:
-        header, counts = state.headers[slot], all_counts[slot]
-        model = state.models[header["model"]]
+        slot, header, model = stream
         if model["calibrate"]:
-            centre, scale = centre_and_scale(moments, model)
-            count_result(counts, model, value, kind, centre, scale)
+            counts = all_counts[slot]
+            count_result(counts, model, value, kind, moments)
             if counts["count"] > FEW:
-                table = state.table[table_of(state, slot)]
-                rank_result(table, counts, model, value, kind, centre, scale)
+                table = state.table[table_of(state, header)]
+                rank_result(table, counts, model, value, kind, moments)
 
 
 @formula
-def table_of(state: Any, slot: int) -> int:
+def table_of(state: Any, header: Record) -> int:
     """The index of a stream's table, which it is given now if it has none."""
-    header = state.headers[slot]
     if header["table"] == 0:
         header["table"] = take_record(state, _TABLE)
-    return int(header["table"])
+    return header["table"]  # type: ignore[no-any-return]
 
 
 @formula
 def note_calibration(
-    state: Any, all_counts: Records | None, slot: int, moments: Moments, trace: Record, i: int
+    state: Any, all_counts: Records | None, stream: Stream, moments: Moments, trace: Record, i: int
 ) -> None:
     """Note the counts, the trust and the bands."""
     if all_counts is not None:
-        header, counts = state.headers[slot], all_counts[slot]
-        model, table = state.models[header["model"]], state.table[header["table"]]
+        slot, header, model = stream
+        counts, table = all_counts[slot], state.table[header["table"]]
         trace["counted"][i] = counts["weight"]
         trace["above"][i], trace["below"][i] = counts["above"], counts["below"]
         ranked, df = counts["count"] > FEW, model["prior_df"] + moments[0]
@@ -80,7 +83,7 @@ def _band(
 def score_patient(
     state: Any,
     patients: Records | None,
-    slot: int,
+    stream: Stream,
     index: int,
     result: Row,
     trace: Record,
@@ -90,6 +93,7 @@ def score_patient(
     """Set a result against its patient's forecast, learn it, and return its residual's level."""
     if patients is not None:
         value, y, kind, _, implausible = result
+        slot, _, model = stream
         population, patient = state.population[slot], patients[index]
         if index == 0:  # A row that names no patient is from someone new.
             patient["count"] = patient["doubted"] = 0
@@ -99,21 +103,20 @@ def score_patient(
         if not math.isnan(y):
             if noted and index != 0 and kind == EXACT and population["count"] > FEW:
                 trace["patient_pit"][i] = personal.pit(population, patient, value)
-            decay = state.models[state.headers[slot]["model"]]["decay"]
-            return personal.learn(population, patient, value, kind, implausible, decay)
+            return personal.learn(population, patient, value, kind, implausible, model["decay"])
     return 0
 
 
 @formula
 def note_patient(
-    state: Any, patients: Records | None, slot: int, index: int, trace: Record, i: int, noted: bool
+    state: Any, patients: Records | None, stream: Stream, index: int, trace: Record, i: int
 ) -> None:
     """Note the forecast for a row's patient, which is NaN if they have had no result.
 
     It is NaN too until the stream has had enough results to show how far patients vary.
     """
-    if patients is not None and noted:
-        population, model = state.population[slot], state.models[state.headers[slot]["model"]]
+    if patients is not None:
+        population, model = state.population[stream[0]], stream[2]
         centre, scale = personal.forecast(population, patients[index])
         centre = centre if index and population["count"] > FEW else math.nan
         upper, lower, level = model["upper_limit"], model["lower_limit"], model["level"]

@@ -12,15 +12,17 @@ import os
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Generic, Literal, ParamSpec, TypeVar
 
 import numpy as np
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Parts = Sequence[Callable[..., None]] | None
 
 mode: Literal["auto", "interpreted", "compiled"] = "auto"
 """Tests and benchmarks set this to run every kernel in one way."""
@@ -40,18 +42,29 @@ class Kernel(Generic[P, R]):
 
     It is compiled once for each combination of argument types. An argument that is None stands
     for a feature that is off, and the compiler leaves out the code behind ``is not None``.
+
+    A function with `parts` gets them before its other arguments, and can `call` each with three
+    arguments of the same types as its own first three. Parts are compiled on their own, so a new
+    choice of them needs no new machine code.
     """
 
-    def __init__(self, function: Callable[P, R], *, releases_gil: bool = True) -> None:
-        self._function, self._releases_gil = function, releases_gil
+    def __init__(
+        self, function: Callable[P, R], parts: Parts = None, *, releases_gil: bool = True
+    ) -> None:
+        self._source = function, parts, releases_gil
+        plain: Callable[..., R] = function
+        self._function = plain if parts is None else partial(plain, parts)
         self._variants: dict[Hashable, tuple[int, Future[Callable[P, R]]]] = {}
         self._interpreted_for: defaultdict[Hashable, float] = defaultdict(float)
 
     def sized(self, rows: int) -> Callable[P, R]:
-        """The quicker way to run the kernel over so many rows."""
+        """The quicker way to run the kernel over so many rows. Keep to one set of types."""
+        code: Callable[P, R] | None = None
 
         def run(*arguments: P.args, **named: P.kwargs) -> R:
-            return (self.machine_code(arguments, rows) or self.interpreted)(*arguments, **named)
+            nonlocal code
+            code = code or self.machine_code(arguments, rows)
+            return (code or self.interpreted)(*arguments, **named)
 
         return run
 
@@ -87,8 +100,7 @@ class Kernel(Generic[P, R]):
                     from nextpatient.engine import machine
                 # If the exit began during that import, LLVM has missed its own notice of it.
                 if not _exiting.is_set():
-                    options = {"nogil": self._releases_gil}
-                    future.set_result(machine.build(self._function, types, options, _exiting))
+                    future.set_result(machine.build(*self._source, types[1], _exiting))
             except BaseException as error:
                 future.set_exception(error)
 
@@ -108,6 +120,8 @@ def compiling_now() -> Iterator[None]:
 def _type_of(argument: Any) -> Any:
     if isinstance(argument, np.ndarray):
         return np.ndarray, (argument.dtype, argument.ndim, argument.flags.c_contiguous)
+    if isinstance(argument, np.void):
+        return np.void, argument.dtype
     if isinstance(argument, tuple):
         return type(argument), tuple(map(_type_of, argument))
     return type(argument), ()

@@ -5,6 +5,7 @@ component or a field that an older file lacks starts as zeros, which always mean
 """
 
 from collections import namedtuple
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from nextpatient.model.monitor.watch import WATCH
 from nextpatient.model.patients import PATIENT, POPULATION
 from nextpatient.model.plausibility import SCREEN
 from nextpatient.model.regime import REGIME, SET_ASIDE
+from nextpatient.model.types import Record
 
 
 class Component(NamedTuple):
@@ -39,9 +41,7 @@ class Component(NamedTuple):
 _CALIBRATE, _PATIENT, _MONITOR = ("calibrate",), ("patient",), ("monitor",)
 
 COMPONENTS = {
-    "moments": Component(
-        MOMENTS, traced="n effective_n mean squares weight_before mean_before squares_before"
-    ),
+    "moments": Component(MOMENTS, traced="n effective_n mean squares"),
     "limits": Component(LIMITS, OnDemand),
     "screen": Component(SCREEN),
     "counts": Component(COUNTS, PerStream, _CALIBRATE, "counted above below"),
@@ -67,8 +67,14 @@ COMPONENTS = {
     "set_aside": Component(SET_ASIDE, OnDemand, _MONITOR + _CALIBRATE),
 }
 
-TRACED = "status value kind y model"
-"""What the step notes of each row, besides what the components name."""
+OF_ROW = ("status", "value", "kind", "y", "weight_before", "mean_before", "squares_before")
+"""What the step notes of the row itself, and of the forecast that it is scored against."""
+
+
+def traced_by(components: Iterable[str]) -> list[str]:
+    """The names of all the numbers that the step can note for a row, given its components."""
+    return ["model", *OF_ROW, *" ".join(COMPONENTS[name].traced for name in components).split()]
+
 
 SIZES = {name: place for place, name in enumerate(COMPONENTS)}
 """Where each component has its record in `State.sizes`."""
@@ -81,6 +87,9 @@ HEADER = np.dtype(
 
 State = namedtuple("State", ["models", "headers", "sizes", *COMPONENTS])  # type: ignore[misc]
 """All that the step works on: an array of records for each name, or None if it does not exist."""
+
+Stream = tuple[int, Record, Record]
+"""The stream that a row belongs to: its slot, its header and its model."""
 
 
 @formula

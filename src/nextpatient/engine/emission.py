@@ -1,10 +1,9 @@
-"""The last part of the step: from the trace to emitted columns, for a batch or for one row."""
+"""The last part of the step for a batch: from the trace to columns in Arrow's buffers."""
 
-import array
 import functools
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,23 +11,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from nextpatient.engine import calibrated_columns, mixture_columns
+from nextpatient.engine.arrays import empty
 from nextpatient.engine.columns import RECIPES
 from nextpatient.engine.compiler import Kernel
-from nextpatient.engine.components import has_room
-from nextpatient.engine.models import MODEL, Features
-from nextpatient.engine.program import Program
-from nextpatient.engine.rows import BLOCK_ROWS
-from nextpatient.engine.step import step
-from nextpatient.model.calibration import COUNTS, TABLE
-from nextpatient.model.conjugate import moments_of
-from nextpatient.model.marks import formula, prefetch
+from nextpatient.engine.components import COMPONENTS, traced_by
+from nextpatient.engine.models import MODEL, PARAMETERS, Features
+from nextpatient.engine.program import MEMO_SIZE, Line, Program, define
+from nextpatient.engine.rows import BLOCK_ROWS, Integers
+from nextpatient.engine.step import Noted
+from nextpatient.model.marks import call, formula, prefetch
 from nextpatient.model.types import Codes, Floats, Record, Records
 from nextpatient.settings import COLUMNS
-
-CELLS = (*COLUMNS, "mean", "squares", "since_effective_n", "since_mean", "since_squares")
-"""The numbers that one row leaves for its `Forecast`."""
-SNAPSHOT = np.dtype([*((name, "<f8", 1) for name in CELLS), ("counts", COUNTS), ("table", TABLE)])
-"""Those numbers, and then the stream's calibration if it has any."""
 
 _NUMBER, _COUNT, _CODE = range(3)
 _LABEL = pa.dictionary(pa.int8(), pa.string())
@@ -40,6 +33,13 @@ _KINDS = {
 }
 _LINE = 8  # The floats in a line of the processor's cache.
 _STRIDE = BLOCK_ROWS + _LINE  # Arrays that lay a power of two apart would evict one another.
+
+# Every program keeps a number in the same row of its block, so that they can share their loops.
+_OWN = [*(RECIPES | mixture_columns.RECIPES)]
+_NAMES = [*traced_by(COMPONENTS), *PARAMETERS, *_OWN, *(f"since_{name}" for name in _OWN), *COLUMNS]
+_PLACES = {name: place for place, name in enumerate(dict.fromkeys(_NAMES))}
+_BLOCK = np.dtype([("cells", "<f8", (len(_PLACES), _STRIDE)), ("memo", "<f8", (MEMO_SIZE, 3))])
+_MODEL, _MODEL_SIZE = traced_by(()).index("model"), MODEL.itemsize // 8
 
 
 def schema_of(columns: Sequence[str]) -> pa.Schema:
@@ -58,10 +58,17 @@ def labels_of(name: str) -> pa.Array:
     return pa.array(COLUMNS[name].labels)
 
 
+def program_for(features: Features, columns: Iterable[str]) -> Program:
+    """The work for some columns. Those that the settings do not make available are inputs."""
+    recipes = RECIPES | mixture_columns.RECIPES if features.mixed else RECIPES
+    absent = set(COLUMNS) - set(features.columns)
+    given = {*features.traced, *PARAMETERS, *features.switches, *absent, "memo", "own"}
+    return Program(columns, recipes | calibrated_columns.RECIPES, given)
+
+
 class Output(NamedTuple):
     """Arrow's buffers for a batch. Each array has a row for each column, of which one is used."""
 
-    kinds: Codes
     numbers: Floats
     counts: NDArray[np.int64]
     codes: Codes
@@ -69,34 +76,50 @@ class Output(NamedTuple):
 
 
 class Emitter:
-    """Emits one choice of columns. It holds no state, so any number of threads may share it."""
+    """Emits one choice of columns. It holds no state, so any number of threads may share it.
+
+    Attributes
+    ----------
+    noted : Noted
+        What these columns need the step to note in the trace.
+    """
 
     def __init__(self, features: Features, columns: tuple[str, ...]) -> None:
-        self._schema = schema_of(columns)
-        self._kinds = np.array([_kind(name)[0] for name in columns], np.int8)
-        program = _program(features, columns)
-        self._block_type, self._local = (
-            program.block([(name, "<f8", _STRIDE) for name in columns], _STRIDE),
-            threading.local(),
+        program = program_for(features, columns)
+        inputs = program.inputs | ({"model"} if "own" in program.inputs else set())
+        self.noted = Noted.for_names(inputs)
+        self._schema, self._local = schema_of(columns), threading.local()
+        self._moves = (
+            _pairs((at, name) for at, name in enumerate(features.traced) if name in inputs),
+            _pairs((at, name) for at, name in enumerate(PARAMETERS) if name in inputs),
+            _pairs((_kind(column)[0], program.outputs[column]) for column in columns),
         )
-        self._kernel = Kernel(program.bind(_emit))
+        self._kernel: Kernel[..., None] = Kernel(
+            _emit, [_loop(line, features) for line in program.lines]
+        )
 
     def allocate(self, rows: int) -> Output:
-        """Empty buffers. Arrow's pool keeps its pages, where NumPy's would fault them in anew."""
-        columns, width = len(self._kinds), -(-rows // 8) * 8
-        numbers = np.ndarray((columns, width), np.float64, pa.allocate_buffer(columns * width * 8))
-        codes = np.ndarray((columns, width), np.int8, pa.allocate_buffer(columns * width))
+        """Empty buffers for so many rows."""
+        columns, width = len(self._schema), -(-rows // 8) * 8
+        numbers, codes = empty((columns, width), np.float64), empty((columns, width), np.int8)
         validity = np.full((columns, width // 8), 0xFF, np.uint8)
-        return Output(self._kinds, numbers, numbers.view(np.int64), codes, validity)
+        return Output(numbers, numbers.view(np.int64), codes, validity)
 
-    def emit(
-        self, models: Records, trace: Records, output: Output, first: int, rows: int, total: int
-    ) -> None:
-        """Fill so many rows of an output of `total` rows, from `first`, which starts a block."""
-        if not hasattr(self._local, "scratch"):
-            block = np.zeros(1, self._block_type)
-            self._local.scratch = block, np.ndarray((len(self._kinds), _STRIDE), np.float64, block)
-        self._kernel.sized(total)(models, trace, *self._local.scratch, output, first, rows)
+    def filler(self, models: Records, output: Output) -> Callable[[Records, int, int], None]:
+        """A function that fills an output, given a trace, the row it starts at, and its length."""
+        run, parameters = self._kernel.sized(output.codes.shape[1]), models.view(np.float64)
+
+        def fill(trace: Records, first: int, rows: int) -> None:
+            if not hasattr(self._local, "block"):
+                cells = empty(_BLOCK.itemsize // 8, np.float64)  # Arrow aligns it for vectors.
+                cells.fill(math.nan)
+                self._local.block = cells.view(_BLOCK)[0]
+            noted = trace.view(np.float64).reshape(
+                -1, trace.itemsize // 8 // BLOCK_ROWS, BLOCK_ROWS
+            )
+            run(self._local.block, models, rows, noted, parameters, self._moves, output, first)
+
+        return fill
 
     def batch(self, output: Output, rows: int) -> pa.RecordBatch:
         """The filled buffers as a batch, without a copy."""
@@ -121,125 +144,74 @@ class Emitter:
 emitter_for = functools.lru_cache(256)(Emitter)
 
 
-class SingleRow:
-    """Takes the step for one row at a time, and leaves its `SNAPSHOT` in ``cells[:length]``.
-
-    Call ``kernel(state, *scratch, *row)``, which returns False if a component needs more room.
-    """
-
-    def __init__(self, features: Features) -> None:
-        self.kernel, block_type = _single_row_kernel(features)
-        self.cells = array.array("d", [math.nan]) * (block_type.itemsize // 8)
-        calibrated = "counts" in features.components
-        self.length = SNAPSHOT.itemsize // 8 if calibrated else len(CELLS)
-        self.scratch = np.frombuffer(self.cells, block_type), np.zeros(1, features.trace(1))
+def _pairs(named: Iterable[tuple[int, str]]) -> Integers:
+    return np.array([(number, _PLACES[name]) for number, name in named], np.int64).reshape(-1, 2)
 
 
-@functools.lru_cache(64)
-def _single_row_kernel(features: Features) -> tuple[Kernel[..., bool], np.dtype[np.void]]:
-    program = _program(features, [*features.columns, *CELLS[len(COLUMNS) :]])
-    block_type = program.block([(name, SNAPSHOT[name]) for name in SNAPSHOT.names or ()], 1)
-    # Holding the GIL costs less than letting go of it for so short a time.
-    return Kernel(program.bind(_step_and_emit), releases_gil=False), block_type
-
-
-def _program(features: Features, columns: Sequence[str]) -> Program:
-    switches = {"learned": features.learned, "transformed": features.transformed}
-    constants = {name: "True" if on else "None" for name, on in switches.items()}
-    constants |= {name: "nan" for name in COLUMNS if name not in features.columns}
-    recipes = RECIPES | mixture_columns.RECIPES if features.mixed else RECIPES
-    return Program(
-        columns, recipes | calibrated_columns.RECIPES, features.traced, MODEL.names or (), constants
+def _loop(line: Line, features: Features) -> Callable[..., Any]:
+    sources = {name: f"cells[{place}, i]" for name, place in _PLACES.items()} | features.switches
+    sources |= {"memo": 'block["memo"]', "own": f"models[int({sources['model']})]"}
+    return define(
+        "loop(block, models, rows)",
+        'cells = block["cells"]',
+        f"for i in range(rows): {line.code('function', sources)}",
+        function=line.function,
     )
 
 
-# `Program.bind` gives each of the next two kernels its own pair of these.
-load: Any = None
-run: Any = None
-
-
-def _step_and_emit(
-    state: Any,
-    blocks: Records,
-    traces: Records,
-    value: float,
-    kind: int,
-    slot: int,
-    unit: int,
-    patient: int,
-    group: int,
-    time: int,
-) -> bool:
-    if not has_room(state):
-        return False
-    row = value, kind, slot, unit, patient, group, time
-    step(state, moments_of(state.moments[slot]), row, traces[0], 0, True)
-    _copy_calibration(state, state.counts, slot, blocks[0])
-    load(blocks[0], 0, state.models[state.headers[slot]["model"]])
-    run(state.models, traces[0], blocks[0], 1)
-    return True
-
-
-@formula
-def _copy_calibration(state: Any, counts: Records | None, slot: int, block: Record) -> None:
-    if counts is not None:
-        block["counts"], block["table"] = counts[slot], state.table[state.headers[slot]["table"]]
-
-
 def _emit(
+    loops: Any,
+    block: Record,
     models: Records,
-    traces: Records,
-    blocks: Records,
-    cells: Floats,
+    count: int,
+    trace: Floats,
+    parameters: Floats,
+    moves: tuple[Integers, Integers, Integers],
     output: Output,
     first: int,
-    count: int,
 ) -> None:
-    """`cells` is the start of the block, seen as a row for each emitted column."""
-    block = blocks[0]
-    for start in range(0, count, BLOCK_ROWS):
-        trace, rows = traces[start // BLOCK_ROWS], min(BLOCK_ROWS, count - start)
-        _prefetch_output(output, first + start, rows)
-        if start == 0 or len(models) > 1:
+    """For each block of rows: bring in its numbers, run the loops, and write out the columns.
+
+    Each of the `moves` ends with a row of the block. They are from a field of the trace, from a
+    parameter of the row's model, and to a column of some kind.
+    """
+    cells, (traced, loaded, columns) = block["cells"], moves
+    for at in range(-(-count // BLOCK_ROWS)):
+        start, rows = first + at * BLOCK_ROWS, min(BLOCK_ROWS, count - at * BLOCK_ROWS)
+        for column in range(len(columns)):
+            if columns[column, 0] != _CODE:
+                for i in range(start, start + rows, _LINE):
+                    prefetch(output.numbers[column], i)
+        for move in range(len(traced)):
+            field, place = traced[move, 0], traced[move, 1]
             for i in range(rows):
-                load(block, i, models[int(trace["model"][i])])
-        run(models, trace, block, rows)
-        _write_out(cells, output, first + start, rows)
-
-
-@formula
-def _prefetch_output(output: Output, start: int, rows: int) -> None:
-    for column in range(len(output.kinds)):
-        if output.kinds[column] != _CODE:
-            for i in range(start, start + rows, _LINE):
-                prefetch(output.numbers[column], i)
-
-
-@formula
-def _write_out(cells: Floats, output: Output, start: int, rows: int) -> None:
-    for column in range(len(output.kinds)):
-        source, nulls = cells[column], 0
-        if output.kinds[column] == _NUMBER:
-            numbers = output.numbers[column, start:]
+                cells[place, i] = trace[at, field, i]
+        for move in range(len(loaded) if at == 0 or len(models) > 1 else 0):
+            field, place = loaded[move, 0], loaded[move, 1]
             for i in range(rows):
-                numbers[i] = source[i]
-                nulls += math.isnan(source[i])
-        elif output.kinds[column] == _COUNT:
-            nulls = _write_whole(source, output.counts[column, start:], rows)
-        else:
-            nulls = _write_whole(source, output.codes[column, start:], rows)
-        if nulls:
-            for byte in range((rows + 7) // 8):
-                bits = 0
-                for bit in range(8):
-                    bits |= (0 if math.isnan(source[8 * byte + bit]) else 1) << bit
-                output.validity[column, start // 8 + byte] = bits
+                cells[place, i] = parameters[int(trace[at, _MODEL, i]) * _MODEL_SIZE + field]
+        for loop in loops:
+            call(loop, block, models, rows)
+        for column in range(len(columns)):
+            _write_out(cells[columns[column, 1]], columns[column, 0], output, column, start, rows)
 
 
 @formula
-def _write_whole(source: Floats, target: NDArray[np.integer], rows: int) -> int:
+def _write_out(
+    source: Floats, kind: int, output: Output, column: int, start: int, rows: int
+) -> None:
     nulls = 0
     for i in range(rows):
-        target[i] = 0 if math.isnan(source[i]) else int(source[i])
-        nulls += math.isnan(source[i])
-    return nulls
+        null, at = math.isnan(source[i]), np.uint64(start + i)
+        nulls += null
+        if kind == _NUMBER:
+            output.numbers[column, at] = source[i]
+        elif kind == _COUNT:
+            output.counts[column, at] = 0 if null else int(source[i])
+        else:
+            output.codes[column, at] = 0 if null else int(source[i])
+    for byte in range((rows + 7) // 8 if nulls else 0):
+        bits = 0
+        for bit in range(8):
+            bits |= (0 if math.isnan(source[8 * byte + bit]) else 1) << bit
+        output.validity[column, start // 8 + byte] = bits

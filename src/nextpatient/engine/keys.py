@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from nextpatient.engine import threads
-from nextpatient.engine.arrays import entries_of, filled
+from nextpatient.engine.arrays import empty, entries_of, filled
 from nextpatient.engine.interning import PADDING, Offsets, Words, hash_names, intern, rehash
 from nextpatient.engine.rows import Integers, Slots
 from nextpatient.errors import InputError
@@ -98,7 +98,7 @@ def hashes_of_groups(columns: Sequence[pa.Array]) -> Integers:
 def hashes_of_names(names: pa.Array | bytes) -> Integers:
     """`hashes_of` for large binary names, or for one name."""
     words, offsets = _padded(names)
-    hashes = np.empty(len(offsets) - 1, np.int64)
+    hashes = empty(len(offsets) - 1, np.int64)
     hash_names.sized(len(hashes))(words, offsets, hashes)
     return hashes
 
@@ -115,10 +115,10 @@ def _padded(names: pa.Array | bytes) -> tuple[Words, Offsets]:
     first = 0 if names.null_count else names.offset
     offsets = np.frombuffer(offset_buffer or bytes(8), np.int64, len(names) + 1, first * 8)
     start, size = offsets[0], offsets[-1] - offsets[0]
-    padded = np.empty(size + PADDING, np.uint8)
+    padded = empty(size + PADDING, np.uint8)
     if size:
         padded[:size] = np.frombuffer(content, np.uint8, size, start)
-    return _words(padded), offsets - start
+    return _words(padded), np.subtract(offsets, start, empty(len(offsets), np.int64))
 
 
 class KeyIndex:
@@ -157,7 +157,7 @@ class KeyIndex:
         """The number of each name, in a large binary array. New names are added."""
         if mostly_new:  # Room for them all at once is quicker than growing by steps.
             self._reserve(self.count + len(names) + 1, names.nbytes)
-        slots = np.empty(len(names), np.uint32)
+        slots = empty(len(names), np.uint32)
         for start in range(0, len(names), _CHUNK_ROWS):
             stop, known = start + _CHUNK_ROWS, self.count
             self._add(*_padded(names[start:stop]), slots[start:stop])
@@ -174,7 +174,7 @@ class KeyIndex:
 
     def find(self, names: pa.Array) -> Slots:
         """The number of each name, and 0 for one that is not known."""
-        slots = np.empty(len(names), np.uint32)
+        slots = empty(len(names), np.uint32)
 
         def look_up(chunk: slice) -> None:
             self._intern(*_padded(names[chunk]), slots[chunk], 0)

@@ -3,12 +3,13 @@
 from typing import Any
 
 from nextpatient.engine.compiler import Kernel
-from nextpatient.engine.components import SIZES, take_record
+from nextpatient.engine.components import SIZES, Stream, take_record
 from nextpatient.engine.rows import Slots
 from nextpatient.model.censoring import absorb, empty_pools, holds_pool, learn_beside_pools
 from nextpatient.model.conjugate import Moments, fade, keep, moments_of, pool
+from nextpatient.model.elementary import wide
 from nextpatient.model.marks import formula, routine
-from nextpatient.model.monitor.history import RECENT, first_recent, summary
+from nextpatient.model.monitor.history import first_recent, recent_result, summary
 from nextpatient.model.regime import as_faded
 from nextpatient.model.types import EXACT, Record
 
@@ -16,44 +17,45 @@ _LIMITS = SIZES["limits"]
 
 
 @formula
-def learn(state: Any, slot: int, moments: Moments, y: float, kind: int) -> Moments:
+def learn(state: Any, stream: Stream, moments: Moments, y: float, kind: int) -> Moments:
     """Add a result to a stream's moments, keep them, and return them."""
-    header, stream = state.headers[slot], state.moments[slot]
-    model = state.models[header["model"]]
-    if kind != EXACT and header["limits"] == 0:
-        header["limits"] = take_record(state, _LIMITS)
+    slot, header, model = stream
     if kind != EXACT or holds_pool(state.limits[header["limits"]]):
+        if header["limits"] == 0:
+            header["limits"] = take_record(state, _LIMITS)
         moments = learn_beside_pools(moments, state.limits[header["limits"]], model, y, kind)
     else:
         moments = pool(fade(moments, model["decay"]), (1.0, y, 0.0))
-    stream["count"] += 1.0
-    keep(stream, moments)
+    kept = state.moments[slot]
+    kept["count"] += 1.0
+    keep(kept, moments)
     return moments
 
 
 @routine
-def learn_held(state: Any, slot: int, moments: Moments) -> Moments:
+def learn_held(state: Any, stream: Stream, moments: Moments) -> Moments:
     """Learn the results that seemed implausible, now that they have proved to be a real change."""
-    held = state.screen[slot]
+    held = state.screen[stream[0]]
     for at in range(len(held["held_values"])):
-        moments = learn(state, slot, moments, held["held_values"][at], int(held["held_kinds"][at]))
+        y, kind = held["held_values"][at], wide(held["held_kinds"][at])
+        moments = learn(state, stream, moments, y, kind)
     return moments
 
 
 @routine
-def learn_again(state: Any, slot: int, history: Record, start: int, usual: Moments) -> Moments:
+def learn_again(state: Any, stream: Stream, history: Record, start: int, usual: Moments) -> Moments:
     """Forget all results before `start`. Of those since, the older ones are known only as sums."""
-    header, stream = state.headers[slot], state.moments[slot]
+    slot, header, model = stream
     recent = max(start, first_recent(history))
     older, _ = summary(history, start, recent, usual)
-    moments = as_faded(older, state.models[header["model"]]["decay"])
-    stream["count"] = older[0]
-    keep(stream, moments)
+    moments = as_faded(older, model["decay"])
+    state.moments[slot]["count"] = older[0]
+    keep(state.moments[slot], moments)
     empty_pools(state.limits[header["limits"]])
     for index in range(recent, history["count"]):
         if summary(history, index, index + 1, usual)[0][0] > 0.0:  # A wild value weighs nothing.
-            y, kind = history["values"][index % RECENT], int(history["kinds"][index % RECENT])
-            moments = learn(state, slot, moments, y, kind)
+            _, y, kind = recent_result(history, index)
+            moments = learn(state, stream, moments, y, kind)
     return moments
 
 

@@ -13,42 +13,55 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, event
-from numba.extending import intrinsic, overload, register_jitable
+from numba.extending import lower_builtin, overload, register_jitable, type_callable
+from numba.types import CompileResultWAP
 
-from nextpatient.model.marks import INLINED, prefetch, record_or_none
+from nextpatient.model.marks import INLINED, call, prefetch, record_or_none
 
 # Kernels never allocate, so they can do without reference counts, which cost more than a step.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 _dispatchers: list[Any] = []  # Machine code lives only as long as its dispatcher does.
+_ADDRESSES = np.ndarray, (np.dtype(np.uintp), 1, True)
 
 
 def build(
-    function: Any, types: Any, options: dict[str, bool], cancelled: threading.Event
+    function: Any, parts: Any, nogil: bool, types: Any, cancelled: threading.Event
 ) -> Callable[..., Any]:
     """Machine code for a function, given the types of its arguments as `compiler` lists them."""
+    with event.install_listener("numba:run_pass", _Progress(cancelled)):
+        if parts is None:
+            code: Callable[..., Any] = _compile(function, types, nogil=nogil).entry_point
+            return code
+        options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": False}
+        compiled = (_compile(part, types[:3], **options) for part in parts)
+        addresses = np.array([CompileResultWAP(each).address for each in compiled], np.uintp)
+        code = _compile(function, (_ADDRESSES, *types), nogil=nogil).entry_point
+        return functools.partial(code, addresses)
+
+
+@functools.cache
+def _compile(function: Any, types: Any, **options: bool) -> Any:
     # Numba names its cache files after the function, and watches only the function's own file.
     # A name that holds a digest of all that the function uses is never stale.
     digest = hashlib.sha256(repr((types, options, [*_content(function, set())])).encode())
     named = FunctionType(function.__code__, function.__globals__, function.__name__)
     named.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:20]}"
     try:
-        dispatcher = numba.njit(named, cache=True, **options, **_OPTIONS)
+        dispatcher = numba.njit(named, cache=True, **_OPTIONS | options)
     except RuntimeError:  # Neither the install nor the user's cache folder can be written.
-        dispatcher = numba.njit(named, **options, **_OPTIONS)
+        dispatcher = numba.njit(named, **_OPTIONS | options)
     _dispatchers.append(dispatcher)
 
-    signature = tuple(_numba_type(*types))
-    with event.install_listener("numba:run_pass", _Progress(cancelled)):
-        try:
-            dispatcher.compile(signature)
-        except Exception:  # A damaged cache is written anew, and a full disk is no obstacle.
-            if not dispatcher.signatures:
-                with suppress(OSError):
-                    dispatcher.recompile()
-                    dispatcher.compile(signature)
-    code: Callable[..., Any] = dispatcher.get_overload(signature)
-    return code
+    signature = tuple(_numba_type(*each) for each in types)
+    try:
+        dispatcher.compile(signature)
+    except Exception:  # A damaged cache is written anew, and a full disk is no obstacle.
+        if not dispatcher.signatures:
+            with suppress(OSError):
+                dispatcher.recompile()
+                dispatcher.compile(signature)
+    return dispatcher.overloads[signature]
 
 
 def _content(value: Any, seen: set[Any]) -> Iterator[object]:
@@ -78,6 +91,8 @@ def _numba_type(kind: Any, details: Any) -> Any:
     if kind is np.ndarray:
         dtype, dimensions, contiguous = details
         return numba.types.Array(numba.from_dtype(dtype), dimensions, "C" if contiguous else "A")
+    if kind is np.void:
+        return numba.from_dtype(details)
     if issubclass(kind, tuple):
         return numba.types.BaseTuple.from_types([_numba_type(*each) for each in details], kind)
     return numba.typeof(kind())
@@ -105,23 +120,28 @@ def _announce() -> None:
     log.info("Compiling for this machine. This takes some seconds, once for each kind of job.")
 
 
-def _prefetch_instruction(_: Any, array: Any, index: Any) -> tuple[Any, Any]:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        view = context.make_array(array)(context, builder, arguments[0])
-        place = context.cast(builder, arguments[1], index, numba.intp)
-        element = cgutils.get_item_pointer(context, builder, array, view, [place])
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        reading_data_to_keep = map(cgutils.int32_t, (0, 3, 1))
-        builder.call(hint, [builder.bitcast(element, cgutils.voidptr_t), *reading_data_to_keep])
-
-    return numba.void(array, index), generate
+def _call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    address, *rest = arguments
+    kind = ir.FunctionType(context.get_value_type(numba.void), [each.type for each in rest])
+    return builder.call(builder.inttoptr(address, kind.as_pointer()), rest)
 
 
-_instruction = intrinsic(_prefetch_instruction)
-overload(prefetch, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(
-    lambda array, index: lambda array, index: _instruction(array, index)
-)
+def _prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array, index = signature.args
+    view = context.make_array(array)(context, builder, arguments[0])
+    place = context.cast(builder, arguments[1], index, numba.intp)
+    element = cgutils.get_item_pointer(context, builder, array, view, [place])
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+    hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    reading_data_to_keep = map(cgutils.int32_t, (0, 3, 1))
+    builder.call(hint, [builder.bitcast(element, cgutils.voidptr_t), *reading_data_to_keep])
+    return context.get_dummy_value()
+
+
+type_callable(call)(lambda _: lambda address, first, second, third: numba.void)
+lower_builtin(call, numba.uintp, numba.types.VarArg(numba.types.Any))(_call)
+type_callable(prefetch)(lambda _: lambda array, index: numba.void)
+lower_builtin(prefetch, numba.types.Array, numba.types.Integer)(_prefetch)
 overload(record_or_none, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(
     lambda records, index: (
         (lambda records, index: None)

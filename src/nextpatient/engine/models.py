@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextpatient.engine.components import COMPONENTS, TRACED
+from nextpatient.engine.components import COMPONENTS, traced_by
 from nextpatient.errors import SettingsError
 from nextpatient.model import scale
 from nextpatient.model.elementary import exp
@@ -30,7 +30,12 @@ class Features(NamedTuple):
     @property
     def traced(self) -> list[str]:
         """The names of the numbers that the step notes for each row."""
-        return " ".join([TRACED, *(COMPONENTS[name].traced for name in self.components)]).split()
+        return traced_by(self.components)
+
+    @property
+    def switches(self) -> dict[str, str]:
+        """The code for each `Switch` that a column's function may take."""
+        return {"learned": str(self.learned or None), "transformed": str(self.transformed or None)}
 
     @functools.cache  # noqa: B019  # There are only a few different features.
     def trace(self, rows: int) -> np.dtype[np.void]:
@@ -145,5 +150,5 @@ def _on_scale(limit: float | None, power: float) -> float:
         return scale.to_model(np.float64(limit), np.float64(power))
 
 
-_NUMBERS = [(name, "<f8") for name in _numbers(StreamSettings.model_construct())]
-MODEL = np.dtype([*_NUMBERS, ("mixture", MIXTURE)], align=True)
+PARAMETERS = (*_numbers(StreamSettings.model_construct()),)
+MODEL = np.dtype([*((name, "<f8") for name in PARAMETERS), ("mixture", MIXTURE)], align=True)

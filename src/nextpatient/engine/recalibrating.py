@@ -23,7 +23,9 @@ def distribution_of(state: Any, slot: int, more: int = 0) -> CalibratedDistribut
     if state.regime is not None:
         moments = current_moments(state.regime[slot], moments)
     counts = state.counts[slot]
-    table = state.table[table_of(state, slot)] if counts["count"] + more > FEW else None
+    table = (
+        state.table[table_of(state, state.headers[slot])] if counts["count"] + more > FEW else None
+    )
     return CalibratedDistribution(counts, table, model, *centre_and_scale(moments, model))
 
 

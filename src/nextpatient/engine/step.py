@@ -8,13 +8,13 @@ out of the compiled code.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nextpatient.engine.calibrating import calibrate, note_calibration, note_patient, score_patient
 from nextpatient.engine.compiler import Kernel
-from nextpatient.engine.components import has_room
+from nextpatient.engine.components import COMPONENTS, OF_ROW, has_room
 from nextpatient.engine.learning import learn, learn_held
 from nextpatient.engine.rows import (
     BLOCK_ROWS,
@@ -35,19 +35,34 @@ from nextpatient.model.plausibility import screen
 from nextpatient.model.scale import to_model
 from nextpatient.model.types import EXACT, UNREADABLE, Record, Records
 
-_CACHED_STREAMS = 4096
+_CACHED_STREAMS = 1 << 14
+
+
+class Noted(NamedTuple):
+    """Which parts of the trace are wanted. A stream's moments and its drift are always noted."""
+
+    row: bool
+    calibration: bool
+    patient: bool
+
+    @classmethod
+    def for_names(cls, names: set[str]) -> "Noted":
+        """The parts that have any of these numbers."""
+        calibration = f"{COMPONENTS['counts'].traced} {COMPONENTS['table'].traced}".split()
+        parts = OF_ROW, calibration, COMPONENTS["patients"].traced.split()
+        return cls(*(not names.isdisjoint(part) for part in parts))
 
 
 @formula
-def step(state: Any, moments: Moments, row: Any, trace: Record, i: int, personal: bool) -> Moments:
+def step(state: Any, moments: Moments, row: Any, trace: Record, i: int, noted: Noted) -> Moments:
     """Take one row, given the moments of its stream, and return the moments after it.
 
-    The moments are handed on, since to read back what was just stored would double the time. The
-    row's patient is forecast only if `personal`.
+    The moments are handed on, since to read back what was just stored would double the time.
     """
     value, kind, slot, unit, patient, group, time = row
     header = state.headers[slot]
     model = state.models[header["model"]]
+    stream = slot, header, model
 
     # Screen the row. `due` is how many results the Normal model is to learn now.
     y = value if math.isnan(model["power"]) else to_model(value, model["power"])
@@ -59,29 +74,34 @@ def step(state: Any, moments: Moments, row: Any, trace: Record, i: int, personal
     result = value, y if counts else math.nan, kind, time, due == 0
 
     # Score it against the standing forecasts.
-    trace["weight_before"][i], trace["mean_before"][i], trace["squares_before"][i] = moments
-    residual = score_patient(state, state.patients, slot, patient, result, trace, i, personal)
+    if noted.row:
+        trace["status"][i], trace["kind"][i] = status, kind
+        trace["value"][i], trace["y"][i] = value, result[1]
+        trace["weight_before"][i], trace["mean_before"][i], trace["squares_before"][i] = moments
+    residual = score_patient(
+        state, state.patients, stream, patient, result, trace, i, noted.patient
+    )
 
     if counts:
         # Learn from it.
         if due > 1:
-            moments = learn_held(state, slot, moments)
+            moments = learn_held(state, stream, moments)
         if due:
-            moments = learn(state, slot, moments, y, kind)
+            moments = learn(state, stream, moments, y, kind)
         current = follow_regime(state.regime, slot, model, result, moments)
-        calibrate(state, state.counts, slot, value, kind, current)
+        calibrate(state, state.counts, stream, current, value, kind)
 
     # Watch for drift.
-    moments = watch(state, state.monitor, slot, group, result, residual, moments, trace, i)
+    moments = watch(state, state.monitor, stream, group, result, residual, moments, trace, i)
 
     # Note what the new forecasts follow from.
-    trace["status"][i], trace["model"][i] = status, header["model"]
-    trace["value"][i], trace["kind"][i], trace["y"][i] = value, kind, result[1]
-    trace["n"][i] = state.moments[slot]["count"]
+    trace["model"][i], trace["n"][i] = header["model"], state.moments[slot]["count"]
     trace["effective_n"][i], trace["mean"][i], trace["squares"][i] = moments
     current = note_drift(state, state.monitor, slot, moments, trace, i)
-    note_calibration(state, state.counts, slot, current, trace, i)
-    note_patient(state, state.patients, slot, patient, trace, i, personal)
+    if noted.calibration:
+        note_calibration(state, state.counts, stream, current, trace, i)
+    if noted.patient:
+        note_patient(state, state.patients, stream, patient, trace, i)
     return moments
 
 
@@ -102,33 +122,33 @@ def _status(header: Record, model: Record, value: float, y: float, kind: int, un
 
 
 @Kernel
-def scan(state: Any, rows: Rows, trace: Records, first: int, personal: bool) -> int:
-    """Take the step for each row from `first` on, with a record of `trace` for each block.
+def scan(state: Any, rows: Rows, first: int, trace: Records, noted: Noted) -> tuple[int, bool]:
+    """Take the step for rows from `first` on, and fill a record of `trace` for each block of them.
 
-    Here the rows' patients and groups are the indices of their records. Returns how many rows are
-    done, which is fewer than all if a component needs more room.
+    Here the rows' patients and groups are the indices of their records. Returns the row that it
+    has got to, and False if it stopped there because a component needs more room.
     """
-    count, keyed = len(rows.values), len(rows.slots) > 0
+    stop = min(len(rows.values), first + len(trace) * BLOCK_ROWS)
     moments = moments_of(state.moments[0])
-    for start in range(first, count, BLOCK_ROWS):
+    for start in range(first, stop, BLOCK_ROWS):
         if not has_room(state):
-            return start
+            return start, False
         if len(state.headers) > _CACHED_STREAMS:
             for slot in rows.slots[start + BLOCK_ROWS : start + 2 * BLOCK_ROWS]:
                 prefetch(state.headers, slot)
                 prefetch(state.moments, slot)
                 prefetch(state.screen, slot)
-        block = trace[start // BLOCK_ROWS]
-        for i in range(min(BLOCK_ROWS, count - start)):
+        block = trace[(start - first) // BLOCK_ROWS]
+        for i in range(min(BLOCK_ROWS, stop - start)):
             at = np.uint64(start + i)  # Numba would otherwise test it for being negative.
             slot, kind, unit = _cell(rows.slots, at), _cell(rows.kinds, at), _cell(rows.units, at)
-            members = _cell(rows.patients, at), _cell(rows.groups, at)
+            patient, group = _cell(rows.patients, at), _cell(rows.groups, at)
             time = rows.times[at] if len(rows.times) else NO_TIME
-            if keyed:
+            if len(rows.slots):
                 moments = moments_of(state.moments[slot])
-            row = rows.values[at], kind, slot, unit, members[0], members[1], time
-            moments = step(state, moments, row, block, i, personal)
-    return count
+            row = rows.values[at], kind, slot, unit, patient, group, time
+            moments = step(state, moments, row, block, i, noted)
+    return stop, True
 
 
 @formula

@@ -11,13 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.engine import alarms, exchange, keys, migration, recalibrating, threads
+from nextpatient.engine.arrays import empty
 from nextpatient.engine.components import COMPONENTS, HEADER, SIZES, State
 from nextpatient.engine.emission import emitter_for
 from nextpatient.engine.learning import absorb_all
 from nextpatient.engine.models import Model, Models
 from nextpatient.engine.records import with_fields_of
 from nextpatient.engine.rows import BLOCK_ROWS, Integers, Rows, Slots
-from nextpatient.engine.step import scan
+from nextpatient.engine.step import Noted, scan
 from nextpatient.engine.storage import (
     MOST_BYTES,
     SIZE,
@@ -343,23 +344,18 @@ class Streams:
     def _run(self, rows: Rows, columns: tuple[str, ...]) -> pa.RecordBatch:
         """Only this thread learns, so an interrupt leaves no other at work on the state."""
         emitter, count = emitter_for(self.models.features, columns), len(rows.values)
-        output, personal = emitter.allocate(count), any(n.startswith("patient_") for n in columns)
-
-        def emit(scanned: tuple[Records, int, int]) -> None:
-            emitter.emit(self.models.records, scanned[0], output, *scanned[1:], count)
-
-        threads.share_out(emit, self._scan(Rows._make(map(np.ascontiguousarray, rows)), personal))
+        output = emitter.allocate(count)
+        fill = emitter.filler(self.models.records, output)
+        threads.share_out(lambda scanned: fill(*scanned), self._scan(rows, emitter.noted))
         return emitter.batch(output, count)
 
-    def _scan(self, rows: Rows, personal: bool) -> Iterator[tuple[Records, int, int]]:
+    def _scan(self, rows: Rows, noted: Noted) -> Iterator[tuple[Records, int, int]]:
         """Take the step a chunk at a time, and yield its trace, its first row and its length."""
         run, dtype = scan.sized(len(rows.values)), self.models.features.trace(BLOCK_ROWS)
-        for first in range(0, len(rows.values), _CHUNK_ROWS):
-            chunk = rows.take(slice(first, first + _CHUNK_ROWS))
-            done, count = 0, len(chunk.values)
-            trace = np.frombuffer(
-                pa.allocate_buffer(-(-count // BLOCK_ROWS) * dtype.itemsize), dtype
-            )
-            while done < count:
-                done = run(self.state, chunk, trace, done, personal)
-            yield trace, first, count
+        rows, state, done = Rows._make(map(np.ascontiguousarray, rows)), self.state, 0
+        while (first := done) < len(rows.values):
+            blocks = -(-min(len(rows.values) - first, _CHUNK_ROWS) // BLOCK_ROWS)
+            trace = empty(blocks, dtype)
+            done, roomy = run(state, rows, first, trace, noted)
+            state = state if roomy else self.state
+            yield trace, first, done - first

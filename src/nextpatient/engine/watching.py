@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from nextpatient.engine.calibrating import calibrate, table_of
-from nextpatient.engine.components import SIZES, take_record
+from nextpatient.engine.components import SIZES, Stream, take_record
 from nextpatient.engine.learning import learn_again
 from nextpatient.model.conjugate import Moments, keep, moments_of
 from nextpatient.model.marks import formula, record_or_none, routine
@@ -41,7 +41,7 @@ def follow_regime(
 def watch(
     state: Any,
     monitors: Records | None,
-    slot: int,
+    stream: Stream,
     group: int,
     result: Row,
     residual: int,
@@ -51,7 +51,8 @@ def watch(
 ) -> Moments:
     """Feed the monitor a row, and return the stream's moments, which an alarm may restart."""
     if monitors is not None:
-        monitor, model = monitors[slot], state.models[state.headers[slot]["model"]]
+        slot, _, model = stream
+        monitor = monitors[slot]
         watched = model["alarm_limit"] > 0.0 and not math.isnan(moments[0])
         score, trace["alarm"][i] = monitor["score"] if watched else math.nan, math.nan
         if watched and not math.isnan(result[1]):
@@ -67,7 +68,7 @@ def watch(
             )
             if happened != NOTHING:
                 trace["alarm"][i] = math.nan if happened == RECOVERED else monitor["alarm"]["kind"]
-                moments = _follow_alarm(state, slot, happened, moments)
+                moments = _follow_alarm(state, stream, happened, moments)
         trace["drift_score"][i] = score
     return moments
 
@@ -93,26 +94,26 @@ def _group(ungrouped: Record, groups: Records | None, index: int) -> Record:
 
 
 @routine
-def _follow_alarm(state: Any, slot: int, happened: int, moments: Moments) -> Moments:
+def _follow_alarm(state: Any, stream: Stream, happened: int, moments: Moments) -> Moments:
     """An alarm has been raised, has ended, or has given way to another."""
-    header, monitor, regime = state.headers[slot], state.monitor[slot], state.regime[slot]
-    model = state.models[header["model"]]
+    slot, header, model = stream
+    monitor, regime = state.monitor[slot], state.regime[slot]
     if happened != RAISED:
         state.alarms[take_record(state, _ALARMS)]["slot"] = slot
     if happened == RECOVERED:
-        _take_up_baseline(state, state.set_aside, slot)
+        _take_up_baseline(state, state.set_aside, slot, header)
         return moments
     if happened == RAISED:
-        _set_baseline_aside(state, state.set_aside, slot, current_moments(regime, moments))
+        _set_baseline_aside(state, state.set_aside, slot, header, current_moments(regime, moments))
 
     since, start = as_faded(moments_since(monitor), model["decay"]), monitor["alarm"]["start"] - 1
     regime["apart"] = not model["restart"]
     keep(regime, since)
-    _calibrate_again(state, state.set_aside, slot, start, since)
+    _calibrate_again(state, state.set_aside, stream, start, since)
     if not model["restart"]:
         return moments
     regime["restarted"] = start
-    moments = learn_again(state, slot, monitor["history"], start, moments_since(monitor))
+    moments = learn_again(state, stream, monitor["history"], start, moments_since(monitor))
     ended = state.alarms[take_record(state, _ALARMS)]
     ended["slot"] = slot
     accept(monitor, ended)
@@ -120,9 +121,10 @@ def _follow_alarm(state: Any, slot: int, happened: int, moments: Moments) -> Mom
 
 
 @formula
-def _set_baseline_aside(state: Any, set_aside: Records | None, slot: int, moments: Moments) -> None:
+def _set_baseline_aside(
+    state: Any, set_aside: Records | None, slot: int, header: Record, moments: Moments
+) -> None:
     if set_aside is not None:
-        header = state.headers[slot]
         if header["set_aside"] == 0:
             header["set_aside"] = take_record(state, _SET_ASIDE)
         kept = set_aside[header["set_aside"]]
@@ -131,25 +133,23 @@ def _set_baseline_aside(state: Any, set_aside: Records | None, slot: int, moment
 
 
 @formula
-def _take_up_baseline(state: Any, set_aside: Records | None, slot: int) -> None:
+def _take_up_baseline(state: Any, set_aside: Records | None, slot: int, header: Record) -> None:
     if set_aside is not None:
-        kept = set_aside[state.headers[slot]["set_aside"]]
-        state.counts[slot], state.table[table_of(state, slot)] = kept["counts"], kept["table"]
+        kept = set_aside[header["set_aside"]]
+        state.counts[slot], state.table[table_of(state, header)] = kept["counts"], kept["table"]
         keep(state.regime[slot], moments_of(kept))
-        set_aside[state.headers[slot]["set_aside"]] = set_aside[0]
+        set_aside[header["set_aside"]] = set_aside[0]
 
 
 @formula
 def _calibrate_again(
-    state: Any, set_aside: Records | None, slot: int, start: int, moments: Moments
+    state: Any, set_aside: Records | None, stream: Stream, start: int, moments: Moments
 ) -> None:
     """Make the calibrated forecast from those results since a change that the monitor still has."""
     if set_aside is not None:
+        slot, header, _ = stream
         blank, history = set_aside[0], state.monitor[slot]["history"]
-        state.counts[slot], state.table[state.headers[slot]["table"]] = (
-            blank["counts"],
-            blank["table"],
-        )
+        state.counts[slot], state.table[header["table"]] = blank["counts"], blank["table"]
         for index in range(max(start, first_recent(history)), history["count"]):
-            value, kind = recent_result(history, index)
-            calibrate(state, state.counts, slot, value, kind, moments)
+            value, _, kind = recent_result(history, index)
+            calibrate(state, state.counts, stream, moments, value, kind)

@@ -9,9 +9,9 @@ results beyond a limit could. Then:
 - Results beyond an end of the interval may come in runs, as from one very ill patient. A CUSUM of
   them notices that, and moves that end outwards until they stop.
 
-Everything here is in reported units, except the model's `centre` and `scale`, which are NaN while
-it has no forecast. `settings` has the fields `upper_limit` and `lower_limit` (NaN for none),
-`level`, `decay` and `power`. A `side` is 1 for above a limit and −1 for below it.
+Everything here is in reported units, except the model's `moments`, and its `centre` and `scale`,
+which are NaN while it has no forecast. `settings` has the prior, `upper_limit` and `lower_limit`
+(NaN for none), `level`, `decay` and `power`. A `side` is 1 for above a limit and −1 for below it.
 """
 
 import math
@@ -19,6 +19,7 @@ import math
 import numpy as np
 
 from nextpatient.model import ranks
+from nextpatient.model.conjugate import Moments, centre_and_scale
 from nextpatient.model.elementary import exp, log, sqrt
 from nextpatient.model.marks import formula, routine
 from nextpatient.model.scale import to_model, to_reported
@@ -72,13 +73,14 @@ _BIN_SHARES = np.diff([0, *(round(math.erfc(-z / math.sqrt(2)) / 2, 6) for z in 
 
 @formula
 def count_result(
-    counts: Record, settings: Record, value: float, kind: int, centre: float, scale: float
+    counts: Record, settings: Record, value: float, kind: int, moments: Moments
 ) -> None:
     """Fade the counts and add a result. Past `FEW` results, `rank_result` must follow."""
     rounding = _ROUNDING * abs(value)
     above = 1.0 * (value - rounding > settings["upper_limit"])
     below = 1.0 * (value + rounding < settings["lower_limit"])
     if kind != EXACT:
+        centre, scale = centre_and_scale(moments, settings)
         normal = centre, scale, settings["power"]
         above = share_beyond(1.0, settings["upper_limit"], value, kind, normal)
         below = share_beyond(-1.0, settings["lower_limit"], value, kind, normal)
@@ -94,13 +96,7 @@ def count_result(
 
 @formula
 def rank_result(
-    table: Record,
-    counts: Record,
-    settings: Record,
-    value: float,
-    kind: int,
-    centre: float,
-    scale: float,
+    table: Record, counts: Record, settings: Record, value: float, kind: int, moments: Moments
 ) -> None:
     """Add to the table the result that was just counted."""
     if table["due"] == 0:
@@ -109,6 +105,7 @@ def rank_result(
     _follow_misses(table, counts, settings, 0, share)
     _follow_misses(table, counts, settings, 1, 1.0 - share)
     if counts["count"] >= table["due"]:
+        centre, scale = centre_and_scale(moments, settings)
         refresh(table, counts, settings, centre, scale)
 
 
@@ -228,9 +225,11 @@ def quantile(model_quantile: float, least: float, most: float) -> float:
 @routine
 def _bound(order: Record, place: float, outwards: int) -> float:
     """An order statistic, or no bound if results there are known only to lie further out."""
-    value, kind = ranks.order_statistic(order, place)
+    value, kind = ranks.order_statistic(order, place, True)
     end = -math.inf if outwards == BELOW else math.inf
-    return end if kind == outwards and value == ranks.order_statistic(order, end)[0] else value
+    return (
+        end if kind == outwards and value == ranks.order_statistic(order, end, True)[0] else value
+    )
 
 
 @routine

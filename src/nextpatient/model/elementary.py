@@ -54,6 +54,12 @@ def sqrt(x: float) -> float:
 
 
 @formula
+def wide(number: int) -> int:
+    """An integer in 64 bits. A function that is given a narrower one is compiled a second time."""
+    return int(np.int64(number))
+
+
+@formula
 def _bits(x: float) -> np.int64:
     return np.float64(x).view(np.int64)
 

@@ -25,6 +25,11 @@ def prefetch(array: Any, index: Any) -> None:
     """Ask for an element to be brought into the cache. It does nothing unless compiled."""
 
 
+def call(part: Any, *arguments: Any) -> None:
+    """Run one of a kernel's parts. In compiled code, a part is the address of its machine code."""
+    part(*arguments)
+
+
 def record_or_none(records: Any, index: int) -> Any:
     """A record of an array that may be None. Compiled code knows from the type which it is."""
     return None if records is None else records[index]

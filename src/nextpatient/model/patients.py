@@ -137,7 +137,7 @@ def quantile(population: Record, centre: float, scale: float, share: float) -> f
     # The first residuals were measured in scales that were little more than guesses.
     most = max(abs(e), _MOST_ERROR) * (1.0 + population["count"] / 500.0)
     if weight > 0.0:
-        ranked, kind = ranks.order_statistic(population["residuals"], share * (weight + 1.0))
+        ranked, kind = ranks.order_statistic(population["residuals"], share * (weight + 1.0), False)
         e = ranked if kind == EXACT else max(e, ranked) if kind == ABOVE else min(e, ranked)
     y = centre + scale * min(max(e, -most), most)
     return float(y if population["signed"] else exp(y))

@@ -71,7 +71,6 @@ def decimal_power(key: int) -> float:
     return math.inf
 
 
-@routine
 def reported_value(key: int) -> float:
     """A key's value, exactly as it was reported if that was with up to nine digits."""
     return _rounded(value_of(key), decimal_power(key))
@@ -159,35 +158,37 @@ def weight_below(table: Record, key: int) -> float:
 
 
 @routine
-def order_statistic(table: Record, place: float) -> tuple[float, int]:
+def order_statistic(table: Record, place: float, rounded: bool) -> tuple[float, int]:
     """The value and kind of the result at a place, counted from 1 for the lowest.
 
-    Within a cell it is interpolated, to no more decimals than the cell's edges have. Beyond the
-    outermost edge, all that is known is that the result lies below or above that edge.
+    Within a cell it is interpolated, and if `rounded`, to no more decimals than the cell's edges
+    have. Beyond the outermost edge, all that is known is that it lies below or above that edge.
     """
     edges, ranks, target = table["edges"], table["ranks"], place * table["unit"]
     cell = 0
     for halving in range(6):
         half = CELLS >> (halving + 1)
         cell += half * int((ranks[cell + half] < target) & (edges[cell + half - 1] != _UNUSED))
-    if edges[cell] == _UNUSED:
-        return reported_value(edges[cell - 1]), ABOVE
-    if cell == 0:
-        return reported_value(edges[0]), BELOW if target < ranks[1] else kind_of(edges[0])
-    low, high, width = edges[cell - 1], edges[cell], ranks[cell + 1] - ranks[cell]
-    along = (target - ranks[cell]) / width
-    if width <= table["unit"] or kind_of(low) != EXACT or kind_of(high) != EXACT:
-        nearest = low if along < 0.5 else high
-        return reported_value(nearest), kind_of(nearest)
-    value = value_of(low) + along * (value_of(high) - value_of(low))
-    power = decimal_power(low)
-    return _rounded(value, max(power, decimal_power(high)) if power < math.inf else power), EXACT
+    low, high, width = edges[max(cell - 1, 0)], edges[cell], ranks[cell + 1] - ranks[cell]
+    along, kind = (target - ranks[cell]) / width, EXACT
+    if high == _UNUSED:
+        high, kind = low, ABOVE
+    elif cell == 0:
+        kind = BELOW if target < ranks[1] else kind_of(low)
+    elif width <= table["unit"] or kind_of(low) != EXACT or kind_of(high) != EXACT:
+        low = high = low if along < 0.5 else high
+        kind = kind_of(low)
+    value = value_of(low)
+    if high != low:
+        value += along * (value_of(high) - value)
+    power = decimal_power(low) if rounded else math.inf
+    return _rounded(value, max(power, decimal_power(high)) if power < math.inf else power), kind
 
 
 @formula
 def quantile(table: Record, share: float) -> float:
     """The value that has this share of the results below it."""
-    return order_statistic(table, share * (weight_of(table) + 1.0))[0]
+    return order_statistic(table, share * (weight_of(table) + 1.0), True)[0]
 
 
 @formula

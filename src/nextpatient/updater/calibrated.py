@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nextpatient.engine.emission import CELLS, SNAPSHOT
 from nextpatient.engine.models import Model
+from nextpatient.engine.single_row import CELLS, SNAPSHOT
 from nextpatient.errors import InputError
 from nextpatient.model.calibrated_distribution import CalibratedDistribution
 from nextpatient.model.calibration import FEW

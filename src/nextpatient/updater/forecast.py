@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from nextpatient.engine.emission import CELLS
 from nextpatient.engine.models import Model
+from nextpatient.engine.single_row import CELLS
 from nextpatient.errors import InputError, SettingsError
 from nextpatient.model.distribution import Seed
 from nextpatient.model.predictive import Predictive, Samples

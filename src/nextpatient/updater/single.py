@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.arrays import filled
-from nextpatient.engine.emission import SingleRow
 from nextpatient.engine.keys import SEPARATOR, hashes_of_names, parts_of
 from nextpatient.engine.models import Model
 from nextpatient.engine.rows import INVALID, NO_TIME
+from nextpatient.engine.single_row import SingleRow
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError, InvalidRowError, SettingsError
 from nextpatient.ledger.memory import Ledger
@@ -160,7 +160,7 @@ class Single:
         return int(self.streams.members(component, slots, hashes, add=add).sum())
 
     def _step(self, streams: Streams, *row: float) -> None:
-        kernel, bound = self._row.kernel, (streams.state, *self._row.scratch)
+        kernel, bound = self._row.kernel, (streams.state, self._row.scratch)
         code = kernel.machine_code((*bound, *row), rows=1)
         (code or kernel.interpreted)(*bound, *row)
         if code and streams is self.streams:

@@ -29,7 +29,7 @@ def test_every_border_splits_the_results_exactly(count):
     assert borders[-1] == 0
     assert sums[:, 1].tolist() == [levels[at:].sum() / 16 for at in borders]
     assert sums[:, 2].tolist() == [(levels[at:] ** 2).sum() / 256 for at in borders]
-    assert kernel.recent_result(history, count - 1) == (2 * values[-1], EXACT)
+    assert kernel.recent_result(history, count - 1) == (2 * values[-1], values[-1], EXACT)
     for border in borders[:-1]:
         assert kernel.time_at(history, border) == 10 * border
         for start, stop in ((0, border), (border, count)):

@@ -203,7 +203,7 @@ def test_a_huge_shift_is_placed_exactly_though_its_first_results_were_set_aside(
     assert (alarm["kind"], alarm["start"], alarm["earliest_start"]) == (MEAN_UP, 501, 501)
     assert moments_since(monitor.watch) == moments(values[500:])
     walked = [recent_result(history, index) for index in range(first_recent(history), 505)]
-    assert walked == [(value, EXACT) for value in values[500:]]
+    assert walked == [(value, value, EXACT) for value in values[500:]]
 
 
 def test_censored_results_are_imputed_in_the_size():

@@ -14,7 +14,7 @@ from nextpatient.analysis.simulation.injection import NONE, Analyser, Error, ana
 from nextpatient.engine.compiler import LARGE_BATCH, Kernel
 from nextpatient.engine.components import COMPONENTS, SIZES
 from nextpatient.engine.rows import BLOCK_ROWS, NO_TIME, Integers, Rows
-from nextpatient.engine.step import step
+from nextpatient.engine.step import Noted, step
 from nextpatient.engine.streams import Streams
 from nextpatient.model.conjugate import moments_of
 from nextpatient.model.marks import routine
@@ -116,7 +116,7 @@ def _first_alarm(
         state.sizes[_ALARMS]["used"] = 0  # Nobody reads the alarms that have ended.
         value, kind = report(analyser, row, error, start * _DRAWS_APART + row)
         result = value, kind, 0, 0, members[0, row], members[1, row], NO_TIME
-        moments = step(state, moments, result, trace[0], 0, False)
+        moments = step(state, moments, result, trace[0], 0, Noted(False, False, False))
         if trace[0]["alarm"][0] >= 0.0 or trace[0]["drift_score"][0] >= enough:
             return row
     return stop

@@ -11,7 +11,7 @@ import numpy as np
 
 from nextpatient.model.censoring import beyond
 from nextpatient.model.conjugate import Moments, pool
-from nextpatient.model.elementary import sqrt
+from nextpatient.model.elementary import sqrt, wide
 from nextpatient.model.marks import formula, routine
 from nextpatient.model.monitor.scores import Scores
 from nextpatient.model.monitor.tables import LEVELS_PER_SD
@@ -67,10 +67,10 @@ def first_recent(history: Record) -> int:
 
 
 @formula
-def recent_result(history: Record, index: int) -> tuple[float, int]:
-    """A recent result as it was reported, and its kind."""
+def recent_result(history: Record, index: int) -> tuple[float, float, int]:
+    """A recent result as it was reported, its value on the model's scale, and its kind."""
     at = index & (RECENT - 1)
-    return float(history["reported"][at]), int(history["kinds"][at])
+    return history["reported"][at], history["values"][at], wide(history["kinds"][at])
 
 
 @formula
