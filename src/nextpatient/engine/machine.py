@@ -16,7 +16,7 @@ from numba.core import cgutils, event
 from numba.extending import lower_builtin, overload, register_jitable, type_callable
 from numba.types import CompileResultWAP
 
-from nextpatient.model.marks import INLINED, call, prefetch, record_or_none
+from nextpatient.model.marks import INLINED, call, copy, prefetch, record_or_none
 
 # Kernels never allocate, so they can do without reference counts, which cost more than a step.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -126,6 +126,12 @@ def _call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.call(builder.inttoptr(address, kind.as_pointer()), rest)
 
 
+def _copy(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    source, target = arguments
+    cgutils.raw_memmove(builder, target, source, cgutils.intp_t(signature.args[0].size), 1)
+    return context.get_dummy_value()
+
+
 def _prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array, index = signature.args
     view = context.make_array(array)(context, builder, arguments[0])
@@ -140,6 +146,8 @@ def _prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
 
 type_callable(call)(lambda _: lambda address, first, second, third: numba.void)
 lower_builtin(call, numba.uintp, numba.types.VarArg(numba.types.Any))(_call)
+type_callable(copy)(lambda _: lambda source, target: numba.void if source == target else None)
+lower_builtin(copy, numba.types.Record, numba.types.Record)(_copy)
 type_callable(prefetch)(lambda _: lambda array, index: numba.void)
 lower_builtin(prefetch, numba.types.Array, numba.types.Integer)(_prefetch)
 overload(record_or_none, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(

@@ -17,7 +17,7 @@ from nextpatient.engine.rows import BLOCK_ROWS
 from nextpatient.engine.step import Noted, step
 from nextpatient.model.calibration import COUNTS, TABLE
 from nextpatient.model.conjugate import moments_of
-from nextpatient.model.marks import formula
+from nextpatient.model.marks import copy, formula
 from nextpatient.model.types import Record, Records
 from nextpatient.settings import COLUMNS
 
@@ -92,4 +92,5 @@ def _copy_calibration(
     state: Any, counts: Records | None, slot: int, header: Record, scratch: Record
 ) -> None:
     if counts is not None:
-        scratch["counts"], scratch["table"] = counts[slot], state.table[header["table"]]
+        copy(counts[slot], scratch["counts"])
+        copy(state.table[header["table"]], scratch["table"])

@@ -7,7 +7,7 @@ from nextpatient.engine.calibrating import calibrate, table_of
 from nextpatient.engine.components import SIZES, Stream, take_record
 from nextpatient.engine.learning import learn_again
 from nextpatient.model.conjugate import Moments, keep, moments_of
-from nextpatient.model.marks import formula, record_or_none, routine
+from nextpatient.model.marks import copy, formula, record_or_none, routine
 from nextpatient.model.monitor.alarm import RECOVERED
 from nextpatient.model.monitor.history import Row, first_recent, recent_result
 from nextpatient.model.monitor.watch import (
@@ -128,7 +128,8 @@ def _set_baseline_aside(
         if header["set_aside"] == 0:
             header["set_aside"] = take_record(state, _SET_ASIDE)
         kept = set_aside[header["set_aside"]]
-        kept["counts"], kept["table"] = state.counts[slot], state.table[header["table"]]
+        copy(state.counts[slot], kept["counts"])
+        copy(state.table[header["table"]], kept["table"])
         keep(kept, moments)
 
 
@@ -136,9 +137,10 @@ def _set_baseline_aside(
 def _take_up_baseline(state: Any, set_aside: Records | None, slot: int, header: Record) -> None:
     if set_aside is not None:
         kept = set_aside[header["set_aside"]]
-        state.counts[slot], state.table[table_of(state, header)] = kept["counts"], kept["table"]
+        copy(kept["counts"], state.counts[slot])
+        copy(kept["table"], state.table[table_of(state, header)])
         keep(state.regime[slot], moments_of(kept))
-        set_aside[header["set_aside"]] = set_aside[0]
+        copy(set_aside[0], set_aside[header["set_aside"]])
 
 
 @formula
@@ -149,7 +151,8 @@ def _calibrate_again(
     if set_aside is not None:
         slot, header, _ = stream
         blank, history = set_aside[0], state.monitor[slot]["history"]
-        state.counts[slot], state.table[header["table"]] = blank["counts"], blank["table"]
+        copy(blank["counts"], state.counts[slot])
+        copy(blank["table"], state.table[header["table"]])
         for index in range(max(start, first_recent(history)), history["count"]):
             value, _, kind = recent_result(history, index)
             calibrate(state, state.counts, stream, moments, value, kind)

@@ -30,6 +30,11 @@ def call(part: Any, *arguments: Any) -> None:
     part(*arguments)
 
 
+def copy(source: Any, target: Any) -> None:
+    """Copy one record into another. Numba would take seconds to compile that as an assignment."""
+    target.setfield(source, target.dtype)
+
+
 def record_or_none(records: Any, index: int) -> Any:
     """A record of an array that may be None. Compiled code knows from the type which it is."""
     return None if records is None else records[index]

@@ -10,7 +10,7 @@ A group catches up when its next result comes.
 
 import numpy as np
 
-from nextpatient.model.marks import formula, routine
+from nextpatient.model.marks import copy, formula, routine
 from nextpatient.model.ranks import RANKS, forget_ranks, quantile, weight_of
 from nextpatient.model.types import Record
 
@@ -66,7 +66,7 @@ def catch_up(group: Record, timeline: Record, count: int) -> bool:
         _follow_change(group, timeline, seen)
         return True
     if seen <= timeline["calm"]:
-        group["baseline"] = group["ranks"]
+        copy(group["ranks"], group["baseline"])
         return True
     return False
 
@@ -79,11 +79,11 @@ def _follow_change(group: Record, timeline: Record, seen: int) -> None:
     if seen <= timeline["accepted"]:
         forget_ranks(group["baseline"])
     elif accepted or unchanged:
-        group["baseline"] = group["ranks"]
+        copy(group["ranks"], group["baseline"])
     if timeline["drift"] or weight_of(group["baseline"]) == 0.0:
         forget_ranks(group["ranks"])
     else:
-        group["ranks"] = group["baseline"]
+        copy(group["baseline"], group["ranks"])
     group["drift"] = timeline["drift"]
 
 

@@ -4,7 +4,7 @@ import math
 
 from nextpatient.model.conjugate import Moments
 from nextpatient.model.elementary import log, sqrt
-from nextpatient.model.marks import formula, routine
+from nextpatient.model.marks import copy, formula, routine
 from nextpatient.model.monitor.alarm import (
     RECOVERED,
     STANDING,
@@ -65,7 +65,7 @@ def raise_alarm(
         jump = MEAN_UP if value_at(history, first) > adjusted_mean(before) else MEAN_DOWN
         if first < count - 1 and rule[1] >> jump & 1:
             kind, earliest, (mean, sd) = jump, first, change_of(jump, _FAR)
-    watch["earlier"] = before
+    copy(before, watch["earlier"])
     if residuals is not None:  # A patient varies less than the baseline does.
         mean /= sqrt(REPEAT_EFFECT)
     _stand(watch, residuals, kind, (mean, sd), start, earliest, usual)
@@ -107,7 +107,7 @@ def _stand(
     moments, centres = summary(history, start, count, usual)
     set_sample(alarm["since"], moments, centres)
     measure(alarm, kind)
-    watch["settled"] = alarm["since"]
+    copy(alarm["since"], watch["settled"])
 
     forget_before(history, start)
     begin_drift(watch["drift"], change[0], change[1])
@@ -142,7 +142,7 @@ def follow_drift(
         if residuals is not None:
             expect_echo(residuals, int(alarm["kind"]), math.inf)
     if scores_in(drift["latest"])[0] == 0.0:
-        watch["settled"] = alarm["since"]
+        copy(alarm["since"], watch["settled"])
     if watch["score"] >= 1.0:  # The drifted results have changed. The next ones will say how.
         if drift["moved"] == 0:
             drift["moved"], drift["moved_earliest"] = locate(history, int(alarm["n"]))
@@ -162,7 +162,7 @@ def _move_on(
     earliest = int(drift["moved_earliest"]) if drift["moved"] else start - _MARGIN
     earliest = max(earliest, int(alarm["n"]))
     start, usual = border_from(history, start), moments_in(alarm["since"])
-    alarm["since"] = watch["settled"]
+    copy(watch["settled"], alarm["since"])
     measure(alarm, kind)
     end_alarm(watch, outcome, ended)
     if outcome == RECOVERED:
@@ -180,7 +180,7 @@ def end_alarm(watch: Record, outcome: int, ended: Record) -> None:
     alarm, count = watch["alarm"], int(watch["history"]["count"])
     alarm["outcome"], alarm["ended"] = outcome, count
     alarm["ended_time"] = time_at(watch["history"], count - 1)
-    ended["alarm"] = alarm
+    copy(alarm, ended["alarm"])
     start_watching(watch, 0)
 
 
