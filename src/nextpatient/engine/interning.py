@@ -16,6 +16,7 @@ Offsets = NDArray[np.int64]
 
 PADDING = 16  # Bytes that words may read beyond the end of the last name.
 
+_CACHED_CELLS = 1 << 17
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 _MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
@@ -50,8 +51,8 @@ def _digest_at(words: Words, offsets: Offsets, row: int, seed: np.uint64) -> np.
 
 
 @formula
-def _same(words: Words, offsets: Offsets, row: int, names: Words, ends: Offsets, name: int) -> bool:
-    start, size, name_start = offsets[row], offsets[row + 1] - offsets[row], ends[name]
+def _same(words: Words, start: int, size: int, names: Words, ends: Offsets, name: int) -> bool:
+    name_start = ends[name]
     differ = np.uint64(size ^ (ends[name + 1] - name_start))
     differ |= _word(words, start, size) ^ _word(names, name_start, size)
     differ |= _word(words, start + 8, size - 8) ^ _word(names, name_start + 8, size - 8)
@@ -83,35 +84,29 @@ def intern(
     """
     last = np.uint64(len(table) - 1)
     for first in range(0, len(numbers), BLOCK_ROWS):
-        stop = min(first + BLOCK_ROWS, len(numbers))
-        # Most names are in the first cell tried. Short passes find those, and let the processor
-        # wait for many rows' memory at once.
-        for row in range(first, stop):
-            numbers[row] = _digest_at(words, offsets, row, seed) & last
-            prefetch(table, numbers[row])
-        for row in range(first, stop):
-            numbers[row] = table[numbers[row]]
-            prefetch(name_offsets, numbers[row])
-        for row in range(first, stop):
-            prefetch(names, name_offsets[numbers[row]])
-        for row in range(first, stop):
-            numbers[row] *= _same(words, offsets, row, names, name_offsets, numbers[row])
-        for row in range(first, stop):
-            start, size = offsets[row], offsets[row + 1] - offsets[row]
-            if numbers[row] or size == 0:
-                continue
+        starts, stops, found = offsets[first:], offsets[first + 1 :], numbers[first:][:BLOCK_ROWS]
+        if len(table) > _CACHED_CELLS:  # Short passes wait for many rows' memory at once.
+            for i in range(len(found)):
+                found[i] = digest_of(words, starts[i], stops[i] - starts[i], seed) & last
+                prefetch(table, found[i])
+            for i in range(len(found)):
+                prefetch(name_offsets, table[found[i]])
+            for i in range(len(found)):
+                prefetch(names, name_offsets[table[found[i]]])
+        for i in range(len(found)):
+            start, size = starts[i], stops[i] - starts[i]
             cell = digest_of(words, start, size, seed) & last
-            while table[cell] and not _same(words, offsets, row, names, name_offsets, table[cell]):
+            while table[cell] and not _same(words, start, size, names, name_offsets, table[cell]):
                 cell = (cell + np.uint64(1)) & last
-            if table[cell] == 0 and room > 0:
+            if table[cell] == 0 and room > 0 and size > 0:
                 if count == room:
-                    return row, count
+                    return first + i, count
                 end = name_offsets[count]
                 for done in range(0, size, 8):
                     names[end + done] = _word(words, start + done, size - done)
                 name_offsets[count + 1], table[cell] = end + size, count
                 count += 1
-            numbers[row] = table[cell]
+            found[i] = table[cell]
     return len(numbers), count
 
 
