@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,7 +12,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-compiler.patience = 10  # Tests use many variants briefly, and each takes as long to compile.
+compiler.patience = 2  # Tests use many variants briefly, and each takes as long to compile.
+gc.set_threshold(200_000)  # As in the command: imports and the compiler make few cycles.
 
 
 @pytest.fixture(scope="session")

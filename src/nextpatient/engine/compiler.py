@@ -33,6 +33,8 @@ LARGE_BATCH = 2_000
 patience = 0.5
 """The seconds for which a variant of a kernel is interpreted before it is worth compiling."""
 
+# Kernels that differ only in their parts share most of their machine code, and so this time.
+_interpreted_for: defaultdict[Hashable, float] = defaultdict(float)
 _compiling = threading.Lock()
 _exiting = threading.Event()
 
@@ -55,7 +57,6 @@ class Kernel(Generic[P, R]):
         plain: Callable[..., R] = function
         self._function = plain if parts is None else partial(plain, parts)
         self._variants: dict[Hashable, tuple[int, Future[Callable[P, R]]]] = {}
-        self._interpreted_for: defaultdict[Hashable, float] = defaultdict(float)
 
     def sized(self, rows: int) -> Callable[P, R]:
         """The quicker way to run the kernel over so many rows. Keep to one set of types."""
@@ -73,7 +74,7 @@ class Kernel(Generic[P, R]):
         start = time.perf_counter()
         with np.errstate(all="ignore"):
             result = self._function(*arguments, **named)
-        self._interpreted_for[_type_of(arguments)] += time.perf_counter() - start
+        _interpreted_for[self._source[0], _type_of(arguments)] += time.perf_counter() - start
         return result
 
     def machine_code(self, arguments: tuple[Any, ...], rows: int) -> Callable[P, R] | None:
@@ -85,8 +86,9 @@ class Kernel(Generic[P, R]):
         if future is not None and future.done() and not future.exception():
             return future.result()
         if process != os.getpid():  # A forked child has none of its parent's threads.
-            if not wait and self._interpreted_for[types] < patience:
+            if not wait and _interpreted_for[self._source[0], types] < patience:
                 return None
+            _interpreted_for[self._source[0], types] = patience
             future = Future()
             name = "nextpatient-compiler"
             threading.Thread(None, self._compile, name, (types, future), daemon=True).start()
