@@ -35,7 +35,7 @@ def test_lines_give_the_rows_of_a_batch_however_they_arrive(nulls):
         pytest.param(b"[" * 100_000, "not a JSON object", id="deep"),
         pytest.param(b'{"value": 1, "a": ' + b"[" * 900 + b"]" * 900 + b"}", "nested", id="nested"),
         pytest.param(b'{"value": 1, "a": [%b]}' % (b"9" * 5000), "not a JSON object", id="digits"),
-        (b'{"value": "\xff"}', "not utf-8"),
+        (b'{"value": "\x81"}', "not UTF-8"),
         (b'{"\\ud800": 1, "value": 1}', "not text"),
         (b'{"heartbeat": 1}', "no field 'value'"),
         (b'{"Value": 1, "VALUE": 2}', "more than one"),

@@ -7,10 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from nextpatient.errors import InputError
-from nextpatient.formats import limits
 from nextpatient.formats.header import check_width, unique
 from nextpatient.formats.inputs import Input
-from nextpatient.formats.objects import DECODER, chunks_of_objects
+from nextpatient.formats.objects import DECODER, chunks_of_objects, json_texts
 from nextpatient.formats.table import BATCH_ROWS, Chunk, Table, text_schema
 from nextpatient.settings import Settings
 
@@ -50,8 +49,7 @@ def read_transport(source: Input, settings: Settings) -> Table:
 
 def read_dataset(source: Input, settings: Settings) -> Table:
     """Dataset-JSON 1.1, as one object or as a line of metadata and then a line for each row."""
-    pieces = source.texts(settings.encoding, limits.LINE_BYTES, newline=None)
-    text = "".join(piece for piece, _ in pieces).lstrip()
+    text = "".join(json_texts(source, settings)).lstrip()
     try:
         dataset, end = DECODER.raw_decode(text)
         names = unique([column["name"] for column in dataset["columns"]])

@@ -76,6 +76,7 @@ class Input:
             self._head = file.read(_HEAD_BYTES)
         self._encoding = json.detect_encoding(self._head)
         self.marked = self._encoding != "utf-8"
+        self.wide = not self._encoding.startswith("utf-8")  # UTF-16 or UTF-32.
 
     @property
     def format(self) -> str:
@@ -119,18 +120,17 @@ class Input:
             while chunk := file.read(limits.LINE_BYTES):
                 yield chunk, self.progress(file)
 
-    def texts(
-        self, encoding: str | None, size: int, newline: str | None
-    ) -> Iterator[tuple[str, float]]:
-        """Pieces of text. A byte-order mark beats `encoding`, and the default is UTF-8."""
-        encoding = encoding if encoding and not self.marked else self._encoding
-        with self.open() as file, io.TextIOWrapper(file, encoding, newline=newline) as decoded:
+    def recoded(self, encoding: str | None) -> Iterator[tuple[bytes, float]]:
+        """`chunks` of text as UTF-8. A byte-order mark beats `encoding`."""
+        encoding = self._encoding if self.marked else encoding
+        with self.open() as file, io.TextIOWrapper(file, encoding, newline="") as decoded:
             try:
-                while text := decoded.read(size):
-                    yield text, self.progress(file)
+                while text := decoded.read(limits.LINE_BYTES // 4):
+                    yield text.encode(), self.progress(file)
             except UnicodeError:
                 raise InputError(
-                    f"{self.name} is not {encoding} text: name its encoding with --encoding"
+                    f"{self.name} is not all {encoding} text: save it as UTF-8, or give the "
+                    "right --encoding"
                 ) from None
 
     def _copy(self, source: IO[bytes]) -> None:

@@ -1,6 +1,6 @@
 """Text in blocks of whole lines, as UTF-8."""
 
-import math
+import codecs
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,8 +11,8 @@ from nextpatient.errors import InputError
 from nextpatient.formats import limits
 from nextpatient.formats.inputs import Input
 
-_LINE_END = re.compile(rb"[\r\n]|\Z")
-_MOST_CHAOS = 0.3  # Other scripts look far more garbled than this when read as Windows-1252.
+# Western text has no four accented letters in a row, and Windows-1252 lacks these five bytes.
+_ANOTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]")
 
 
 class Block(NamedTuple):
@@ -24,24 +24,28 @@ class Block(NamedTuple):
     last: bool
 
 
-def blocks(source: Input, encoding: str | None) -> Iterator[Block]:
-    """Every line of an input. A short end joins the block before, so a footer is in the last."""
+def blocks(source: Input, encoding: str | None, breaks: bytes = b"\n") -> Iterator[Block]:
+    """Every line of an input. A short end joins the block before, so a footer is in the last.
+
+    A line that is longer than the limit is refused, unless a block can end at the byte `breaks`.
+    """
     chunks = source.chunks()
-    if encoding or source.marked:
-        texts = source.texts(encoding, limits.LINE_BYTES // 4, newline="")
-        chunks = ((text.encode(), progress) for text, progress in texts)
-        encoding = "utf_8"
+    if source.wide or (encoding and not source.marked):
+        chunks = source.recoded(encoding)
     chunk, progress = next(chunks, (b"", 1.0))
     line, rest = 1, b""
     while chunk:
         following, next_progress = next(chunks, (b"", 1.0))
-        _check_length(source, line, rest, chunk)
+        first_end = re.search(rb"[\r\n%b]|\Z" % breaks, chunk)
+        if first_end and len(rest) + first_end.start() > limits.LINE_BYTES:
+            raise too_long(source.name, line)
         if 0 < len(following) < limits.LINE_BYTES // 16:
             chunk, progress = chunk + following, next_progress
             following, next_progress = next(chunks, (b"", 1.0))
         if following:
             end = chunk.rfind(b"\n") + 1
             end = max(end, chunk.rfind(b"\r", end, -1) + 1)  # A final CR may be half of CRLF.
+            end = end or chunk.rfind(breaks) + 1
         else:
             chunk = chunk.removesuffix(b"\x1a")  # The end-of-file mark of DOS.
             chunk += b"" if chunk.endswith((b"\n", b"\r")) else b"\n"
@@ -49,10 +53,7 @@ def blocks(source: Input, encoding: str | None) -> Iterator[Block]:
         if end:
             data, rest = b"".join([rest, memoryview(chunk)[:end]]), chunk[end:]
             lines = range(line, line + _count(data))
-            if not data.isascii():
-                encoding = encoding or _detected(data)
-                data = _as_utf8(data, encoding, source.name, line)
-            yield Block(data, lines, progress, not following)
+            yield Block(as_utf8(data, source.name, line), lines, progress, not following)
             line = lines.stop
         else:
             rest += chunk
@@ -66,37 +67,35 @@ def too_long(name: str, line: int) -> InputError:
     )
 
 
-def _check_length(source: Input, line: int, start: bytes, chunk: bytes) -> None:
-    end = _LINE_END.search(chunk)
-    if end and len(start) + end.start() > limits.LINE_BYTES:
-        raise too_long(source.name, line)
-
-
 def _count(data: bytes) -> int:
     codes = np.frombuffer(data, np.uint8)
     ends = codes == ord("\n")
     if b"\r" in data:
         ends[:-1] |= (codes[:-1] == ord("\r")) & ~ends[1:]
-        ends[-1] = True
+        ends[-1] |= data.endswith(b"\r")
     return int(np.count_nonzero(ends))
 
 
-def _detected(data: bytes) -> str:
-    """The encoding of the first line that is not ASCII. The rest of the file must keep to it."""
-    from charset_normalizer import from_bytes
+def as_utf8(data: bytes, name: str, line: int) -> bytes:
+    """Lines of UTF-8 or Windows-1252, as UTF-8.
 
-    line = next(each for each in data.splitlines() if not each.isascii())
-    fits = from_bytes(line, cp_isolation=["utf_8", "cp1252"], threshold=math.inf)
-    western = len(fits) == 1 and fits[0].encoding == "cp1252" and fits[0].chaos < _MOST_CHAOS
-    return "cp1252" if western else "utf_8"
+    Exports are often joined, so each line may have its own encoding and byte-order mark.
 
-
-def _as_utf8(data: bytes, encoding: str, name: str, line: int) -> bytes:
-    try:
-        return data.decode(encoding).encode()
-    except UnicodeDecodeError as error:
-        line += len(data[: error.start + 1].splitlines()) - 1
-        raise InputError(
-            f"{name} line {line} is neither UTF-8 nor Windows-1252 text like the lines above it: "
-            "save the file as UTF-8, or name its encoding, as in --encoding cp1251"
-        ) from None
+    Examples
+    --------
+    >>> as_utf8("µg\\n".encode("cp1252") + "µg\\n".encode("utf-8-sig"), "input", 1).decode()
+    'µg\\nµg\\n'
+    """
+    if data.isascii():
+        return data
+    valid = data.decode(errors="ignore").encode()
+    if len(valid) == len(data):
+        return data.replace(codecs.BOM_UTF8, b"")
+    if valid.isascii() and not _ANOTHER_SCRIPT.search(data):
+        return data.decode("cp1252").encode()
+    if len(lines := data.splitlines(keepends=True)) > 1:
+        return b"".join(as_utf8(each, name, number) for number, each in enumerate(lines, line))
+    raise InputError(
+        f"{name} line {line} is neither UTF-8 nor Windows-1252 text: save it as UTF-8 or, if the "
+        "whole file is in one other encoding, name that, as in --encoding cp1251"
+    )

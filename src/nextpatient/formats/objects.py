@@ -3,9 +3,11 @@
 A number keeps its digits as written, so that the code 7.10 or an id of twenty digits is unharmed.
 """
 
+import io
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -18,9 +20,9 @@ from nextpatient.errors import InputError
 from nextpatient.formats import limits
 from nextpatient.formats.header import check_width, value_position
 from nextpatient.formats.inputs import Input
-from nextpatient.formats.lines import too_long
+from nextpatient.formats.lines import blocks, too_long
 from nextpatient.formats.spill import KeptChunks
-from nextpatient.formats.table import Chunk, Table, text_schema
+from nextpatient.formats.table import Chunk, Table, line_numbers, text_schema
 from nextpatient.settings import Settings
 from nextpatient.updater.roles import folded, role_columns
 
@@ -64,13 +66,21 @@ def _refuse_respelled(table: Table, name: str, other: str) -> None:
             )
 
 
+def json_texts(source: Input, settings: Settings) -> Iterator[str]:
+    """The text in pieces, with a line feed at the end of each line. A line may be of any length."""
+    for data, *_ in blocks(source, settings.encoding, breaks=b","):
+        yield io.TextIOWrapper(io.BytesIO(data), "utf-8").read()
+
+
 def _all_rows(source: Input, settings: Settings) -> Iterator[Chunk]:
     line, text, depth = 1, "", 0
-    for piece, _ in chain(
-        source.texts(settings.encoding, limits.LINE_BYTES, newline=None), [("", 1.0)]
-    ):
+    for piece in chain(json_texts(source, settings), [""]):
         text += piece
-        objects, lines, position = [], [], 0
+        if objects := _one_on_each_line(text):
+            yield from chunks_of_objects(objects, range(line, line + len(objects)), settings)
+            line, text = line + len(objects), ""
+            continue
+        lines, position = [], 0
         while gap := _BETWEEN.match(text, position):
             line += gap[0].count("\n")
             depth += gap[0].count("[") - gap[0].count("]")
@@ -86,6 +96,15 @@ def _all_rows(source: Input, settings: Settings) -> Iterator[Chunk]:
         raise _not_objects(source.name, line, "the array is cut short")
 
 
+def _one_on_each_line(text: str) -> list[dict[str, Any]]:
+    """The objects of plain JSON Lines, parsed in one call. Text in any other layout gives none."""
+    with suppress(ValueError, RecursionError):
+        objects: list[Any] = DECODER.decode("[" + text.replace("\n", "\n,")[:-1] + "]")
+        if len(objects) == text.count("\n") and set(map(type, objects)) == {dict}:
+            return objects
+    return []
+
+
 def _next_object(
     text: str, start: int, more: bool, name: str, line: int
 ) -> tuple[dict[str, Any], int] | None:
@@ -99,7 +118,7 @@ def _next_object(
             return None
         if more and "\n" not in text[error.pos :]:
             raise too_long(name, line) from None
-        line += text.count("\n", start, error.pos)
+        line += text.rstrip().count("\n", start, error.pos)
         raise _not_objects(name, line, error.msg.removesuffix(" at")) from None
     except RecursionError:
         raise _not_objects(name, line, "it is nested too deeply") from None
@@ -125,13 +144,14 @@ def chunks_of_objects(
         columns = [[each.get(key) for each in some] for key in keys]
         exact = np.array([type(cell) is bytes for cell in columns[value_position(keys, settings)]])
         batch = pa.RecordBatch.from_arrays(list(map(_column, columns)), keys)
-        yield Chunk(batch, np.array(lines[start : start + size], np.int64), None, exact)
+        yield Chunk(batch, line_numbers(lines[start : start + size]), None, exact)
 
 
 def _column(cells: list[Any]) -> pa.Array:
-    return pa.array(
-        [cell if type(cell) is bytes else as_written(cell) for cell in cells], pa.string()
-    )
+    try:
+        return pa.array(cells, pa.string())
+    except (pa.ArrowException, UnicodeError):
+        return pa.array(map(as_written, cells), pa.string())
 
 
 def as_written(cell: object) -> str | None:

@@ -1,7 +1,7 @@
 """What every reader gives: a table that can be read through more than once."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -66,8 +66,10 @@ class Table:
             yield Chunk(pa.RecordBatch.from_arrays(columns, schema=self.schema), range(0), 1.0)
 
 
-def line_numbers(lines: Integers | range) -> Integers:
-    return np.arange(lines.start, lines.stop) if isinstance(lines, range) else lines
+def line_numbers(lines: Integers | Sequence[int]) -> Integers:
+    if isinstance(lines, range):
+        return np.arange(lines.start, lines.stop)
+    return np.asarray(lines, np.int64)
 
 
 def joined(chunks: list[Chunk]) -> Chunk:

@@ -14,6 +14,7 @@ import pyarrow as pa
 from nextpatient.errors import InputError, InvalidRowError, SettingsError
 from nextpatient.formats import limits
 from nextpatient.formats.header import matches
+from nextpatient.formats.lines import as_utf8
 from nextpatient.formats.objects import DECODER, as_written, chunks_of_objects
 from nextpatient.formats.rendering import JSON, json_objects
 from nextpatient.formats.roles import read_roles, role_readers
@@ -167,12 +168,13 @@ class Live:
         """A line's object, or None if the line is blank."""
         if len(line) > limits.LINE_BYTES:
             raise _NotAResultError(f"it is longer than the limit of {limits.LINE_BYTES:,} bytes")
-        encoding = self._settings.encoding or "utf-8"
+        encoding = self._settings.encoding
         try:
-            if not (text := line.decode(encoding).removeprefix("\ufeff").strip()):
-                return None
-        except UnicodeError:
-            raise _NotAResultError(f"it is not {encoding} text") from None
+            text = line.decode(encoding) if encoding else as_utf8(line, "input", 1).decode()
+        except (UnicodeError, InputError):
+            raise _NotAResultError(f"it is not {encoding or 'UTF-8'} text") from None
+        if not (text := text.removeprefix("\ufeff").strip()):
+            return None
         if not isinstance(found := DECODER.decode(text), dict):
             raise _NotAResultError("it is not a JSON object")
         many = text.count("[") + text.count("{") > _MOST_BRACKETS

@@ -82,7 +82,8 @@ class Syntax:
             if re.search("[\udc80-\udcff]", text):
                 raise UnreadableError(
                     f"the text is not {self.codec}. Name its character set in MSH-18 (such as "
-                    "8859/1) or with the encoding setting (such as cp1252)"
+                    "8859/1) or, if all messages share it, with the encoding setting (such as "
+                    "cp1252)"
                 )
         return "" if text == NULL else text
 
