@@ -1,13 +1,13 @@
 """``nextpatient compare``."""
 
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from nextpatient.cli import terminal
 from nextpatient.cli.flags import Command, with_settings
+from nextpatient.cli.plot import SavePlot, with_plot
 from nextpatient.settings import Settings
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ Examples:
   nextpatient compare trial.csv --config trial.toml active placebo --margin 0.5
   nextpatient compare lab.csv --key analyte --key analyser "Sodium / A" "Sodium / B"
 """
-_PLOTS = (".png", ".svg", ".pdf")
 _LAST_ROWS = 10
 
 
@@ -29,7 +28,7 @@ _LAST_ROWS = 10
 @click.argument("second")
 @click.option("--margin", type=float, default=0.0, help="The difference to exceed. Default 0.")
 @click.option("--out", metavar="FILE", help="Write here: .csv, .tsv, .jsonl, .parquet or .arrow.")
-@click.option("--plot", metavar="FILE", help="Draw it too: .png, .svg or .pdf.")
+@with_plot
 @with_settings
 def command(
     files: tuple[str, ...],
@@ -37,7 +36,7 @@ def command(
     second: str,
     margin: float,
     out: str | None,
-    plot: str | None,
+    plot: SavePlot | None,
     settings: Settings,
 ) -> None:
     """Compare two arms, or two analysers, after each result.
@@ -50,13 +49,8 @@ def command(
 
     from nextpatient.cli.summary import summary_text
     from nextpatient.formats import read, write
-    from nextpatient.formats.writing import protect
     from nextpatient.jobs.comparison import CONTRAST, Comparison
 
-    if plot and Path(plot).suffix.lower() not in _PLOTS:
-        raise click.UsageError(f"end the name of the plot with one of {', '.join(_PLOTS)}")
-    if plot:
-        protect(Path(plot), files)
     source = read(files, settings)
     one, other = (tuple(key.split(" / ", len(source.settings.key) - 1)) for key in (first, second))
     comparison = Comparison(source, one, other, margin)
@@ -65,11 +59,8 @@ def command(
     table = pa.Table.from_batches(batches)
     if plot:
         from nextpatient.report.contrast import contrast_figure
-        from nextpatient.updater.atomic import replacing
 
-        figure = contrast_figure(table, (first, second), margin, source.settings.stream(one[0]))
-        with replacing(plot) as file:
-            figure.savefig(file, format=Path(plot).suffix[1:].lower())
+        plot(contrast_figure(table, (first, second), margin, source.settings.stream(one[0])))
     if out is None and sys.stdout.isatty():
         shown = table.select(["first_n", "second_n", *CONTRAST])[-min(_LAST_ROWS, len(table)) :]
         click.echo(terminal.table(shown.to_pydict(), ["difference_sd", "p_next_exceeds"]))

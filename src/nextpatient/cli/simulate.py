@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from nextpatient.cli import terminal
 from nextpatient.cli.flags import Command, with_settings
+from nextpatient.cli.plot import SavePlot, with_plot
 from nextpatient.settings import Settings
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ Examples:
   nextpatient simulate sodium.csv --bias=-2,-1,1,2 --plot sodium.png
   nextpatient simulate lab.csv --key analyte --patient mrn --time taken --percent 5,10
 """
-_PLOTS = (".png", ".svg", ".pdf")
 _MEANING = (
     "median (MNPed), mean (ANPed) and p95 count results from an error's start to its alarm. "
     "A blank is beyond the horizon, and the mean counts a miss as the horizon. "
@@ -45,10 +44,10 @@ def _error(name: str, meaning: str) -> Callable[[Callable[..., Any]], Callable[.
 @click.option("--points", type=int, help="Places at which each error starts. Default 200.")
 @click.option("--horizon", type=int, help="Results after which it is missed. Default 1000.")
 @click.option("--out", metavar="FILE", help="Write here: .csv, .tsv, .jsonl, .parquet or .arrow.")
-@click.option("--plot", metavar="FILE", help="Draw it too: .png, .svg or .pdf.")
+@with_plot
 @with_settings
 def command(
-    files: tuple[str, ...], out: str | None, plot: str | None, settings: Settings, **trial: Any
+    files: tuple[str, ...], out: str | None, plot: SavePlot | None, settings: Settings, **trial: Any
 ) -> None:
     """Inject errors into history, and measure how soon each is caught.
 
@@ -56,21 +55,14 @@ def command(
     range is tried. Each key's false alarms go to standard error.
     """
     from nextpatient.formats import read, write
-    from nextpatient.formats.writing import protect
     from nextpatient.jobs.assessment import simulate
 
-    if plot and Path(plot).suffix.lower() not in _PLOTS:
-        raise click.UsageError(f"end the name of the plot with one of {', '.join(_PLOTS)}")
-    if plot:
-        protect(Path(plot), files)
     given = {name: value for name, value in trial.items() if value is not None}
     table = simulate(read(files, settings), **given)
     if plot:  # First, since the table's reader may close the pipe.
         from nextpatient.report.detection import detection_figure
-        from nextpatient.updater.atomic import replacing
 
-        with replacing(plot) as file:
-            detection_figure(table).savefig(file, format=Path(plot).suffix[1:].lower())
+        plot(detection_figure(table))
     if out is None and sys.stdout.isatty():
         shown = table.select(range(table.schema.names.index("results")))
         click.echo(terminal.table(shown.to_pydict(), expendable=["trials"]))
