@@ -52,7 +52,20 @@ def test_a_small_run_loads_no_heavy_library(cd4):
     )
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "pyarrow" in loaded
-    assert not loaded & {"numba", "scipy", "matplotlib"}
+    assert not loaded & {"numba", "scipy", "matplotlib", "pandas.core"}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_nanoseconds_are_shown_or_refused_without_pandas(tmp_path):
+    taken = pa.array([1_700_000_000_123_456_789], pa.timestamp("ns"))
+    pq.write_table(pa.table({"value": [4.1], "taken": taken}), path := tmp_path / "in.parquet")
+    ours, theirs = os.openpty()
+    command, wide = [*NEXTPATIENT, "replay", path], os.environ | {"COLUMNS": "300"}
+    subprocess.run([*command, "--time", "taken"], stdout=theirs, env=wide, check=True)
+    assert b"22:13:20.123456789" in os.read(ours, 1 << 16)
+    pq.write_table(pa.table({"value": [4.1], "all": pa.ListArray.from_arrays([0, 1], taken)}), path)
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, "write Parquet or Arrow" in done.stderr) == (2, True)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")

@@ -103,6 +103,15 @@ def _tune_process() -> None:
     # Imports make many objects and little garbage, and what is left at exit goes with the process.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    sys.meta_path.insert(0, _WithoutPandas())
+
+
+class _WithoutPandas:
+    """Arrow imports pandas if it can, which is a third of a small job. No command needs it."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("the nextpatient command does not load pandas", name=name)
 
 
 def _refuse(message: str) -> int:

@@ -8,6 +8,7 @@ import click
 import pyarrow as pa
 
 from nextpatient.cli.terminal import table
+from nextpatient.formats.texts import as_text
 from nextpatient.settings import Settings
 
 _EACH_END = 25
@@ -31,8 +32,14 @@ class Preview:
         self.names = batch.schema.names
         self.count += len(batch)
         head = batch[:_EACH_END]
-        rows = self.rows + head.to_pylist() + batch[len(head) :][-_EACH_END:].to_pylist()
+        rows = self.rows + _rows_of(head) + _rows_of(batch[len(head) :][-_EACH_END:])
         self.rows = rows[:_EACH_END] + rows[_EACH_END:][-_EACH_END:]
+
+
+def _rows_of(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    """Python's own times cannot hold nanoseconds, so Arrow writes any that may have them."""
+    columns = [as_text(c) if "[ns" in str(c.type) else c for c in batch.columns]
+    return list(pa.record_batch(columns, batch.schema.names).to_pylist())
 
 
 @contextmanager

@@ -24,6 +24,7 @@ from nextpatient.formats.inputs import Input
 from nextpatient.formats.lines import Block, blocks
 from nextpatient.formats.table import Chunk, Table, refuse_totals, text_batch, text_schema
 from nextpatient.settings import Settings
+from nextpatient.updater.labels import is_plain
 from nextpatient.updater.notation import readings
 
 _ONE_COLUMN = "\x1f"  # A delimiter that text does not hold, so that 1,5 stays one field.
@@ -152,12 +153,15 @@ def _regular(block: Block, dialect: _Dialect, names: list[str]) -> Chunk | None:
     (batch,) = table.combine_chunks().to_batches()
     if dialect.spaced:
         batch = pa.RecordBatch.from_arrays([pc.ascii_ltrim(c, " ") for c in batch.columns], names)
-    return None if _has_blank_row(batch) else Chunk(batch, block.lines, block.progress)
+    if _has_blank_row(batch, dialect.value):
+        return None
+    return Chunk(batch, block.lines, block.progress)
 
 
-def _has_blank_row(batch: pa.RecordBatch) -> bool:
-    for index in range(batch.num_columns):
-        blank = pc.equal(pc.utf8_trim_whitespace(batch.column(index)), "")
+def _has_blank_row(batch: pa.RecordBatch, value: int) -> bool:
+    for index in (value, *range(batch.num_columns)):  # The results are the quickest to check.
+        cells = batch.column(index)
+        blank = pc.equal(cells if is_plain(cells) else pc.utf8_trim_whitespace(cells), "")
         if not blank.true_count:
             return False
         batch = batch.filter(blank)

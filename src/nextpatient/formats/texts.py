@@ -5,6 +5,9 @@ import json
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextpatient.errors import InputError
+from nextpatient.updater.labels import is_plain
+
 # Arrow takes longer to convert a Python argument than to work on a short column.
 _EMPTY, _NULL = pa.scalar(""), pa.scalar(None, pa.string())
 
@@ -20,7 +23,12 @@ def as_text(column: pa.Array) -> pa.Array:
             return column.cast(pa.string())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             pass
-    return pa.array(map(_spelled, column.to_pylist()), pa.string())
+    try:
+        return pa.array(map(_spelled, column.to_pylist()), pa.string())
+    except ValueError:  # Python's own times cannot hold nanoseconds.
+        raise InputError(
+            f"a column of {column.type} cannot be written as text: write Parquet or Arrow"
+        ) from None
 
 
 def _spelled(cell: object) -> str | None:
@@ -36,4 +44,4 @@ def empty_as_null(texts: pa.Array) -> pa.Array:
 
 def trimmed(texts: pa.Array) -> pa.Array:
     """A string array without the spaces, or the NULs of a fixed-width export, round its cells."""
-    return pc.ascii_trim(texts, " \t\r\n\0")
+    return texts if is_plain(texts) else pc.ascii_trim(texts, " \t\r\n\0")

@@ -30,14 +30,14 @@ def labels(column: pa.Array) -> pa.Array:
         return column if clean is dictionary else clean.take(column.indices)
     if pa.types.is_string_view(column.type):
         column = column.cast(pa.large_string())
-    if column.type not in (pa.string(), pa.large_string()) or _is_plain(column):
+    if column.type not in (pa.string(), pa.large_string()) or is_plain(column):
         return column
     coded = column.dictionary_encode()
     return pa.array(map(label, coded.dictionary.to_pylist()), column.type).take(coded.indices)
 
 
-def _is_plain(column: pa.Array) -> bool:
-    """Whether it is ASCII with no padding, which is far quicker to tell than to bring about."""
+def is_plain(column: pa.Array) -> bool:
+    """Whether text is ASCII with no padding. To check this is far quicker than to trim it."""
     _, places, data = column.buffers()
     if not (len(column) and data):
         return True
