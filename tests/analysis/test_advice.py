@@ -132,3 +132,35 @@ def test_a_notebook_shows_the_table_as_text_and_leaves_others_alone(random, monk
     assert "can be trusted for &lt;i&gt;. Nothing needs changing." in show(table)
     assert "intervals held" in show(table)
     assert show(pa.table({"a": [1]})) is None
+
+
+def test_patients_are_held_against_their_own_previous_forecast(random):
+    patients = random.integers(600, size=3_000)
+    values = random.normal(size=600)[patients] + random.normal(0, 0.5, 3_000)
+    data = {"p": [None, None, *patients[2:].tolist()], "value": values}
+    settings = {"patient": "p", "threshold": 1.5}
+    emitted = nextpatient.ConjugateNormalUpdater(**settings).update_batch(data).to_pandas()[2:]
+    chances = emitted.patient_p_exceed.groupby(patients[2:]).shift().dropna()
+    [key] = verdict(data, **settings).keys
+    found = key.findings["patient exceedances"]
+    assert found.expected == pytest.approx(chances.sum())
+    assert found.observed == (values[chances.index] > 1.5).sum()
+    assert key.answers["patient"].trusted
+
+
+def test_a_patient_forecast_that_fails_is_the_next_step(random):
+    # Each patient's second result mirrors their first, and the others repeat it.
+    levels = random.normal(size=(400, 1)) * [1, -1, -1, -1] + random.normal(0, 0.01, (400, 4))
+    order = np.argsort(np.sort(random.random((400, 4))).ravel())
+    data = {"p": order // 4, "value": levels.ravel()[order]}
+    checks = verdict(data, patient="p", threshold=1)
+    assert checks.passed
+    assert checks.next_step.endswith("Those that begin with `patient_` do not hold.")
+
+
+def test_a_standing_alarm_is_dated_where_times_are_known(random):
+    values = random.normal(size=400) + 3 * (np.arange(400) >= 300)
+    values[295:300] = 0
+    times = np.datetime64("2024-03-01T06:00", "s") + np.arange(400) * np.timedelta64(1, "D")
+    checks = verdict({"value": values, "t": times}, time="t", monitor=True, timezone="Asia/Tokyo")
+    assert checks.next_step.endswith("from about 26 Dec 2024, 15:00 (result 301).")

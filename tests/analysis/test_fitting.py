@@ -80,6 +80,9 @@ def test_even_long_stays_are_not_drift_once_patients_are_named(random):
     values = (random.normal(size=80)[patients] + random.normal(0, 0.3, 20_000)).reshape(10, -1)
     assert any(half_lives(values))
     assert half_lives(values, patient=patients) == [None] * 10
+    five_each = np.arange(1_000) // 20
+    values = (random.normal(size=50)[five_each] + random.normal(0, 0.2, 1_000)).reshape(10, -1)
+    assert half_lives(values, patient=five_each) == [None] * 10
 
 
 def test_the_prior_is_the_history_at_the_stated_worth(random):

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from nextpatient.settings import StreamSettings
 from nextpatient.updater.forecast import Forecast
@@ -132,6 +134,20 @@ def change(alarm: Mapping[str, Any], power: float | None, unit: str) -> str:
     if reported := alarm.get("reported_shift"):
         return f"{what} by about {f'{figure(abs(reported))} {unit}'.strip()} ({in_sds})"
     return f"{what} by about {in_sds}"
+
+
+def when(number: int, time: datetime | None, zone: str | None) -> str:
+    """A result's number, after its time if that is known."""
+    said = moment(time, zone)
+    return f"{said} (result {number:,})" if said else f"result {number:,}"
+
+
+def moment(time: datetime | None, zone: str | None) -> str:
+    """A time in UTC as it reads in a zone, to the minute. One at midnight is only a date."""
+    if time is None or not 1 < time.year < 9999:
+        return ""
+    local = time.replace(tzinfo=UTC).astimezone(ZoneInfo(zone) if zone else UTC)
+    return f"{local.day} {local:%b %Y, %H:%M}".removesuffix(", 00:00")
 
 
 def alarm_sentence(alarm: Mapping[str, Any], power: float | None, unit: str, place: str) -> str:

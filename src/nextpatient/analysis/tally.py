@@ -9,12 +9,13 @@ import math
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nextpatient.analysis.sentences import crossed_side
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.compiler import Kernel
 from nextpatient.engine.keys import grown
-from nextpatient.engine.rows import CENSORED, USED, Slots
+from nextpatient.engine.rows import CENSORED, USED, Rows, Slots
 from nextpatient.engine.streams import Streams
 from nextpatient.model.types import Codes, Floats, Record, Records
 from nextpatient.settings import StreamSettings
@@ -26,6 +27,7 @@ MODEL, CALIBRATED = 0, 4
 
 _MODEL_COLUMNS = ("p_exceed", "p_below", "upper", "lower")
 _FORECASTS = (*_MODEL_COLUMNS, *(f"calibrated_{name}" for name in _MODEL_COLUMNS))
+PATIENT_COLUMNS = tuple(f"patient_{name}" for name in _MODEL_COLUMNS)
 _EVENTS = len(_FORECASTS)
 
 TOLERANCE = 1.5
@@ -82,6 +84,24 @@ class Tally:
             _numbers(emitted, "censoring"),
             tuple(_numbers(emitted, name) for name in _FORECASTS),
         )
+
+
+def of_patients(streams: Streams, rows: Rows, emitted: pa.RecordBatch) -> Tally:
+    """Hold each repeat result against the forecast that its patient's previous result left.
+
+    The rows are taken patient by patient, with their forecasts in place of the calibrated ones.
+    """
+    order = np.lexsort((rows.patients, rows.slots))
+    slots, patients, ordered = rows.slots[order], rows.patients[order], emitted.take(order)
+    same = (slots[1:] == slots[:-1]) & (patients[1:] == patients[:-1]) & (patients[1:] != 0)
+    for name, place in zip(PATIENT_COLUMNS, _FORECASTS[CALIBRATED:], strict=True):
+        if name in emitted.schema.names:  # A patient's last forecast is not for the next patient.
+            ordered = ordered.append_column(
+                place, pc.if_else(np.append(same, False), ordered[name], None)
+            )
+    tally = Tally(streams)
+    tally.add(ordered, slots)
+    return tally
 
 
 def compared(tallies: Records) -> tuple[Floats, Floats]:

@@ -39,9 +39,9 @@ def command(
 ) -> int:
     """Say whether the forecasts can be trusted.
 
-    For each key it answers three questions: can you trust the chance, the interval, and the Normal
-    model's own figures? It then gives one next step. Exits with 1 if a chance or an interval cannot
-    be trusted, too many rows were lost, an alarm stands, or nothing could be checked.
+    For each key it says whether you can trust the chance, the interval, any patient's own forecast,
+    and the Normal model's own figures. It then gives one next step. Exits with 1 if a chance or an
+    interval cannot be trusted, too many rows were lost, an alarm stands, or nothing was checked.
     """
     from nextpatient.analysis.checks import check_results
     from nextpatient.analysis.results import Results

@@ -85,7 +85,7 @@ def write_page(
     pieces = _template().generate(
         review=reviewed,
         title=title or wording.title(reviewed),
-        made=wording.moment(datetime.now(), None),
+        made=sentences.moment(datetime.now(), None),
         listed=listed,
         by_name=sorted(listed, key=_name_order),
         plotted=list(drawn.values()),

@@ -2,9 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from nextpatient.analysis import sentences
 from nextpatient.analysis.checks import KeyChecks
@@ -137,8 +135,8 @@ def alarm(key: KeyReview, row: dict[str, Any]) -> str:
     """What changed and by how much, when that began and was noticed, and whether it stands."""
     return (
         f"{sentences.change(row, key.trace.settings.power, key.unit)}, from about "
-        f"{_place(key, row['start'], row['start_time'])}. The alarm came at "
-        f"{_place(key, row['n'], row['time'])}. "
+        f"{sentences.when(row['start'], row['start_time'], key.timezone)}. The alarm came at "
+        f"{sentences.when(row['n'], row['time'], key.timezone)}. "
         + sentences.OUTCOMES[row["outcome"]].format(row["ended"])
     )
 
@@ -146,19 +144,7 @@ def alarm(key: KeyReview, row: dict[str, Any]) -> str:
 def start(key: KeyReview) -> str:
     """When the latest change began, in few words."""
     last = key.alarms[-1]
-    return moment(last["start_time"], key.timezone) or f"result {last['start']:,}"
-
-
-def _place(key: KeyReview, number: int, time: datetime | None) -> str:
-    return f"{moment(time, key.timezone)} (result {number:,})" if time else f"result {number:,}"
-
-
-def moment(time: datetime | None, zone: str | None) -> str:
-    """A time in UTC as it reads in a zone, to the minute. One at midnight is only a date."""
-    if time is None or not 1 < time.year < 9999:
-        return ""
-    local = time.replace(tzinfo=UTC).astimezone(ZoneInfo(zone) if zone else UTC)
-    return f"{local.day} {local:%b %Y, %H:%M}".removesuffix(", 00:00")
+    return sentences.moment(last["start_time"], key.timezone) or f"result {last['start']:,}"
 
 
 def results_caption(key: KeyReview) -> str:

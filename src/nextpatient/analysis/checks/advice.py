@@ -17,7 +17,7 @@ from nextpatient.analysis.checks.shape import Statistic
 from nextpatient.analysis.checks.verdict import SCHEMA, TOO_FEW, Checks, for_keys, lost_rows
 from nextpatient.analysis.fitting import fit_results
 from nextpatient.analysis.results import Results, without
-from nextpatient.analysis.sentences import change
+from nextpatient.analysis.sentences import change, when
 from nextpatient.analysis.statuses import REFUSED
 from nextpatient.engine.rows import Slots
 from nextpatient.errors import InputError, SettingsError
@@ -31,6 +31,10 @@ _FOR_LOST_ROWS = {
     "wrong_unit": "Set `expected_unit`, and `unit_factors` to convert the rows in other units.",
     "conflict": "Set `id` to a column that tells results apart, or `version` to one that orders "
     "the versions of a result.",
+}
+_FOR_DOUBTS = {
+    "patient": "Those that begin with `patient_` do not hold",
+    "model": "The Normal model's own figures do not hold",
 }
 
 
@@ -63,11 +67,10 @@ def _next_step(checks: Checks, results: Results, seed: int) -> str:
         return f"Gather more results{', or use fewer keys' if results.settings.key else ''}."
     if not checks.passed:
         return _remedy(checks.keys, results, seed)
-    if doubted := [key.label for key in checks.keys if not key.answers["model"].trusted]:
-        return (
-            "Use the columns that begin with `calibrated_`. The Normal model's own figures do not "
-            f"hold{for_keys(doubted)}."
-        )
+    for question, words in _FOR_DOUBTS.items():
+        answered = [key for key in checks.keys if question in key.answers]
+        if doubted := [key.label for key in answered if not key.answers[question].trusted]:
+            return f"Use the columns that begin with `calibrated_`. {words}{for_keys(doubted)}."
     return "Nothing needs changing."
 
 
@@ -121,7 +124,8 @@ def _alarm(results: Results, key: tuple[str, ...], alarm: Mapping[str, Any]) -> 
     streams = results.updater.streams
     slot = streams.index.slot(results.updater.name_of(key), add=False) if key else 0
     what = change(alarm, streams.model_of(slot).settings.power, streams.unit_of(slot))
-    return f"{what}, from about result {alarm['start']:,}."
+    start = when(alarm["start"], alarm["start_time"], results.settings.timezone)
+    return f"{what}, from about {start}."
 
 
 def _unchecked(results: Results, short: Slots) -> pa.Table:

@@ -11,6 +11,7 @@ from nextpatient.model.types import Record
 from nextpatient.settings import StreamSettings
 from nextpatient.updater.numerals import count
 
+FEWEST_FORECASTS = 8
 _CROSSINGS = {tally.EXCEEDS: "exceedances", tally.FALLS_SHORT: "shortfalls"}
 
 
@@ -32,6 +33,15 @@ class Counts:
                 else:
                     found.questions = ("model",) if calibrated else (*found.questions, "model")
                 yield found
+
+    def findings_of_patients(self) -> Iterator[Finding]:
+        """The same checks, for a tally from `tally.of_patients`."""
+        if self._record["trials"][tally.CALIBRATED + tally.ABOVE_INTERVAL] < FEWEST_FORECASTS:
+            return
+        for found in (*self._crossings(tally.CALIBRATED), self._coverage(tally.CALIBRATED)):
+            found.check, found.questions = f"patient {found.check}", ("patient",)
+            found.statement = f"For repeat results, t{found.statement[1:]}"
+            yield found
 
     def _crossings(self, forecast: int) -> Iterator[Finding]:
         for event, name in _CROSSINGS.items():

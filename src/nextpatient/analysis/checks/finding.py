@@ -9,9 +9,11 @@ FALSE_FAILURES = 0.05
 QUESTIONS = {
     "chance": "Can I trust the chance?",
     "interval": "Can I trust the interval?",
+    "patient": "Can I trust a patient's own forecast?",
     "model": "Can I trust the Normal model's own figures?",
 }
-"""The first two are about the forecast that leads: the calibrated one, unless that is off."""
+DECISIVE = ("chance", "interval")
+"""These decide the verdict. They are about the calibrated forecast, unless that is off."""
 
 
 @dataclass

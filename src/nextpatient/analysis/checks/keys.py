@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from nextpatient.analysis.checks import shape
-from nextpatient.analysis.checks.counts import Counts
-from nextpatient.analysis.checks.finding import FALSE_FAILURES, QUESTIONS, Answer, Finding
+from nextpatient.analysis.checks.counts import FEWEST_FORECASTS, Counts
+from nextpatient.analysis.checks.finding import DECISIVE, FALSE_FAILURES, QUESTIONS, Answer, Finding
 from nextpatient.analysis.results import Results, chunks
 from nextpatient.analysis.rounding import Rounding
-from nextpatient.analysis.tally import Tally
+from nextpatient.analysis.tally import PATIENT_COLUMNS, Tally, of_patients
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.rows import Rows, Slots
 from nextpatient.engine.streams import Streams
@@ -22,7 +23,6 @@ from nextpatient.settings import Settings
 from nextpatient.updater.forecast import Forecast
 
 FEWEST_RESULTS = 10
-FEWEST_FORECASTS = 8
 _MOST_SHAPED = 1 << 19  # Only so many of a key's latest results are held in working arrays.
 _MOST_REPLICATED = 5_000  # Results in each replicated dataset.
 _SIMULATIONS = 2_000
@@ -77,13 +77,13 @@ class KeyChecks:
 
     @property
     def distrusted(self) -> list[str]:
-        """Which of "chance" and "interval" cannot be trusted. These two decide the verdict."""
-        return [n for n, answer in self.answers.items() if n != "model" and not answer.trusted]
+        """Which of "chance" and "interval" cannot be trusted."""
+        return [n for n, answer in self.answers.items() if n in DECISIVE and not answer.trusted]
 
     @property
     def failed(self) -> list[Finding]:
         """The findings that make the chance or the interval untrustworthy."""
-        return [f for f in self.findings.values() if {*f.questions} - {"model"} and not f.passed]
+        return [f for f in self.findings.values() if {*f.questions} & {*DECISIVE} and not f.passed]
 
     @property
     def remarks(self) -> list[str]:
@@ -140,18 +140,24 @@ class Checker:
         self._updater = results.fresh_updater(trial)
         streams = self._updater.streams
         self._tally = Tally(streams)
-        columns = (*self._tally.columns, "censoring", "pit", "log_score")
+        personal = [name for name in PATIENT_COLUMNS if name in streams.settings.available]
+        columns = (*self._tally.columns, *personal, "censoring", "pit", "log_score")
 
         # A missing result changes nothing, but emits the forecast that the prior alone makes.
         slots = np.arange(streams.index.count, dtype=np.uint32)
         blanks = Rows(np.full(len(slots), np.nan), np.zeros(len(slots), np.int8), slots)
         self._tally.add(streams.advance(blanks, columns), slots)
-        kept = [np.zeros((2, 0), np.float32)]
+        kept, batches = [np.zeros((2, 0), np.float32)], []
         for chunk in chunks(self._rows):
             emitted = streams.advance(chunk, columns)
             self._tally.add(emitted, chunk.slots)
             kept.append(np.array([filled(emitted[n], np.nan) for n in columns[-2:]], np.float32))
+            if personal:
+                batches.append(emitted.select(["status", "result", "censoring", *personal]))
         self._pits, self._log_scores = np.concatenate(kept, axis=1)
+        self._patients = None
+        if batches and len(self._rows.patients):
+            self._patients = of_patients(streams, self._rows, pa.concat_batches(batches))
         self.alarmed = _standing_alarms(streams if trial else results.updater.streams)
 
     def keys(self, statistics: Mapping[str, shape.Statistic]) -> tuple[list[KeyChecks], Slots]:
@@ -183,6 +189,9 @@ class Checker:
         if latest.misfit > _MATERIAL_SHIFT and not followed:
             latest.questions = tuple(dict.fromkeys(q for each in findings for q in each.questions))
         findings.append(latest)
+        if self._patients:
+            repeats = Counts(self._patients.records[slot], forecast.settings, unit)
+            findings += repeats.findings_of_patients()
         with np.errstate(all="ignore"):  # A scale that is on trial may not take every result.
             shaped = shape.Shape(described, checks._rounding, forecast, unit, checks._seed)
             findings += shaped.findings()

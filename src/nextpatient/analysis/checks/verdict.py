@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from nextpatient.analysis.checks.keys import FEWEST_FORECASTS, FEWEST_RESULTS, KeyChecks
+from nextpatient.analysis.checks.counts import FEWEST_FORECASTS
+from nextpatient.analysis.checks.keys import FEWEST_RESULTS, KeyChecks
 from nextpatient.analysis.statuses import refused, too_many
 from nextpatient.updater.display import Display
 from nextpatient.updater.numerals import count

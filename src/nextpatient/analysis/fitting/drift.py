@@ -40,7 +40,8 @@ def suited_half_lives(rows: Rows, half_lives: Sequence[int]) -> Switches:
 
     for scores in _scores(values):
         blocks = scores[len(scores) % count :].reshape(count, -1).mean(axis=1)[_orders(count)]
-        errors = np.square(weights @ blocks - blocks[2:]).mean(axis=1)
+        forecasts = np.tensordot(weights, blocks, 1)  # One product, as each may wake threads.
+        errors = np.square(forecasts - blocks[2:]).mean(axis=1)
         gains = errors[0] - errors[1:]  # A row for each half-life, and a column for each order.
         if gains[:, 0].max() > max(gains[:, 1:].max(), _LEAST_GAIN):
             suited[lives] |= gains[:, 0] >= _NEARLY_BEST * gains[:, 0].max()
