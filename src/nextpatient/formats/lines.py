@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,6 @@ import numpy as np
 from nextpatient.errors import InputError
 from nextpatient.formats import limits
 from nextpatient.formats.inputs import Input
-
-# Western text has no four accented letters in a row, and Windows-1252 lacks these five bytes.
-_ANOTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]")
 
 
 class Block(NamedTuple):
@@ -91,8 +89,11 @@ def as_utf8(data: bytes, name: str, line: int) -> bytes:
     valid = data.decode(errors="ignore").encode()
     if len(valid) == len(data):
         return data.replace(codecs.BOM_UTF8, b"")
-    if valid.isascii() and not _ANOTHER_SCRIPT.search(data):
-        return data.decode("cp1252").encode()
+    high = np.frombuffer(data, np.uint8) > 127
+    # Western text has no four accented letters in a row, but other scripts would seem to.
+    if valid.isascii() and not (high[:-3] & high[1:-2] & high[2:-1] & high[3:]).any():
+        with suppress(UnicodeDecodeError):
+            return data.decode("cp1252").encode()
     if len(lines := data.splitlines(keepends=True)) > 1:
         return b"".join(as_utf8(each, name, number) for number, each in enumerate(lines, line))
     raise InputError(

@@ -17,6 +17,7 @@ from nextpatient.updater.notation import readings, unmistakable, with_point
 _SIGNS = {"point": r"\.", "comma": ","}
 _UNUSUAL = r"[^ -~]|[,']|\d \d|\..*\."
 _EITHER_POINT = r"^-?[1-9]\d{0,2}\.\d{3}$"
+_ONLY_COMMA = r"^[<>]?-?\d+,\d+$"
 _SAMPLE = 64
 
 
@@ -84,6 +85,10 @@ class NumberReader:
         return _plain_numbers(pc.replace_substring(texts, ",", ".") if comma else texts)
 
     def _rewritten(self, rows: Chunk, typed: pa.Array, texts: pa.Array) -> pa.Array:
+        if self._mark == "comma":  # Most cells then tell nothing new, and Arrow can rewrite those.
+            simple = pc.match_substring_regex(typed, _ONLY_COMMA).fill_null(False)
+            texts = pc.if_else(simple, pc.replace_substring(texts, ",", "."), texts)
+            typed = pc.if_else(simple, None, typed)
         if not (cells := self._telling(typed)):
             return texts
         self._learn(rows, typed, cells)
