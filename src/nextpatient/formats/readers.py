@@ -1,13 +1,14 @@
 """Chooses the reader of a format, and imports no other."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
 
 from nextpatient.errors import InputError
 from nextpatient.formats.inputs import Input
+from nextpatient.formats.spill import KeptChunks
 from nextpatient.formats.table import Chunk, Table
 from nextpatient.settings import Settings
 
@@ -40,9 +41,12 @@ def open_table(source: Input, settings: Settings) -> Table:
             if not source.size:
                 raise InputError(f"{source.name} is empty: export it again")
             pages: list[Any] = []
-            rows = partial(_clinical_rows, source, kind, settings.encoding, pages)
             schema = SCHEMA.remove(len(SCHEMA) - 1)
-            return Table(source.name, schema, rows, clinical=True, pages=pages)
+            # A replay goes through the rows more than once, and to parse them is most of its time.
+            kept = cache(lambda: KeptChunks(_clinical_rows(source, kind, settings.encoding, pages)))
+            return Table(
+                source.name, schema, lambda: kept().under(schema.names), clinical=True, pages=pages
+            )
 
 
 def clinical_roles(settings: Settings) -> dict[str, Any]:
@@ -66,4 +70,4 @@ def _clinical_rows(
         )
         for batch in batches:
             lines = batch.column("line").to_numpy()
-            yield Chunk(batch.drop_columns("line"), lines, source.progress(file))
+            yield Chunk(batch.drop_columns("line"), lines)

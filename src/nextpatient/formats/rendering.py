@@ -73,7 +73,8 @@ def _json_values(column: pa.Array) -> list[Any]:
     kind = column.type
     if pa.types.is_floating(kind):  # A float32 goes by its digits, so that 4.1 stays 4.1.
         column = column if kind == pa.float64() else as_text(column).cast(pa.float64())
-        return [_INFINITIES.get(cell, cell) for cell in column.to_pylist()]
+        if pc.is_inf(column).true_count:
+            return [_INFINITIES.get(cell, cell) for cell in column.to_pylist()]
     if pa.types.is_nested(kind):
         texts = as_text(column).to_pylist()
         return [json.loads(text or "null", parse_constant=str) for text in texts]

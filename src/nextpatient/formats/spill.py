@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterator
 from itertools import chain, islice
 
+import numpy as np
 import pyarrow as pa
 
 from nextpatient.formats.table import Chunk, line_numbers
@@ -48,6 +49,7 @@ class KeptChunks:
         self._first, self._spill = list(islice(parsed, 1)), Spill()
         for batch, lines, _, exact in parsed:
             batch = batch.add_column(0, "", pa.array(line_numbers(lines)))
+            exact = np.zeros(len(batch), np.bool_) if exact is None else exact
             self._spill.append(batch.add_column(1, "", pa.array(exact)))
 
     def under(self, names: list[str]) -> Iterator[Chunk]:

@@ -95,7 +95,8 @@ def add_rows(rows: list[Row], observation: Observation, context: Context, analyt
         add_id_by_value(origin, identity.removesuffix(f"|{whole[0]}"), value, unit, status)
     if value or withdrawn or observation.data_absent_reason or not observation.component:
         add(whole, value, unit)
-    components = observation.component or []
+    if not (components := observation.component):
+        return identity
     named = [_analyte(component.code) for component in components]
     parts = _parts([code for code, _, _ in named])
     origin.parts = () if observation.contained else (*parts,)  # Contained resources are parts too.
@@ -155,7 +156,7 @@ def _is_of_patient(observation: Observation, patient: Text) -> bool:
             return False
     if observation.subject and observation.subject.type in _OTHER_SUBJECTS:
         return False
-    *_, kind, _ = "", *(patient or "").split("/")
+    kind = (patient or "").rpartition("/")[0].rpartition("/")[2]
     return kind not in _OTHER_SUBJECTS
 
 
