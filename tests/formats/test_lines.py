@@ -5,7 +5,7 @@ from itertools import permutations
 
 import pytest
 
-from nextpatient import ConjugateNormalUpdater, read
+from nextpatient import ConjugateNormalUpdater, InputError, read
 from nextpatient.jobs.live import Live
 
 ORDERS = list(permutations(["cp1252", "utf-8", "utf-8-sig"], 2))
@@ -53,3 +53,19 @@ def test_joined_exports_on_standard_input(monkeypatch, encodings):
 
 def test_a_byte_order_mark_beats_the_encoding_setting(load):
     assert load("unit,value\nµg,1\n".encode("utf-8-sig"), encoding="cp1251")["unit"] == ["µg"]
+
+
+@pytest.mark.parametrize("layout", ["csv", "json lines"])
+@pytest.mark.parametrize("encodings", [*permutations(["utf-16", "cp1252"])], ids="+".join)
+@pytest.mark.parametrize("first_rows", [20, 21])
+def test_utf16_joined_to_single_bytes_is_refused(load, layout, encodings, first_rows):
+    with pytest.raises(InputError, match="text: save it as UTF-8"):
+        load(joined(layout, encodings, first_rows))
+
+
+@pytest.mark.parametrize("value", ["4", "4.1", "4.12"])
+def test_messages_added_to_a_file_of_utf16_are_not_lost(load, value):
+    message = f"MSH|^~\\&|||||||ORU^R01\rOBX|1|NM|K||{value}||||||F\r"
+    assert len(load(message.encode("utf-16") * 2)["value"]) == 2
+    with pytest.raises(InputError, match="not all utf-16 text"):
+        load(message.encode("utf-16") + message.encode())

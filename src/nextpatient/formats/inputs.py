@@ -1,5 +1,6 @@
 """Paths, standard input and open files, each as bytes that can be read more than once."""
 
+import codecs
 import gzip
 import io
 import json
@@ -13,6 +14,7 @@ import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, BinaryIO, cast
 
@@ -122,16 +124,11 @@ class Input:
 
     def recoded(self, encoding: str | None) -> Iterator[tuple[bytes, float]]:
         """`chunks` of text as UTF-8. A byte-order mark beats `encoding`."""
-        encoding = self._encoding if self.marked else encoding
-        with self.open() as file, io.TextIOWrapper(file, encoding, newline="") as decoded:
-            try:
-                while text := decoded.read(limits.LINE_BYTES // 4):
-                    yield text.encode(), self.progress(file)
-            except UnicodeError:
-                raise InputError(
-                    f"{self.name} is not all {encoding} text: save it as UTF-8, or give the "
-                    "right --encoding"
-                ) from None
+        with self.open() as file:
+            pieces = iter(partial(file.read, limits.LINE_BYTES // 4), b"")
+            chosen = encoding if encoding and not self.marked else self._encoding
+            for data in recode(pieces, self.name, chosen):
+                yield data, self.progress(file)
 
     def _copy(self, source: IO[bytes]) -> None:
         self._copied = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
@@ -156,6 +153,22 @@ class Input:
             ) from None
         except OSError as error:
             raise InputError(f"cannot read {self.name}: {error.strerror or error}") from None
+
+
+def recode(pieces: Iterator[bytes], name: str, encoding: str) -> Iterator[bytes]:
+    """Pieces of text in a known encoding, as UTF-8."""
+    text = ""
+    try:
+        for text in codecs.iterdecode(pieces, encoding):
+            yield text.encode()
+        # Single-byte text that was added to UTF-16 reads as one line of Chinese, without an error.
+        if encoding == "utf-16" and re.search(rb"[^\0]{3}[\r\n]\Z", text[-2:].encode("utf-16-le")):
+            raise UnicodeError
+    except (UnicodeError, LookupError):
+        raise InputError(
+            f"{name} is not all {encoding} text: save it as UTF-8, and if it joins exports in "
+            "different encodings, give each by itself"
+        ) from None
 
 
 class _Cursor(io.RawIOBase):

@@ -89,9 +89,7 @@ def as_utf8(data: bytes, name: str, line: int) -> bytes:
     valid = data.decode(errors="ignore").encode()
     if len(valid) == len(data):
         return data.replace(codecs.BOM_UTF8, b"")
-    high = np.frombuffer(data, np.uint8) > 127
-    # Western text has no four accented letters in a row, but other scripts would seem to.
-    if valid.isascii() and not (high[:-3] & high[1:-2] & high[2:-1] & high[3:]).any():
+    if valid.isascii() and _is_western(data):
         with suppress(UnicodeDecodeError):
             return data.decode("cp1252").encode()
     if len(lines := data.splitlines(keepends=True)) > 1:
@@ -100,3 +98,10 @@ def as_utf8(data: bytes, name: str, line: int) -> bytes:
         f"{name} line {line} is neither UTF-8 nor Windows-1252 text: save it as UTF-8 or, if the "
         "whole file is in one other encoding, name that, as in --encoding cp1251"
     )
+
+
+def _is_western(data: bytes) -> bool:
+    """Other scripts would seem to have four accented letters in a row, and UTF-16 has its mark."""
+    high = np.frombuffer(data, np.uint8) > 127
+    in_a_row = high[:-3] & high[1:-2] & high[2:-1] & high[3:]
+    return not (in_a_row.any() or codecs.BOM_UTF16_LE in data)

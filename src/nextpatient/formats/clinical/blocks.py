@@ -1,13 +1,12 @@
 """A file as blocks of bytes in which ASCII stands for itself, as both readers need."""
 
-import codecs
 import json
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 from typing import BinaryIO
 
-from nextpatient.errors import InputError
+from nextpatient.formats.inputs import recode
 
 _BLOCK_BYTES = 1 << 20
 
@@ -22,11 +21,4 @@ def read_blocks(
     marked = json.detect_encoding(first)
     if marked == "utf-8" and encoding is None:
         return blocks, False
-    return _recoded(blocks, name, encoding if marked == "utf-8" and encoding else marked), True
-
-
-def _recoded(blocks: Iterator[bytes], name: str, encoding: str) -> Iterator[bytes]:
-    try:
-        yield from map(str.encode, codecs.iterdecode(blocks, encoding))
-    except (UnicodeError, LookupError):
-        raise InputError(f"{name} cannot be read as {encoding} text. Save it as UTF-8.") from None
+    return recode(blocks, name, encoding if marked == "utf-8" and encoding else marked), True
