@@ -16,6 +16,7 @@ KEYS_BY_LENGTH = {15: 300, 100: 300, 1_000: 250, 20_000: 15}
 PRIOR = {"prior_mean": 0, "prior_n": 4, "variance_guess": 1, "variance_df": 5}
 SODIUM = {"threshold": 145, "lower_threshold": 135}
 POWERS = (0, -1, -0.75, -0.5, -0.25, 0.25, 0.5, 0.75, 1.5, 2, 3)
+MOST_SHAPED = 2**19  # The checks of a model's shape go by so many of the latest results.
 HALF_LIVES = (20, 50, 100, 200, 500, 1_000, 2_000, 5_000, 20_000)
 
 random = np.random.default_rng(2024)
@@ -126,8 +127,9 @@ def log_constants(df: np.ndarray) -> float:
 
 def check_in_numpy(y: np.ndarray, threshold: float) -> dict[str, tuple[float, float]]:
     """The same statistics and p-values, for exact results that are not rounded."""
-    n, mean, sd = len(y), y.mean(), y.std(ddof=1)
-    gaps = y - mean
+    described = y[-MOST_SHAPED:]
+    n, mean, sd = len(described), described.mean(), described.std(ddof=1)
+    gaps, lowest, highest = described - mean, described.min(), described.max()
     sigma = sd * np.sqrt((n - 1) / random.chisquare(n - 1, 250))
     mu = mean + sigma / math.sqrt(n) * random.standard_normal(250)
     squares = gaps @ gaps
@@ -136,7 +138,7 @@ def check_in_numpy(y: np.ndarray, threshold: float) -> dict[str, tuple[float, fl
     centre, scale, df = forecasts_in_numpy(y)
     t, over = (y[2:] - centre) / scale, y[2:] > threshold
     pit, chance = special.stdtr(df, t), special.stdtr(df, (centre - threshold) / scale)
-    curve = np.bincount((pit * 200).astype(int), minlength=200).cumsum()[:200] / len(pit)
+    curve = np.bincount((pit[-n:] * 200).astype(int), minlength=200).cumsum()[:200] / len(pit[-n:])
     gap = np.abs(curve - np.arange(1, 201) / 200).max()
     outside = np.count_nonzero(np.abs(pit - 0.5) > 0.475)
 
@@ -150,8 +152,8 @@ def check_in_numpy(y: np.ndarray, threshold: float) -> dict[str, tuple[float, fl
         return -np.expm1(n * special.log_ndtr(z)).mean()
 
     return {
-        "minimum": (y.min(), extreme((mu - y.min()) / sigma)),
-        "maximum": (y.max(), extreme((y.max() - mu) / sigma)),
+        "minimum": (lowest, extreme((mu - lowest) / sigma)),
+        "maximum": (highest, extreme((highest - mu) / sigma)),
         "sd": (sd, 2 * special.fdtr(n - 1, n - 1, 1)),
         "skewness": (skewness, 2 * special.ndtr(-abs(skewness) * math.sqrt(n / 6))),
         "lag-1 correlation": (correlation, 2 * special.ndtr(-abs(correlation) * math.sqrt(n))),
@@ -223,8 +225,8 @@ def timings(rows: int, key_count: int) -> Iterator[list[object]]:
     }
     found, expected = jobs["check"][0]()[:11].to_pylist(), check_in_numpy(streams()[0], 5)
     shared = [row for row in found if row["check"] in expected]
-    assert np.allclose(
-        [r["observed"] for r in shared], [expected[r["check"]][0] for r in shared], atol=1e-5
+    assert np.allclose(  # `check` keeps each result's place in its forecast as a 32-bit float.
+        [r["observed"] for r in shared], [expected[r["check"]][0] for r in shared], atol=1e-4
     )
     model = jobs["fit"][0]().keys[0].model
     power = {"none": None, "log": 0}.get(model.transform, model.transform)
