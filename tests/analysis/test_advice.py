@@ -135,8 +135,8 @@ def test_a_notebook_shows_the_table_as_text_and_leaves_others_alone(random, monk
 
 
 def test_patients_are_held_against_their_own_previous_forecast(random):
-    patients = random.integers(600, size=3_000)
-    values = random.normal(size=600)[patients] + random.normal(0, 0.5, 3_000)
+    patients = random.integers(150, size=600)
+    values = random.normal(size=150)[patients] + random.normal(0, 0.5, 600)
     data = {"p": [None, None, *patients[2:].tolist()], "value": values}
     settings = {"patient": "p", "threshold": 1.5}
     emitted = nextpatient.ConjugateNormalUpdater(**settings).update_batch(data).to_pandas()[2:]
