@@ -15,8 +15,10 @@ import sys
 import tempfile
 import threading
 import time
+import tracemalloc
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import cache, partial
 from itertools import count
@@ -278,15 +280,38 @@ def scaling(folder: Path) -> str:
 
 
 def far_correction(folder: Path) -> str:
-    with Store(fresh(folder / "far.db"), **ROLES) as store:
-        store.update_batch(results(0, ROWS, 1))
-        [row] = results(0, 1, 1).to_pylist()
-        correct = partial(store.update_batch, [row | {"value": 99, "state": "C"}])
-        seconds = race({"ours": correct}, 1)["ours"]
+    rows = []
+    for name, settings in (("The defaults", {}), ("With the monitor", {"monitor": True})):
+        with Store(fresh(folder / "far.db"), **ROLES, **settings) as store:
+            store.update_batch(history := results(0, ROWS, 1))
+
+            def correct(row: int, value: float, store: Store = store) -> None:
+                sent = history[row : row + 1].to_pylist()[0] | {"value": value, "state": "C"}
+                assert store.update_batch([sent])["status"][0].as_py() == "corrected"
+
+            correct(ROWS - 1, 141.01)  # So that nothing is left to compile.
+            seconds, wait = beside_another_key(store, partial(correct, 0, 141.01))
+            tracemalloc.start()
+            correct(0, 141.02)
+            megabytes = tracemalloc.get_traced_memory()[1] / 1e6
+            tracemalloc.stop()
+            rows.append([name, seconds, megabytes, wait, verdict(seconds < 1 and wait <= 0.1)])
+    header = ["", "Seconds", "Peak MB", "Another key's longest wait", "Under 1 s, and 0.1 s"]
     return (
-        f"Correcting the first of a stream's {ROWS:,} stored results takes {seconds:.1f} s, "
-        f"during which other keys wait (under 1 s: {verdict(seconds < 1)})."
+        f"### A correction to the first of {ROWS:,} results\n\nThe memory is what Python and NumPy "
+        "allocate, beside SQLite's cache of at most 128 MB.\n\n" + table(header, rows)
     )
+
+
+def beside_another_key(store: Store, work: Callable[[], None]) -> tuple[float, float]:
+    """The seconds that some work takes, and the longest that a commit to another key does."""
+    commit = partial(store.update_batch, {"key": ["other"], "value": [1.0]}, id="")
+    commit()
+    with ThreadPoolExecutor(1) as thread:
+        timed, waits = thread.submit(race, {"work": work}, 1), [0.0]
+        while not timed.done():
+            waits.append(race({"commit": commit}, 1)["commit"])
+    return timed.result()["work"], max(waits)
 
 
 def without_a_store() -> str:

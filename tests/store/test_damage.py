@@ -26,7 +26,7 @@ def flip(path, table, column):
             return cell ^ 1
         if isinstance(cell, str):
             return cell.replace("11", "10")
-        return cell[:30] + bytes([cell[30] ^ 16]) + cell[31:]
+        return cell[:-2] + bytes([cell[-2] ^ 16]) + cell[-1:]
 
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.create_function("flipped", 1, flipped)
@@ -38,7 +38,8 @@ def correct(store):
 
 
 @pytest.mark.parametrize(
-    ("table", "column"), [("streams", "state"), ("streams", "head"), ("snapshots", "state")]
+    ("table", "column"),
+    [("streams", "state"), ("streams", "head"), ("snapshots", "state"), ("blocks", "record")],
 )
 def test_rebuild_mends_a_damaged_state(path, table, column):
     flip(path, table, column)

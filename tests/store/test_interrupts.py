@@ -5,6 +5,7 @@ import pytest
 
 from nextpatient import ConjugateNormalUpdater, Store
 from nextpatient.engine import compiler
+from nextpatient.store import ledger
 from tests.histories import state_of
 from tests.interrupts import interrupted, points_of
 
@@ -42,7 +43,8 @@ def agrees(store, reference):
         assert state_of(reader.updater()) == state_of(reference)
 
 
-def test_update_batch(store):
+def test_update_batch(store, monkeypatch):
+    monkeypatch.setattr(ledger, "PACK_EVERY", 1)
     reference = ConjugateNormalUpdater(**SETTINGS)
     for turn in (-2, -1):
         points = points_of(lambda turn=turn: store.update_batch(rows(turn)))

@@ -11,7 +11,7 @@ import pytest
 
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError, StateError, Store, read
 from nextpatient.ledger import flow
-from nextpatient.store import cells
+from nextpatient.store import blocks, cells, ledger
 from nextpatient.store.database import refuse_network_share
 from nextpatient.store.ledger import StoredLedger
 from tests.histories import MODELS, ROLES, VERSIONED, faultless, history, pieces, state_of
@@ -57,8 +57,38 @@ def test_rebuild_gives_a_run_under_the_new_settings(path, model, monkeypatch):
         assert store.forecast("A") == store.updater().forecast("A")
 
 
+@pytest.mark.parametrize("came", ["at once", "one by one", "in a saved state", "before a rebuild"])
+def test_a_far_correction_reads_few_rows_and_learns_in_slices(path, came, monkeypatch):
+    monkeypatch.setattr(ledger, "PACK_EVERY", 20)
+    monkeypatch.setattr(blocks, "BLOCK_RESULTS", 5)
+    _, true = history(3, 210, "A", revised=0)
+    sent = [row | {"id": f"r{number}"} for number, row in enumerate(true.to_pylist())]
+    updater = ConjugateNormalUpdater(**VERSIONED)
+    if came == "in a saved state":
+        updater.update_batch(sent)
+    batches = {"one by one": [[row] for row in sent], "in a saved state": []}.get(came, [sent])
+    with Store(path, start_from=updater) as store:
+        store.update_batches((rows, None) for rows in batches)
+        if came == "before a rebuild":
+            store.rebuild()
+
+    read, learned, read_entries, learn = [], [], ledger.read_entries, flow.learn
+    with Store(path) as store:
+        store.update_batch([sent[0] | {"unit": "so that mg/L has another code"}])
+        monkeypatch.setattr(
+            ledger, "read_entries", lambda *a: read.append(len(got := read_entries(*a))) or got
+        )
+        monkeypatch.setattr(flow, "learn", lambda s, e: learned.append(len(e)) or learn(s, e))
+        sent[1] |= {"value": "9"}
+        store.update_batch([sent[1] | {"state": "C"}])
+        assert sum(read) <= 20
+        assert max(learned) <= 40 < len(sent) <= sum(learned)
+        assert state_of(store.updater()) == faultless(sent)
+
+
 @pytest.mark.parametrize("keys", [{}, {"key": "key"}])
-def test_a_reset_outlasts_corrections_and_rebuilds(path, keys):
+def test_a_reset_outlasts_corrections_and_rebuilds(path, keys, monkeypatch):
+    monkeypatch.setattr(ledger, "PACK_EVERY", 2)
     key = "K" if keys else None
     with Store(path, id="id", result_status="state", **keys) as store:
         store.update_batch([{"id": "A", "value": 1, "key": "K", "state": "F"}])
@@ -294,6 +324,9 @@ def test_records_of_several_layouts_are_read_by_name(path):
 def test_any_jumble_of_versions_agrees_with_the_updater_and_may_be_resent(path, seed, monkeypatch):
     monkeypatch.setattr(StoredLedger, "chunk_rows", 17)
     monkeypatch.setattr(flow, "SNAPSHOT_EVERY", 2)
+    monkeypatch.setattr(ledger, "PACK_EVERY", 9)
+    monkeypatch.setattr(ledger, "PACK_FROM_BATCH", 4)
+    monkeypatch.setattr(blocks, "BLOCK_RESULTS", 3)
     draw = random.Random(seed)
     choices = {
         "id": [*map(str, range(3 * seed)), "urn:1", "urn:1#a", "urn:1#a#b", "a\0b", "a\0c"],

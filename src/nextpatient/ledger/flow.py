@@ -7,8 +7,8 @@ a snapshot from before the value, and learns what now stands from there on.
 import bisect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
-from itertools import islice, pairwise
+from collections.abc import Callable, Collection, Iterable
+from itertools import chain, islice, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -75,14 +75,6 @@ class BaseLedger(ABC):
         learn(self.streams, judged.entries)
         self._record(received, judged, None)
 
-    def reset(self, slot: int) -> None:
-        """Start a stream afresh from its prior."""
-        self.act(RESET, slot)
-
-    def accept(self, slot: int) -> None:
-        """Make a stream's present level its baseline."""
-        self.act(ACCEPT, slot)
-
     def relearn(self, slot: int) -> None:
         """Learn a stream again from its first entry, as after a change of its settings."""
         self._relearn(slot, self._past(slot, 1, blank_entries(0)), 1, self.count)
@@ -135,7 +127,15 @@ class BaseLedger(ABC):
 
     @abstractmethod
     def _entries_after(self, slot: int, number: int, batch: Records) -> Records:
-        """A stream's entries after a number, including those of the batch in hand."""
+        """A stream's entries after a number, with those of the batch in hand, less any packed."""
+
+    def _packed_after(self, slot: int, place: int) -> tuple[int, Iterable[Records]]:
+        """How many results that stand after a place are packed, and those in slices."""
+        return 0, ()
+
+    @abstractmethod
+    def _repack(self, slot: int, place: int, entries: Records) -> None:
+        """If a place of a stream is among those packed, put one entry there, or none."""
 
     @abstractmethod
     def _snapshot_before(self, slot: int, place: int) -> tuple[int, pa.RecordBatch | None]:
@@ -196,6 +196,8 @@ class BaseLedger(ABC):
                 for slot in slots:
                     watched = "alarm" in columns and slot == entry["slot"]
                     before = len(streams.alarms(only(slot))) if watched else 0
+                    arrives = int(entry["place"] > 0 and entry["slot"] == slot)
+                    self._repack(slot, place, entries[start : start + arrives])
                     status = self._relearn(slot, pasts[slot], place, int(entry["number"]))
                     if status in (INVALID, WRONG_UNIT, IMPLAUSIBLE):
                         verdicts[start] = status
@@ -218,46 +220,61 @@ class BaseLedger(ABC):
         """The entries that it takes to relearn a stream from a place, in the order of places."""
         return by_place(self._entries_after(slot, self._snapshot_before(slot, place)[0], batch))
 
-    def _go_back(self, slot: int, past: Records, place: int, now: int) -> Records:
-        """Put a stream back to before a place, and return the entries since that stand `now`."""
+    def _go_back(
+        self, slot: int, past: Records, place: int, now: int
+    ) -> tuple[int, Iterable[Records]]:
+        """Put a stream back to before a place.
+
+        Returns how many of the entries since then stand `now`, and those entries in slices.
+        """
         number, snapshot = self._snapshot_before(slot, place)
         if snapshot is None:
             self.streams.erase(only(slot))
         else:
             self.streams.restore(snapshot)
+        count, packed = self._packed_after(slot, number)
         first, last = (bisect.bisect_right(past["place"], each) for each in (number, now))
-        return standing_at(past[first:last], now)
+        recent = standing_at(past[first:last], now)
+        return count + len(recent), filter(len, chain(packed, [recent]))
 
     def _relearn(self, slot: int, past: Records, place: int, now: int) -> int:
         """Make a stream what it would be if its results had always been those that stand `now`.
 
-        Returns the status of the entry numbered `now`, if that has a place in this stream.
+        Returns the status of the entry that has that place in this stream, if there is one.
         """
         self._drop_snapshots(slot, place)
-        entries = self._go_back(slot, past, place, now)
+        count, slices = self._go_back(slot, past, place, now)
 
         # Snapshots thin out with age, so a later revision costs in proportion to its reach.
-        start, statuses = 0, []
-        for stop in (len(entries) - SNAPSHOT_EVERY * 8**power for power in reversed(range(8))):
-            if stop - start >= SNAPSHOT_EVERY:
-                statuses.append(learn(self.streams, entries[start:stop]))
-                self._take_snapshots(only(slot), int(entries["place"][stop - 1]))
-                start = stop
-        statuses.append(learn(self.streams, entries[start:]))
-        own = np.concatenate(statuses)[entries["number"] == now]
-        return int(own[0]) if len(own) else USED
+        due = [count - SNAPSHOT_EVERY * 8**power for power in reversed(range(8))]
+        done, status = 0, USED
+        for entries in slices:
+            ends = (at - done for at in due if at >= SNAPSHOT_EVERY)
+            for start, stop in pairwise([0, *(at for at in ends if 0 < at <= len(entries)), None]):
+                statuses, places = learn(self.streams, part := entries[start:stop]), part["place"]
+                if (at := bisect.bisect_left(places, place)) < len(part) and places[at] == place:
+                    status = int(statuses[at])
+                if stop:
+                    self._take_snapshots(only(slot), int(places[-1]))
+            done += len(entries)
+        return status
 
 
 def learn(streams: Streams, entries: Records) -> Codes:
     """Learn from entries in order, carry out the actions among them, and return their statuses."""
     rows, statuses = rows_in(entries), list[Codes]()
-    actions = np.flatnonzero(np.isin(entries["stage"], [*ACTIONS])).tolist()
-    for start, stop in pairwise([0, *actions, len(entries)]):
+    for start, stop in pairwise([0, *actions_in(entries), len(entries)]):
         if statuses:
             ACTIONS[int(entries["stage"][start])](streams, only(rows.slots[start]))
         emitted = streams.advance(rows.take(slice(start, stop)), ("status",))
         statuses.append(emitted.column(0).indices.to_numpy())
     return np.concatenate(statuses)
+
+
+def actions_in(entries: Records) -> list[int]:
+    """Where the `ACTIONS` are among some entries."""
+    stages = entries["stage"].copy()
+    return sorted(at for stage in ACTIONS for at in np.flatnonzero(stages == stage).tolist())
 
 
 def only(slot: int) -> Slots:

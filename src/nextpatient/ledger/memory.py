@@ -93,6 +93,9 @@ class Ledger(BaseLedger):
             head = int(entries["previous"][numbers[count - 1]])
         return entries.take(np.concatenate(found)[::-1])
 
+    def _repack(self, slot: int, place: int, entries: Records) -> None:
+        """Nothing is packed, as entries in memory are quick to read."""
+
     def _snapshot_before(self, slot: int, place: int) -> tuple[int, pa.RecordBatch | None]:
         earlier = self._snapshots_before(slot, place)
         return earlier[-1] if earlier else (0, None)

@@ -73,15 +73,15 @@ def emitted_of(records: Records, name: str) -> pa.Array:
 
 def record_cells(database: Database, records: Records) -> Columns:
     """The columns `record` and `layout` for some records."""
-    layout = _number_of(database, layout_of(records.dtype).encode())
+    layout = number_of(database, layout_of(records.dtype).encode())
     cells = records.view(f"V{records.itemsize}").tolist()
     return {"record": cells, "layout": [layout] * len(cells)}
 
 
 def records_in(database: Database, rows: Columns, blank: Records) -> Records:
-    """The reverse of `record_cells`, with the fields of `blank`. The result may be read-only."""
+    """The reverse of `record_cells`, with the fields of `blank`."""
     parts = [
-        read_records(b"".join(cells), layout.decode(), blank)
+        read_records(bytearray().join(cells), layout.decode(), blank)
         for layout, cells in _by_layout(database, rows["layout"], rows["record"])
     ]
     return parts[0] if len(parts) == 1 else np.concatenate([blank[:0], *parts])
@@ -89,7 +89,7 @@ def records_in(database: Database, rows: Columns, blank: Records) -> Records:
 
 def state_cells(database: Database, exported: pa.RecordBatch) -> Columns:
     """The columns `state` and `layout` for some exported streams. A state is MessagePack."""
-    layout = _number_of(database, exported.schema.serialize().to_pybytes())
+    layout = number_of(database, exported.schema.serialize().to_pybytes())
     rows = zip(*(column.to_pylist() for column in exported.columns), strict=True)
     cells = [_compressed(msgspec.msgpack.encode(row)) for row in rows]
     return {"state": cells, "layout": [layout] * len(cells)}
@@ -104,7 +104,8 @@ def states_in(database: Database, rows: Columns) -> Iterator[pa.RecordBatch]:
         yield pa.RecordBatch.from_arrays([*columns], schema=schema)
 
 
-def _number_of(database: Database, layout: bytes) -> int:
+def number_of(database: Database, layout: bytes) -> int:
+    """The number by which cells refer to a layout, or to the spelling of a unit."""
     if found := database.all("SELECT * FROM layouts WHERE layout = ?", layout):
         return int(database.checked("layouts", found)["number"][0])
     (number,) = database.one("SELECT coalesce(max(number), 0) + 1 FROM layouts")
@@ -112,14 +113,19 @@ def _number_of(database: Database, layout: bytes) -> int:
     return int(number)
 
 
+def layout_numbered(database: Database, number: int) -> bytes:
+    """The reverse of `number_of`."""
+    if not (found := database.all("SELECT * FROM layouts WHERE number = ?", number)):
+        raise StateError(f"{database.path} is damaged in its layouts: restore it from a copy")
+    return bytes(database.checked("layouts", found)["layout"][0])
+
+
 def _by_layout(
     database: Database, numbers: Sequence[int], cells: Sequence[bytes]
 ) -> Iterator[tuple[bytes, Iterator[bytes]]]:
     """Each run of cells that have the same layout, after that layout."""
     for number, run in groupby(zip(numbers, cells, strict=True), itemgetter(0)):
-        if not (found := database.all("SELECT * FROM layouts WHERE number = ?", number)):
-            raise StateError(f"{database.path} is damaged in its layouts: restore it from a copy")
-        yield database.checked("layouts", found)["layout"][0], map(itemgetter(1), run)
+        yield layout_numbered(database, number), map(itemgetter(1), run)
 
 
 def _compressed(state: bytes) -> bytes:

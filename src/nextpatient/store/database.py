@@ -23,27 +23,33 @@ Columns = Mapping[str, Sequence[Any]]
 
 # Each of these tables ends with one more column, which is the checksum of the others.
 _CHECKED = {
-    "layouts": "number INTEGER PRIMARY KEY, layout BLOB",
+    "layouts": "number INTEGER PRIMARY KEY, layout BLOB UNIQUE",
     "settings": "first INTEGER, made TEXT, settings TEXT, started_from TEXT",
     "results": "number INTEGER PRIMARY KEY, previous INTEGER, name BLOB, record BLOB, id TEXT, "
     "unit TEXT, patient TEXT, unreadable TEXT, version INTEGER, until INTEGER, "
     "ordinal INTEGER, layout INTEGER",
     "names": "name TEXT PRIMARY KEY, meaning TEXT",
     "streams": "name BLOB PRIMARY KEY, head INTEGER, latest_time INTEGER, late INTEGER, "
-    "since_snapshot INTEGER, state BLOB, layout INTEGER",
+    "since_snapshot INTEGER, state BLOB, packed INTEGER, since_packed INTEGER, layout INTEGER",
     "snapshots": "name BLOB, number INTEGER, state BLOB, layout INTEGER",
+    "blocks": "name BLOB, last INTEGER, size INTEGER, layout INTEGER, record BLOB",
     "actions": "serial INTEGER PRIMARY KEY, number INTEGER, name BLOB, received INTEGER, "
     "stage TEXT, who TEXT, note TEXT, change TEXT, alarm_id TEXT, kind TEXT, raised INTEGER, "
     "through INTEGER",
 }
 _NAMES = {table: [part.split()[0] for part in text.split(",")] for table, text in _CHECKED.items()}
-_ACTIONS_BY_NAME = "CREATE INDEX actions_by_name ON actions (name)"
+_DERIVED = ("streams", "snapshots", "blocks")
+_NEW_IN_FORMAT_2 = ("layouts", "names", "blocks", "actions")
+_NEW_INDEXES = (
+    "CREATE INDEX actions_by_name ON actions (name)",
+    "CREATE UNIQUE INDEX blocks_by_place ON blocks (name, last)",
+)
 _CREATE = (
     *(f"CREATE TABLE {table} ({text}, checksum INTEGER)" for table, text in _CHECKED.items()),
     "CREATE TABLE files (name TEXT, loaded TEXT, size INTEGER, sha256 TEXT, value TEXT, "
     "sheet TEXT, first INTEGER, last INTEGER)",
     "CREATE INDEX versions ON results (id) WHERE id IS NOT NULL AND version",
-    _ACTIONS_BY_NAME,
+    *_NEW_INDEXES,
     "CREATE UNIQUE INDEX places ON snapshots (name, number)",
     f"PRAGMA application_id = {APPLICATION_ID}",
 )
@@ -145,11 +151,13 @@ class Database:
         elif version == 1:
             self.connection.create_function("checksum", -1, lambda *row: _checksums([row])[0])
             self.connection.create_function("stem", 1, migration.stem)
+            create = "CREATE TABLE" if self._lock else "CREATE TEMP TABLE"
+            for table in _NEW_IN_FORMAT_2:
+                self.all(f"{create} {table} ({_CHECKED[table]}, checksum INTEGER)")
+            for statement in _NEW_INDEXES:
+                self.all(statement)
             for statement, *parameters in migration.from_format_1(in_place=bool(self._lock)):
                 self.all(statement, *parameters)
-            temporary = "" if self._lock else "TEMP"
-            self.all(f"CREATE {temporary} TABLE actions ({_CHECKED['actions']}, checksum INTEGER)")
-            self.all(_ACTIONS_BY_NAME)
         if self._lock and not self._is_current:
             self.all(f"PRAGMA user_version = {VERSION}")
 
@@ -184,7 +192,7 @@ class Database:
         *columns, stored = [*zip(*rows, strict=True)] or [()] * (len(_NAMES[table]) + 1)
         for expected, found in zip(stored, _checksums(zip(*columns, strict=True)), strict=True):
             if expected not in (found, None):  # Results from format 1 have no checksum.
-                remedy = "run `nextpatient rebuild`, or " * (table in ("streams", "snapshots"))
+                remedy = "run `nextpatient rebuild`, or " * (table in _DERIVED)
                 raise StateError(
                     f"{self.path} is damaged in its {table}: {remedy}restore it from a copy"
                 )

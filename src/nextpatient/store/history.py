@@ -196,8 +196,7 @@ def _emitted(streams: Streams, slot: Slots, entries: Records) -> pa.Table:
     # These are the columns that the store logs, so a service has compiled them already.
     columns = tuple(name for name in cells.AUDITED if name in streams.settings.available)
     batches = [streams.forecasts(slot, columns)]
-    actions = np.flatnonzero(np.isin(entries["stage"], [*flow.ACTIONS])).tolist()
-    for first, stop in pairwise([0, *actions, len(entries)]):
+    for first, stop in pairwise([0, *flow.actions_in(entries), len(entries)]):
         if len(batches) > 1:
             flow.ACTIONS[int(entries["stage"][first])](streams, slot)
         batches.append(streams.advance(rows_in(entries[first:stop]), columns))

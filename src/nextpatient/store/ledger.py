@@ -3,7 +3,7 @@
 import functools
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
@@ -17,13 +17,14 @@ from nextpatient.errors import InputError
 from nextpatient.formats import table
 from nextpatient.formats.times import INSTANT, TimeReader
 from nextpatient.ledger import flow, panels
-from nextpatient.ledger.entries import Received, blank_entries, unit_codes
+from nextpatient.ledger.entries import Received, blank_entries, standing_at, unit_codes
 from nextpatient.ledger.origins import Names
 from nextpatient.ledger.rules import WITHDRAWAL, Numbers, mark_late
 from nextpatient.ledger.versions import Judged, Versions
 from nextpatient.model.types import UNREADABLE, Records
 from nextpatient.settings import Settings
 from nextpatient.store import cells
+from nextpatient.store.blocks import Blocks
 from nextpatient.store.database import Columns, Database
 from nextpatient.store.settings import of_the_model
 from nextpatient.updater.tables import value_column, whole
@@ -33,6 +34,11 @@ from nextpatient.updater.versions import texts_in
 R = TypeVar("R")
 
 STREAMS_AT_ONCE = 2048
+
+PACK_EVERY = 2048
+"""A stream's entries are read back and packed once so many are waiting."""
+PACK_FROM_BATCH = 32
+"""They are packed sooner if one batch has so many, since those need not be read back."""
 
 CHAIN = """
 WITH RECURSIVE chain(link) AS (
@@ -45,9 +51,9 @@ WITH RECURSIVE chain(link) AS (
 _VERSIONS = "SELECT * FROM results WHERE id IS NOT NULL AND version AND id"
 _SNAPSHOT_BYTES_A_ROW = 32
 
-# For each stream: the latest time among its results, how many came late, and how many entries it
-# has had since its last regular snapshot.
-_TALLIED = ("latest_time", "late", "since_snapshot")
+# For each stream: the latest time among its results, how many came late, how many entries it has
+# had since its last regular snapshot, the place up to which it is packed, and its entries since.
+_TALLIED = ("latest_time", "late", "since_snapshot", "packed", "since_packed")
 _TALLY = np.dtype([(name, "<i8") for name in _TALLIED])
 
 _log = logging.getLogger("nextpatient")
@@ -72,6 +78,7 @@ class StoredLedger(flow.BaseLedger):
         self._tallies: Records = np.zeros(1, _TALLY)
         self._names: list[bytes] = [b""] if stored.key else []  # Of the slots that are loaded.
         self._changed: set[int] = set()
+        self._blocks = Blocks(database, self.streams.units, self._names)
 
     def atomically(self, work: Callable[[], R]) -> R:
         """Call `work` in a transaction of the streams, which holds one of the file."""
@@ -92,7 +99,7 @@ class StoredLedger(flow.BaseLedger):
             self.heads = grown(self.heads, stop)
         if stop > len(self._tallies):
             self._tallies = grown(self._tallies, stop)
-        self.heads[start:stop], self._tallies[start:stop] = 0, (NO_TIME, 0, 0)
+        self.heads[start:stop], self._tallies[start:stop] = 0, (NO_TIME, 0, 0, 0, 0)
         self._names += self.streams.index.names()[start:].to_pylist()
         for some in _in_groups(np.arange(start, stop, dtype=np.uint32)):
             found = self.database.among("SELECT * FROM streams WHERE name IN", self._names_of(some))
@@ -115,8 +122,11 @@ class StoredLedger(flow.BaseLedger):
         row_cells = cells.record_cells(self.database, records)
         self.database.insert("results", {**columns, **texts, **row_cells})
 
-    def tally(self, slots: Slots, records: Records) -> None:
-        """Count some rows in their streams, and mark in `records` those that came late."""
+    def tally(self, slots: Slots, records: Records) -> tuple[Slots, Numbers]:
+        """Count some rows in their streams, and mark in `records` those that came late.
+
+        Returns their distinct slots, and how many rows each has.
+        """
         distinct, counts = np.unique(slots, return_counts=True)
         before = self.late_added, self._tallies[distinct]
 
@@ -126,12 +136,14 @@ class StoredLedger(flow.BaseLedger):
         self.streams.transaction.on_rollback(undo)
         self._changed.update(distinct.tolist())
         self._tallies["since_snapshot"][distinct] += counts
+        self._tallies["since_packed"][distinct] += counts
         was_learned = (records["status"] >= 0) & (records["status"] <= CENSORED)
         if len(timed := np.flatnonzero(was_learned & (records["time"] != NO_TIME))):
             late = np.empty(len(timed), np.bool_)
             mark_late.sized(len(late))(slots[timed], records["time"][timed], self._tallies, late)
             records["late"][timed] = late
             self.late_added += int(np.count_nonzero(late))
+        return distinct, counts
 
     def take_due_snapshots(self, slots: Slots) -> None:
         """Take a snapshot of those of some streams that have had enough entries for their size."""
@@ -141,6 +153,12 @@ class StoredLedger(flow.BaseLedger):
             due = some[since[some] >= flow.SNAPSHOT_EVERY + sizes // _SNAPSHOT_BYTES_A_ROW]
             self._take_snapshots(due, self.count)
             since[due] = 0
+
+    def pack(self, slots: Slots, standing: Records) -> None:
+        """Bring the blocks of some streams up to date, given all the entries that they lack."""
+        slots = self._streams_among(slots)
+        self._blocks.add(standing.compress(np.isin(standing["slot"], slots)))
+        self._tallies["packed"][slots], self._tallies["since_packed"][slots] = self.count, 0
 
     def adopt(self, slots: Slots) -> None:
         """Store some streams as they are, as the ground for whatever the ledger takes next."""
@@ -168,7 +186,8 @@ class StoredLedger(flow.BaseLedger):
         if self.streams.has_patients:  # They are in the last snapshot and the entries after it.
             for slot in slots.tolist():
                 past = self._past(slot, self.count + 1, blank_entries(0))
-                flow.learn(self.streams, self._go_back(slot, past, self.count + 1, self.count))
+                for entries in self._go_back(slot, past, self.count + 1, self.count)[1]:
+                    flow.learn(self.streams, entries)
 
     def _look_up(self, names: list[str]) -> Names:
         found = self.database.among("SELECT * FROM names WHERE name IN", sorted(names))
@@ -222,16 +241,35 @@ class StoredLedger(flow.BaseLedger):
                 values = texts_of(whole(data, value_column(settings, data.schema.names)))
                 chosen = pa.array(np.arange(len(data)), mask=~unreadable)
                 texts["unreadable"] = _by_entry(values.take(chosen), judged)
-        self.tally(entries["slot"], records)
+        slots, counts = self.tally(entries["slot"], records)
         self.write(entries, records, texts)
-        self.take_due_snapshots(entries["slot"])
+        self.take_due_snapshots(slots)
+        self._pack_if_due(entries, slots, counts)
+
+    def _pack_if_due(self, batch: Records, slots: Slots, counts: Numbers) -> None:
+        waiting = self._tallies["since_packed"][slots]
+        due = (counts >= PACK_FROM_BATCH) | (waiting >= PACK_EVERY)
+        if due.any():
+            behind = slots[due & (waiting > counts)].tolist()
+            earlier = [self._entries_after(slot, 0, batch) for slot in behind]
+            entries = np.concatenate([*earlier, batch.compress(~np.isin(batch["slot"], behind))])
+            entries = entries.compress(entries["place"] > self._tallies["packed"][entries["slot"]])
+            self.pack(slots[due], standing_at(entries, self.count))
 
     def _entries_after(self, slot: int, number: int, batch: Records) -> Records:
-        recent = batch[batch["slot"] == slot]
+        recent, packed = batch[batch["slot"] == slot], int(self._tallies["packed"][slot])
         head = int(recent["previous"][0] if len(recent) else self.heads[slot])
-        chunks = self.database.chunks(self.chunk_rows, CHAIN, head, number, -1)
+        chunks = self.database.chunks(self.chunk_rows, CHAIN, head, max(number, packed), -1)
         parts = [self.entries_in(self.database.checked("results", rows)) for rows in chunks]
-        return np.concatenate([*(part[::-1] for part in reversed(parts)), recent])
+        entries = np.concatenate([*(part[::-1] for part in reversed(parts)), recent])
+        return entries.compress(entries["place"] > packed)
+
+    def _packed_after(self, slot: int, place: int) -> tuple[int, Iterable[Records]]:
+        return self._blocks.after(slot, place)
+
+    def _repack(self, slot: int, place: int, entries: Records) -> None:
+        if place <= self._tallies["packed"][slot]:
+            self._blocks.replace(slot, place, entries)
 
     def _snapshot_before(self, slot: int, place: int) -> tuple[int, pa.RecordBatch | None]:
         query = "SELECT * FROM snapshots WHERE name = ? AND number < ? ORDER BY number DESC LIMIT 1"

@@ -37,29 +37,28 @@ _STATE = pa.schema(
     ]
 )
 
-# For each table: the number of its cells' layout, and the columns that its checksum covers.
+# For each table: the columns that it gains with their values, and those that its checksum covers.
 # Results get no checksum, so that a migration takes no longer for a longer history.
-_TABLES = {
-    "settings": (None, "first, made, settings, started_from"),
-    "results": (1, None),
-    "streams": (2, "name, head, latest_time, late, since_snapshot, state, layout"),
-    "snapshots": (2, "name, number, state, layout"),
+_TABLES: dict[str, tuple[dict[str, object], str | None]] = {
+    "settings": ({}, "first, made, settings, started_from"),
+    "results": ({"ordinal": 0, "layout": 1}, None),
+    "streams": (
+        {"packed": 0, "since_packed": 0, "layout": 2},
+        "name, head, latest_time, late, since_snapshot, state, packed, since_packed, layout",
+    ),
+    "snapshots": ({"layout": 2}, "name, number, state, layout"),
 }
 
 
 def from_format_1(*, in_place: bool) -> Iterator[tuple[Any, ...]]:
-    """Each statement of the migration, followed by its parameters.
+    """Each statement of the migration, followed by its parameters, once the new tables are made.
 
     Unless it is `in_place`, the file is left as it is, behind temporary views with the new columns.
     """
-    where = "main" if in_place else "temp"
-    yield (f"CREATE TABLE {where}.layouts (number INTEGER PRIMARY KEY, layout BLOB, checksum)",)
     for row in enumerate([layout_of(_RECORD).encode(), _STATE.serialize().to_pybytes()], 1):
         yield "INSERT INTO layouts VALUES (?1, ?2, checksum(?1, ?2))", *row
-    yield (f"CREATE TABLE {where}.names (name TEXT PRIMARY KEY, meaning TEXT, checksum INTEGER)",)
-    for table, (layout, covered) in _TABLES.items():
-        added: dict[str, object] = {"ordinal": 0} if table == "results" else {}
-        added |= ({"layout": layout} if layout else {}) | {"checksum": "NULL"}
+    for table, (gained, covered) in _TABLES.items():
+        added = gained | {"checksum": "NULL"}
         if in_place:
             for name, default in added.items():
                 yield (f"ALTER TABLE {table} ADD COLUMN {name} INTEGER DEFAULT {default}",)

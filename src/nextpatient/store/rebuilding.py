@@ -62,13 +62,13 @@ def _start_from(
     if updater.ledger:
         exported = updater.ledger.export()
         database.insert("names", updater.ledger.export_names().to_pydict())
-        for first in range(0, len(exported), ledger.chunk_rows):
-            chunk = exported.slice(first, ledger.chunk_rows)
-            entries = entries_in(chunk, ledger.streams, first + 1)
-            ledger.link(entries)
-            ledger.write(
-                entries, cells.records_of(entries, (), None), {"id": texts_in(chunk["id"])}
-            )
+        entries = entries_in(exported, ledger.streams, 1)
+        ledger.link(entries)
+        for first in range(0, len(entries), ledger.chunk_rows):
+            chunk = slice(first, first + ledger.chunk_rows)
+            records = cells.records_of(entries[chunk], (), None)
+            ledger.write(entries[chunk], records, {"id": texts_in(exported["id"][chunk])})
+        ledger.pack(slots, standing_at(entries, ledger.count))
     ledger.adopt(slots)
     ledger.flush()
 
@@ -98,6 +98,7 @@ def _learn_what_format_1_lacked(database: Database) -> None:
 
 def _relearned(database: Database, new: Settings) -> StoredLedger:
     database.all("DELETE FROM streams")
+    database.all("DELETE FROM blocks")
     database.all("DELETE FROM snapshots WHERE number != 0")
     ledger = StoredLedger(database, new)
     streams, last, ledger.count = ledger.streams, ledger.count, 0
@@ -117,8 +118,9 @@ def _relearned(database: Database, new: Settings) -> StoredLedger:
         ledger.link(entries)
         own = standing_at(entries[entries["place"] == entries["number"]], last)
         arrived = moved[slice(*np.searchsorted(moved["place"], [first, ledger.count], "right"))]
-        flow.learn(streams, by_place(np.concatenate([own, arrived])))
-        ledger.tally(entries["slot"], cells.records_in(database, rows, cells.AUDIT_BLANK).copy())
+        flow.learn(streams, standing := by_place(np.concatenate([own, arrived])))
+        ledger.tally(entries["slot"], cells.records_in(database, rows, cells.AUDIT_BLANK))
+        ledger.pack(np.union1d(entries["slot"], standing["slot"]), standing)
         ledger.take_due_snapshots(entries["slot"])
     ledger.flush()
     return ledger

@@ -3,7 +3,7 @@
 import functools
 import json
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import takewhile
@@ -28,12 +28,12 @@ Given = dict[str, Any]
 _log = logging.getLogger("nextpatient")
 
 
-def given_by(settings: Settings | None, changes: Given) -> Given:
+def given_by(settings: Settings | None, changes: Mapping[str, Any]) -> Given:
     """The settings that were stated, even at their defaults."""
     if settings is not None and not isinstance(settings, Settings):
         raise SettingsError("give settings by name, or as a Settings")
     stated = settings.model_dump(include=settings.model_fields_set) if settings else {}
-    given = stated | changes
+    given = {**stated, **changes}
     return {"result_status": ""} | given if given.get("id") == "" else given
 
 

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
 import pyarrow as pa
 
@@ -13,7 +13,9 @@ from nextpatient.engine.rows import Slots
 from nextpatient.errors import InputError, SettingsError, StateError
 from nextpatient.formats.clinical.rows import ROLES as CLINICAL_ROLES
 from nextpatient.ledger.flow import only
+from nextpatient.ledger.rules import ACCEPT, RESET
 from nextpatient.settings import ROLES, Settings
+from nextpatient.settings.keywords import Keywords
 from nextpatient.store import actions, rebuilding
 from nextpatient.store.actions import Anchor
 from nextpatient.store.commits import Batch, Writer
@@ -102,7 +104,7 @@ class Store(Reader):
         read_only: bool = False,
         start_from: rebuilding.Saved | None = None,
         clinical: bool = False,
-        **settings: Any,
+        **settings: Unpack[Keywords],
     ) -> None:
         self.path, self._given = Path(path).absolute(), given_by(base, settings)
         self._database = database = Database(Path(path), writer=not read_only)
@@ -126,7 +128,7 @@ class Store(Reader):
             raise
 
     def update_batch(
-        self, data: Any, base: Settings | None = None, /, **settings: Any
+        self, data: Any, base: Settings | None = None, /, **settings: Unpack[Keywords]
     ) -> pa.Table | pa.RecordBatch:
         """As `ConjugateNormalUpdater.update_batch`, and durable when it returns.
 
@@ -196,7 +198,7 @@ class Store(Reader):
                 raise InputError(
                     f"{fault} on this stream: `nextpatient alarms` lists those that do"
                 )
-            ledger.accept(slot)
+            ledger.act(ACCEPT, slot)
             actions.record(ledger.database, "accept", name, by, note, anchor=anchors[0])
 
         self.writer.write(accept)
@@ -212,7 +214,7 @@ class Store(Reader):
         name = self._name_of(key)
 
         def reset(ledger: StoredLedger) -> None:
-            ledger.reset(ledger.streams.open_one(name) if name else 0)
+            ledger.act(RESET, ledger.streams.open_one(name) if name else 0)
             actions.record(ledger.database, "reset", name, by, note)
 
         self.writer.write(reset)
@@ -247,7 +249,7 @@ class Store(Reader):
         unset: Collection[str] = (),
         by: str | None = None,
         note: str = "",
-        **settings: Any,
+        **settings: Unpack[Keywords],
     ) -> int:
         """Change settings, and learn again under them from the results that stand.
 
