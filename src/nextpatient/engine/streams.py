@@ -250,14 +250,16 @@ class Streams:
 
         Without its `patients`, a row is small however long the stream has run.
         """
-        units = self.units.spellings(self.units_of(slots))
+        names, units = self.index.names().take(slots), self.units.spellings(self.units_of(slots))
+        return exchange.to_batch(names, units, self.exported_columns(slots, patients=patients))
+
+    def exported_columns(self, slots: Slots, *, patients: bool) -> exchange.Columns:
+        """What `export` gives after each stream's name and unit."""
         names = [name for name in self._parts if patients or name != "patients"]
-        components = {name: self._parts[name].export(slots) for name in names}
-        exported = exchange.to_batch(self.index.names().take(slots), units, components)
+        columns: exchange.Columns = {name: self._parts[name].export(slots) for name in names}
         for name in recalibrating.LIMITS if "counts" in self._parts else ():
-            limits = self.models.records[name][self.models_of(slots)]
-            exported = exported.append_column(name, limits)
-        return exported
+            columns[name] = self.models.records[name][self.models_of(slots)]
+        return columns
 
     def restore(self, exported: pa.RecordBatch, keeping: Collection[str] = ()) -> Slots:
         """Put back streams that any release has exported, in place of any of the same keys.
