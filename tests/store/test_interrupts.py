@@ -44,7 +44,7 @@ def agrees(store, reference):
 
 
 def test_update_batch(store, monkeypatch):
-    monkeypatch.setattr(ledger, "PACK_EVERY", 1)
+    monkeypatch.setattr(ledger, "PACK_FROM_BATCH", 1)
     reference = ConjugateNormalUpdater(**SETTINGS)
     for turn in (-2, -1):
         points = points_of(lambda turn=turn: store.update_batch(rows(turn)))

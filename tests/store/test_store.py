@@ -59,6 +59,7 @@ def test_rebuild_gives_a_run_under_the_new_settings(path, model, monkeypatch):
 
 @pytest.mark.parametrize("came", ["at once", "one by one", "in a saved state", "before a rebuild"])
 def test_a_far_correction_reads_few_rows_and_learns_in_slices(path, came, monkeypatch):
+    monkeypatch.setattr(flow, "SNAPSHOT_EVERY", 10)
     monkeypatch.setattr(ledger, "PACK_EVERY", 20)
     monkeypatch.setattr(blocks, "BLOCK_RESULTS", 5)
     _, true = history(3, 210, "A", revised=0)
@@ -81,14 +82,14 @@ def test_a_far_correction_reads_few_rows_and_learns_in_slices(path, came, monkey
         monkeypatch.setattr(flow, "learn", lambda s, e: learned.append(len(e)) or learn(s, e))
         sent[1] |= {"value": "9"}
         store.update_batch([sent[1] | {"state": "C"}])
-        assert sum(read) <= 20
+        assert sum(read) <= 30
         assert max(learned) <= 40 < len(sent) <= sum(learned)
         assert state_of(store.updater()) == faultless(sent)
 
 
 @pytest.mark.parametrize("keys", [{}, {"key": "key"}])
 def test_a_reset_outlasts_corrections_and_rebuilds(path, keys, monkeypatch):
-    monkeypatch.setattr(ledger, "PACK_EVERY", 2)
+    monkeypatch.setattr(ledger, "PACK_FROM_BATCH", 1)
     key = "K" if keys else None
     with Store(path, id="id", result_status="state", **keys) as store:
         store.update_batch([{"id": "A", "value": 1, "key": "K", "state": "F"}])

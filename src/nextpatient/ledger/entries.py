@@ -150,7 +150,11 @@ def unit_codes(units: Sequence[str | None], streams: Streams) -> list[int]:
 
 def rows_in(entries: Records) -> Rows:
     """A copy of the rows that some entries hold."""
-    return Rows(**{field: entries[name].copy() for field, (name, _) in ROW_FIELDS.items()})
+    arrays = {field: entries[name].copy() for field, (name, _) in ROW_FIELDS.items()}
+    for field in ("patients", "groups"):
+        if not np.count_nonzero(arrays[field]):  # Then nobody need be looked up.
+            del arrays[field]
+    return Rows(**arrays)
 
 
 def by_place(entries: Records) -> Records:

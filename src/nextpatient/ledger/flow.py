@@ -58,6 +58,7 @@ class BaseLedger(ABC):
     def __init__(self, streams: Streams, count: int = 0) -> None:
         self.streams, self.count = streams, count
         self.heads: Numbers = np.zeros(1, np.int64)
+        self._shared: bool | None = None  # Whether `_SHARED` is registered, once that is looked up.
 
     def add(self, received: Received, columns: tuple[str, ...]) -> tuple[pa.RecordBatch, Records]:
         """Take a batch. Returns these and the logged columns, and the entry, for each row."""
@@ -150,10 +151,13 @@ class BaseLedger(ABC):
         """Keep a copy of some streams, which have learned all places up to a number."""
 
     def _enter(self, received: Received) -> Judged:
-        shared = bool(self._look_up([_SHARED]))
-        judged = self._judge(self._filed(received) if received.origins else received, shared)
-        if judged.shared and not shared:
+        if self._shared is None:
+            self._shared = bool(self._look_up([_SHARED]))
+        judged = self._judge(self._filed(received) if received.origins else received, self._shared)
+        if judged.shared and not self._shared:
+            self.streams.transaction.on_rollback(lambda: setattr(self, "_shared", None))
             self._register({_SHARED: ""})
+            self._shared = True
         self.link(judged.entries)
         return judged
 

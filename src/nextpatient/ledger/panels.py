@@ -43,6 +43,8 @@ def is_fhir(name: bytes) -> bool:
 
 def concerned(ids: pa.Array, stages: Codes) -> list[tuple[int, bytes]]:
     """The position and id of each row that is a FHIR component or a FHIR withdrawal."""
+    if WITHDRAWAL not in stages.tobytes() and PART not in bytes(ids.buffers()[2] or b""):
+        return []
     is_part = pc.match_substring(ids, PART).fill_null(False).to_numpy(zero_copy_only=False)
     rows = np.flatnonzero(is_part | (stages == WITHDRAWAL))
     names = ids.take(rows).to_pylist() if len(rows) else []

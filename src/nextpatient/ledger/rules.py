@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextpatient.engine.compiler import Kernel
-from nextpatient.engine.rows import INVALID, MISSING, NO_TIME, USED, Slots
+from nextpatient.engine.rows import INVALID, MISSING, NO_TIME, USED
 from nextpatient.engine.units import same_unit
 from nextpatient.model.marks import formula, routine
 from nextpatient.model.types import UNREADABLE, Record, Records
@@ -229,13 +229,3 @@ def walk(entries: Records, head: int, after: int, numbers: Numbers) -> int:
         numbers[count] = head
         head, count = entries[head]["previous"], count + 1
     return count
-
-
-@Kernel
-def mark_late(slots: Slots, times: Numbers, tallies: Records, late: NDArray[np.bool_]) -> None:
-    """Mark and count each result whose time is before the latest of its stream so far."""
-    for i in range(len(slots)):
-        tally = tallies[slots[i]]
-        late[i] = times[i] < tally["latest_time"]
-        tally["late"] += late[i]
-        tally["latest_time"] = max(times[i], tally["latest_time"])

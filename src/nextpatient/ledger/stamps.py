@@ -1,14 +1,18 @@
-"""Versions and times as numbers, by which the ledger compares the rows of one id."""
+"""Columns of text as numbers, such as the versions and times that order the rows of one id."""
 
 import math
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
+from nextpatient.engine.arrays import entries_of
 from nextpatient.engine.keys import texts_of
 from nextpatient.engine.rows import NO_TIME
 from nextpatient.ledger.identity import ANY_ID, RESOURCE_ID, TEST_ID
@@ -18,8 +22,28 @@ from nextpatient.model.types import Floats
 
 DESCRIBED = ("scope", "test", "edition", "sent")
 
+_FEW_ROWS = 8
+_TEXT = (pa.string(), pa.large_string())
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LOCAL, _ZONED = pa.timestamp("us"), pa.timestamp("us", "UTC")
+
+
+def texts_in(column: pa.Array) -> list[str | None]:
+    """A column as text, with None where it is empty."""
+    texts: list[str | None] = _texts(column).to_pylist()
+    return [text or None for text in texts] if "" in texts else texts
+
+
+def read_each(column: pa.Array, read: Callable[[str], object], dtype: type) -> NDArray[Any]:
+    """What each row's text is read as, where a null is the empty text.
+
+    Unless there are only a few rows, each distinct text is read once.
+    """
+    if len(column) <= _FEW_ROWS:
+        return np.array([read(text or "") for text in texts_in(column)], dtype)
+    coded = column if pa.types.is_dictionary(column.type) else _texts(column).dictionary_encode()
+    distinct = [read(text or "") for text in (*texts_in(coded.dictionary), None)]
+    return np.array(distinct, dtype).take(entries_of(coded), axis=0)
 
 
 def times_in(column: pa.Array) -> Numbers:
@@ -30,9 +54,7 @@ def times_in(column: pa.Array) -> Numbers:
         with suppress(pa.ArrowException):
             stamps = column.cast(kind, safe=not pa.types.is_temporal(column.type))
             return np.array(stamps.view(pa.int64()).fill_null(NO_TIME))
-    coded = _texts(column).fill_null("").dictionary_encode()
-    times = np.array([*map(time_in, coded.dictionary.to_pylist())], np.int64)
-    return times[np.asarray(coded.indices, np.intp)]
+    return read_each(column, time_in, np.int64)
 
 
 def versions_in(column: pa.Array) -> tuple[Floats, Floats]:
@@ -43,9 +65,7 @@ def versions_in(column: pa.Array) -> tuple[Floats, Floats]:
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         times = times_in(column)
         return np.where(times == NO_TIME, math.nan, times), np.full(len(times), math.nan)
-    coded = _texts(column).fill_null("").dictionary_encode()
-    read = np.array([*map(_version_in, coded.dictionary.to_pylist())], np.float64).reshape(-1, 2)
-    times, numbers = read[coded.indices.to_numpy()].T
+    times, numbers = read_each(column, _version_in, np.float64).reshape(-1, 2).T
     return times, numbers
 
 
@@ -63,7 +83,7 @@ def described(origin: Origin | None) -> tuple[int, int, float, float]:
 
 
 def _texts(column: pa.Array) -> pa.Array:
-    return texts_of(column).view(pa.large_string())
+    return column if column.type in _TEXT else texts_of(column).view(pa.large_string())
 
 
 @lru_cache(maxsize=16)

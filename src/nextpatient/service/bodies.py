@@ -73,13 +73,16 @@ class Bodies:
         self.columns = settings.columns and tuple(dict.fromkeys((*settings.columns, *counted)))
         own = settings.key and set(settings.key) <= set(clinical.SCHEMA.names)
         self._clinical = self._with(clinical.ROLES | ({"key": settings.key} if own else {}))
+        self._clinical_names = [*role_columns(self._clinical)]
+        self._not_clinical = [n for n in self._clinical_names if n not in clinical.SCHEMA.names]
 
     def of_clinical(self, batch: pa.RecordBatch) -> Delivery:
         """The rows of HL7 or FHIR results."""
         sizes.check_rows(batch.num_rows, 1)
-        names, absent = list(role_columns(self._clinical)), pa.nulls(len(batch), pa.string())
-        columns = [batch[name] if name in batch.schema.names else absent for name in names]
-        return Delivery(batch, pa.record_batch(columns, names), self._clinical)
+        results = batch.select([n for n in self._clinical_names if n not in self._not_clinical])
+        for name in self._not_clinical:
+            results = results.append_column(name, pa.nulls(len(batch), pa.string()))
+        return Delivery(batch, results, self._clinical)
 
     def read(self, body: bytes, content_type: str) -> Delivery:
         """All the rows of a body in their order, or else a refusal."""

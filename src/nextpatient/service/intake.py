@@ -82,13 +82,17 @@ class Intake:
                 answer.set_exception(outcome)
             return
         self.failing = self.failing and not len(outcome)
-        self.metrics.count(outcome)
-        self._refusals.add(delivery.results, outcome["status"], delivery.roles)
-        if self.store.settings.columns:
-            outcome = outcome.select(self.store.settings.columns)
-        self.events.publish(delivery.results, outcome)
+        columns = self.store.settings.columns
+        shown = outcome.select(columns) if columns else outcome
         if not answer.cancelled():
-            answer.set_result(outcome)
+            answer.set_result(shown)
+        # The sender's task has just been woken, so it has its answer before this is done.
+        answer.get_loop().call_soon(self._note, delivery, outcome, shown)
+
+    def _note(self, delivery: Delivery, emitted: pa.RecordBatch, shown: pa.RecordBatch) -> None:
+        self.metrics.count(emitted)
+        self._refusals.add(delivery.results, emitted["status"], delivery.roles)
+        self.events.publish(delivery.results, shown)
 
 
 def log_fault(error: BaseException) -> None:

@@ -50,6 +50,8 @@ def check_rows(rows: int, columns: int) -> None:
 
 def check_json(body: bytes) -> None:
     """Refuse JSON that is nested too deeply, or has too many objects or fields."""
+    if body.count(b"[") + body.count(b"{") <= limits.NESTING:
+        return
     plain = _ESCAPE.sub(b"", body) if b"\\" in body else body
     marks = np.frombuffer(plain.translate(None, _NOT_STRUCTURE), np.uint8)
     quotes = marks == ord('"')

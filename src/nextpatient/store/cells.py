@@ -15,8 +15,12 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from nextpatient.engine.arrays import filled
 from nextpatient.engine.emission import schema_of
+from nextpatient.engine.exchange import cells_of
 from nextpatient.engine.records import layout_of, read_records
+from nextpatient.engine.rows import Slots
+from nextpatient.engine.streams import Streams
 from nextpatient.errors import StateError
 from nextpatient.ledger.entries import PORTABLE, blank_entries, repeated
 from nextpatient.model.types import Records
@@ -56,10 +60,9 @@ def records_of(
         records[name] = entries[name]
     if emitted is not None:
         for name in logged:
-            if (column := emitted[name]).null_count < len(column):
-                if COLUMNS[name].labels:
-                    column = column.indices.fill_null(-1) if column.null_count else column.indices
-                records[name] = column.to_numpy(zero_copy_only=False)
+            if (column := emitted.column(name)).null_count < len(column):
+                is_label = COLUMNS[name].labels
+                records[name] = filled(column, -1) if is_label else column.to_numpy(False)
     return records
 
 
@@ -87,12 +90,19 @@ def records_in(database: Database, rows: Columns, blank: Records) -> Records:
     return parts[0] if len(parts) == 1 else np.concatenate([blank[:0], *parts])
 
 
-def state_cells(database: Database, exported: pa.RecordBatch) -> Columns:
-    """The columns `state` and `layout` for some exported streams. A state is MessagePack."""
-    layout = number_of(database, exported.schema.serialize().to_pybytes())
-    rows = zip(*(column.to_pylist() for column in exported.columns), strict=True)
-    cells = [_compressed(msgspec.msgpack.encode(row)) for row in rows]
-    return {"state": cells, "layout": [layout] * len(cells)}
+def state_cells(
+    names: list[bytes], streams: Streams, slots: Slots, *, patients: bool
+) -> list[bytes]:
+    """The row that `Streams.export` would give each of some streams, as MessagePack."""
+    units = map(streams.units.spelling, streams.units_of(slots).tolist())
+    columns = map(cells_of, streams.exported_columns(slots, patients=patients).values())
+    rows = zip(names, units, *columns, strict=True)
+    return [_compressed(msgspec.msgpack.encode(row)) for row in rows]
+
+
+def state_layout(streams: Streams, *, patients: bool) -> bytes:
+    """The layout of `state_cells`, which is the schema of `Streams.export`."""
+    return bytes(streams.export(np.zeros(0, np.uint32), patients=patients).schema.serialize())
 
 
 def states_in(database: Database, rows: Columns) -> Iterator[pa.RecordBatch]:
@@ -106,11 +116,14 @@ def states_in(database: Database, rows: Columns) -> Iterator[pa.RecordBatch]:
 
 def number_of(database: Database, layout: bytes) -> int:
     """The number by which cells refer to a layout, or to the spelling of a unit."""
-    if found := database.all("SELECT * FROM layouts WHERE layout = ?", layout):
-        return int(database.checked("layouts", found)["number"][0])
-    (number,) = database.one("SELECT coalesce(max(number), 0) + 1 FROM layouts")
-    database.insert("layouts", {"number": [number], "layout": [layout]})
-    return int(number)
+    if layout not in database.layout_numbers:
+        query = "SELECT * FROM layouts WHERE layout = ?"
+        if not database.one(query, layout):
+            (number,) = database.one("SELECT coalesce(max(number), 0) + 1 FROM layouts")
+            database.insert("layouts", {"number": [number], "layout": [layout]})
+        (number,) = database.checked("layouts", database.all(query, layout))["number"]
+        database.layout_numbers[layout] = number
+    return database.layout_numbers[layout]
 
 
 def layout_numbered(database: Database, number: int) -> bytes:

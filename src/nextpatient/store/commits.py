@@ -76,16 +76,18 @@ class Writer:
     def _commit(self, batches: Sequence[Batch]) -> None:
         if all(batch.outcome is not None for batch in batches):
             return
-        database, last = self.database, self.database.last_number()
+        database, last = self.database, None
         group = [batch for batch in [*self._waiting] if batch.outcome is None]
 
         def wait_again() -> None:
             # One thread's interrupt must neither lose the batches of others nor repeat them.
-            if database.last_number() == last:
+            if last in (None, database.last_number()):
                 for batch in group:
                     batch.outcome = None
 
         def take_all(ledger: StoredLedger) -> None:
+            nonlocal last
+            last = ledger.count
             for batch in group:
                 take = partial(emit, ledger, batch.table, batch.settings, batch.settings.emitted)
                 try:

@@ -1,5 +1,6 @@
 """The SQLite file: its tables and their checksums, its one writer, and its transactions."""
 
+import functools
 import os
 import sqlite3
 import zlib
@@ -78,12 +79,15 @@ class Database:
     ----------
     was_blank : bool
         Whether the file had no tables when it was opened.
+    layout_numbers : dict
+        The rows of `layouts` that have been looked up since the last rollback.
     """
 
     def __init__(self, path: Path, *, writer: bool) -> None:
         self.path, self._real, self.transaction = path, path.resolve(), Transaction()
         self._lock: sqlite3.Connection | None = None
         self._process, self._closed, self._is_current = os.getpid(), False, False
+        self.layout_numbers: dict[bytes, int] = {}
         refuse_network_share(self._real)
         if writer:
             _create_private(self._real, path)
@@ -189,7 +193,9 @@ class Database:
 
     def checked(self, table: str, rows: Sequence[Any]) -> Columns:
         """Whole rows of a table as columns, if they agree with their checksums."""
-        *columns, stored = [*zip(*rows, strict=True)] or [()] * (len(_NAMES[table]) + 1)
+        if not rows:
+            return dict.fromkeys(_NAMES[table], ())
+        *columns, stored = zip(*rows, strict=True)
         for expected, found in zip(stored, _checksums(zip(*columns, strict=True)), strict=True):
             if expected not in (found, None):  # Results from format 1 have no checksum.
                 remedy = "run `nextpatient rebuild`, or " * (table in _DERIVED)
@@ -200,24 +206,18 @@ class Database:
 
     def insert(self, table: str, columns: Columns, replacing: str = "") -> None:
         """Add rows with their checksums, in place of any with the same `replacing` columns."""
-        count = len(next(iter(columns.values())))
+        if not (count := len(next(iter(columns.values())))):
+            return
         rows = zip(*(columns.get(name, repeat(None, count)) for name in _NAMES[table]), strict=True)
-        columns = {**columns, "checksum": _checksums(rows)}
-        width = len(columns)
+        names, width = (*columns, "checksum"), len(columns) + 1
         cells: list[Any] = [None] * (width * count)
-        for position, column in enumerate(columns.values()):
+        for position, column in enumerate((*columns.values(), _checksums(rows))):
             cells[position::width] = column
-        # The transaction undoes a failure. To undo its own, each statement would copy its pages.
-        insert, row = f"INSERT OR FAIL INTO {table} ({','.join(columns)})", ",".join("?" * width)
-        changes = ",".join(
-            f"{name} = excluded.{name}" for name in columns if name not in replacing.split(", ")
-        )
-        upsert = f"ON CONFLICT ({replacing}) DO UPDATE SET {changes}" if replacing else ""
         many = _PARAMETERS // width  # Many rows to a statement is quicker than one each.
         whole = count // many * many
         for each, start, stop in ((many, 0, whole), (1, whole, count)):
             if stop > start:
-                statement = f"{insert} VALUES {','.join([f'({row})'] * each)} {upsert}"
+                statement = _insertion(table, names, each, replacing)
                 groups = (
                     cells[at * width : (at + each) * width] for at in range(start, stop, each)
                 )
@@ -246,6 +246,7 @@ class Database:
                     Path(f"{self._real}-lock").unlink(missing_ok=True)
 
     def _roll_back(self, statement: str) -> None:
+        self.layout_numbers.clear()
         if self.connection.in_transaction:  # A full disk has rolled it back already.
             self.all(statement)
 
@@ -296,6 +297,16 @@ class Database:
 def files_of(path: str | os.PathLike[str]) -> list[str]:
     """The files that hold a store's content, which no output may replace."""
     return [f"{Path(path).resolve()}{suffix}" for suffix in ("", "-wal", "-shm")]
+
+
+@functools.cache
+def _insertion(table: str, names: tuple[str, ...], rows: int, replacing: str) -> str:
+    values = ",".join([f"({','.join('?' * len(names))})"] * rows)
+    changed = (name for name in names if name not in replacing.split(", "))
+    changes = ",".join(f"{name} = excluded.{name}" for name in changed)
+    upsert = f"ON CONFLICT ({replacing}) DO UPDATE SET {changes}" if replacing else ""
+    # The transaction undoes a failure. To undo its own, each statement would copy its pages.
+    return f"INSERT OR FAIL INTO {table} ({','.join(names)}) VALUES {values} {upsert}"
 
 
 def _checksums(rows: Iterable[Sequence[Any]]) -> list[int]:

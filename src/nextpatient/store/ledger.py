@@ -3,14 +3,14 @@
 import functools
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.keys import grown, texts_of
-from nextpatient.engine.rows import CENSORED, NO_TIME, Slots
+from nextpatient.engine.rows import NO_TIME, Slots
 from nextpatient.engine.streams import Streams
 from nextpatient.engine.transaction import Transaction
 from nextpatient.errors import InputError
@@ -19,7 +19,8 @@ from nextpatient.formats.times import INSTANT, TimeReader
 from nextpatient.ledger import flow, panels
 from nextpatient.ledger.entries import Received, blank_entries, standing_at, unit_codes
 from nextpatient.ledger.origins import Names
-from nextpatient.ledger.rules import WITHDRAWAL, Numbers, mark_late
+from nextpatient.ledger.rules import WITHDRAWAL, Numbers
+from nextpatient.ledger.stamps import texts_in
 from nextpatient.ledger.versions import Judged, Versions
 from nextpatient.model.types import UNREADABLE, Records
 from nextpatient.settings import Settings
@@ -27,16 +28,16 @@ from nextpatient.store import cells
 from nextpatient.store.blocks import Blocks
 from nextpatient.store.database import Columns, Database
 from nextpatient.store.settings import of_the_model
+from nextpatient.store.tallies import TALLIED, TALLY, count_rows
 from nextpatient.updater.tables import value_column, whole
 from nextpatient.updater.updater import ConjugateNormalUpdater
-from nextpatient.updater.versions import texts_in
 
 R = TypeVar("R")
 
 STREAMS_AT_ONCE = 2048
 
 PACK_EVERY = 2048
-"""A stream's entries are read back and packed once so many are waiting."""
+"""A stream's entries are read back and packed once about so many are waiting."""
 PACK_FROM_BATCH = 32
 """They are packed sooner if one batch has so many, since those need not be read back."""
 
@@ -50,11 +51,6 @@ WITH RECURSIVE chain(link) AS (
 
 _VERSIONS = "SELECT * FROM results WHERE id IS NOT NULL AND version AND id"
 _SNAPSHOT_BYTES_A_ROW = 32
-
-# For each stream: the latest time among its results, how many came late, how many entries it has
-# had since its last regular snapshot, the place up to which it is packed, and its entries since.
-_TALLIED = ("latest_time", "late", "since_snapshot", "packed", "since_packed")
-_TALLY = np.dtype([(name, "<i8") for name in _TALLIED])
 
 _log = logging.getLogger("nextpatient")
 
@@ -75,9 +71,10 @@ class StoredLedger(flow.BaseLedger):
         super().__init__(self.updater.streams, database.last_number())
         self.logged = tuple(name for name in cells.AUDITED if name in stored.available)
         self.late_added = 0
-        self._tallies: Records = np.zeros(1, _TALLY)
+        self._tallies: Records = np.zeros(1, TALLY)
         self._names: list[bytes] = [b""] if stored.key else []  # Of the slots that are loaded.
         self._changed: set[int] = set()
+        self._state_layout = functools.cache(functools.partial(cells.state_layout, self.streams))
         self._blocks = Blocks(database, self.streams.units, self._names)
 
     def atomically(self, work: Callable[[], R]) -> R:
@@ -99,7 +96,7 @@ class StoredLedger(flow.BaseLedger):
             self.heads = grown(self.heads, stop)
         if stop > len(self._tallies):
             self._tallies = grown(self._tallies, stop)
-        self.heads[start:stop], self._tallies[start:stop] = 0, (NO_TIME, 0, 0, 0, 0)
+        self.heads[start:stop], self._tallies[start:stop] = 0, tuple(TALLIED.values())
         self._names += self.streams.index.names()[start:].to_pylist()
         for some in _in_groups(np.arange(start, stop, dtype=np.uint32)):
             found = self.database.among("SELECT * FROM streams WHERE name IN", self._names_of(some))
@@ -122,33 +119,30 @@ class StoredLedger(flow.BaseLedger):
         row_cells = cells.record_cells(self.database, records)
         self.database.insert("results", {**columns, **texts, **row_cells})
 
-    def tally(self, slots: Slots, records: Records) -> tuple[Slots, Numbers]:
+    def tally(self, slots: Slots, records: Records) -> Slots:
         """Count some rows in their streams, and mark in `records` those that came late.
 
-        Returns their distinct slots, and how many rows each has.
+        Returns the streams that have had another `SNAPSHOT_EVERY` rows.
         """
-        distinct, counts = np.unique(slots, return_counts=True)
-        before = self.late_added, self._tallies[distinct]
+        slots = slots.copy()
+        before = self.late_added, self._tallies.take(slots)
 
         def undo() -> None:
-            self.late_added, self._tallies[distinct] = before
+            self.late_added, self._tallies[slots] = before
 
         self.streams.transaction.on_rollback(undo)
-        self._changed.update(distinct.tolist())
-        self._tallies["since_snapshot"][distinct] += counts
-        self._tallies["since_packed"][distinct] += counts
-        was_learned = (records["status"] >= 0) & (records["status"] <= CENSORED)
-        if len(timed := np.flatnonzero(was_learned & (records["time"] != NO_TIME))):
-            late = np.empty(len(timed), np.bool_)
-            mark_late.sized(len(late))(slots[timed], records["time"][timed], self._tallies, late)
-            records["late"][timed] = late
-            self.late_added += int(np.count_nonzero(late))
-        return distinct, counts
+        self._changed.update(slots.tolist())
+        rows = slots, records["status"].copy(), records["time"].copy()
+        late, since_snapshot = np.zeros(len(slots), np.bool_), np.empty(len(slots), np.int64)
+        count_rows.sized(len(slots))(*rows, self._tallies, late, since_snapshot)
+        records["late"] = late
+        self.late_added += int(np.count_nonzero(late))
+        return slots.compress(since_snapshot % flow.SNAPSHOT_EVERY == 0)
 
     def take_due_snapshots(self, slots: Slots) -> None:
         """Take a snapshot of those of some streams that have had enough entries for their size."""
         since = self._tallies["since_snapshot"]
-        for some in _in_groups(self._streams_among(slots[since[slots] >= flow.SNAPSHOT_EVERY])):
+        for some in _in_groups(self._streams_among(slots.tolist())):
             sizes = self.streams.size_of(some)
             due = some[since[some] >= flow.SNAPSHOT_EVERY + sizes // _SNAPSHOT_BYTES_A_ROW]
             self._take_snapshots(due, self.count)
@@ -156,7 +150,7 @@ class StoredLedger(flow.BaseLedger):
 
     def pack(self, slots: Slots, standing: Records) -> None:
         """Bring the blocks of some streams up to date, given all the entries that they lack."""
-        slots = self._streams_among(slots)
+        slots = self._streams_among(slots.tolist())
         self._blocks.add(standing.compress(np.isin(standing["slot"], slots)))
         self._tallies["packed"][slots], self._tallies["since_packed"][slots] = self.count, 0
 
@@ -167,11 +161,13 @@ class StoredLedger(flow.BaseLedger):
 
     def flush(self) -> None:
         """Write the streams that have changed. Their patients are too many for every commit."""
-        for some in _in_groups(self._streams_among(np.array([*self._changed], np.uint32))):
-            columns = {"name": self._names_of(some), "head": self.heads[some].tolist()}
-            columns |= {name: self._tallies[name][some].tolist() for name in _TALLIED}
-            states = cells.state_cells(self.database, self.streams.export(some, patients=False))
-            self.database.insert("streams", {**columns, **states}, replacing="name")
+        for some in _in_groups(self._streams_among(self._changed)):
+            tallies = zip(*self._tallies.take(some).tolist(), strict=True)
+            columns = {
+                "head": self.heads[some].tolist(),
+                **dict(zip(TALLIED, tallies, strict=True)),
+            }
+            self.database.insert("streams", columns | self._states(some, False), replacing="name")
         self._changed = set()
 
     def times_in(self, column: pa.Array, settings: Settings) -> Numbers:
@@ -181,7 +177,7 @@ class StoredLedger(flow.BaseLedger):
     def _load(self, rows: Columns) -> None:
         slots = np.concatenate([*map(self.streams.restore, cells.states_in(self.database, rows))])
         self.heads[slots] = rows["head"]
-        for name in _TALLIED:
+        for name in TALLIED:
             self._tallies[name][slots] = rows[name]
         if self.streams.has_patients:  # They are in the last snapshot and the entries after it.
             for slot in slots.tolist():
@@ -216,7 +212,7 @@ class StoredLedger(flow.BaseLedger):
 
     def _versions_of(self, received: Received) -> Columns:
         """The earlier versions of a batch's results, and of their panels and components."""
-        wanted, whole_panels, rows = [*filter(None, texts_in(received.ids))], set[bytes](), []
+        wanted, whole_panels, rows = [*filter(None, _texts_of_ids(received.ids))], set[bytes](), []
         for row, name in panels.concerned(received.ids, received.stages):
             wanted += map(bytes.decode, panels.panels_of(name))
             whole_panels.update(panels.panels_of(name)[-1:])
@@ -234,19 +230,22 @@ class StoredLedger(flow.BaseLedger):
         if received.source and len(entries):
             data, settings = received.source
             if settings.id:
-                texts["id"] = texts_in(judged.ids)
+                texts["id"] = _texts_of_ids(judged.ids)
             if settings.patient:
                 texts["patient"] = _by_entry(whole(data, settings.patient), judged)
             if (unreadable := received.rows.kinds == UNREADABLE).any():
                 values = texts_of(whole(data, value_column(settings, data.schema.names)))
                 chosen = pa.array(np.arange(len(data)), mask=~unreadable)
                 texts["unreadable"] = _by_entry(values.take(chosen), judged)
-        slots, counts = self.tally(entries["slot"], records)
+        grown_streams = self.tally(entries["slot"], records)
         self.write(entries, records, texts)
-        self.take_due_snapshots(slots)
-        self._pack_if_due(entries, slots, counts)
+        if len(grown_streams):
+            self.take_due_snapshots(grown_streams)
+        if len(grown_streams) or len(entries) >= PACK_FROM_BATCH:
+            self._pack_if_due(entries)
 
-    def _pack_if_due(self, batch: Records, slots: Slots, counts: Numbers) -> None:
+    def _pack_if_due(self, batch: Records) -> None:
+        slots, counts = np.unique(batch["slot"], return_counts=True)
         waiting = self._tallies["since_packed"][slots]
         due = (counts >= PACK_FROM_BATCH) | (waiting >= PACK_EVERY)
         if due.any():
@@ -285,16 +284,24 @@ class StoredLedger(flow.BaseLedger):
 
     def _take_snapshots(self, slots: Slots, number: int) -> None:
         for some in _in_groups(slots):
-            states = cells.state_cells(self.database, self.streams.export(some))
-            places: Columns = {"name": self._names_of(some), "number": [number] * len(some)}
-            self.database.insert("snapshots", {**places, **states}, replacing="name, number")
+            columns = {"number": [number] * len(some)} | self._states(some, True)
+            self.database.insert("snapshots", columns, replacing="name, number")
+
+    def _states(self, slots: Slots, patients: bool) -> dict[str, Sequence[Any]]:
+        """The columns `name`, `state` and `layout` for some streams."""
+        names, layout = self._names_of(slots), self._state_layout(patients=patients)
+        return {
+            "name": names,
+            "state": cells.state_cells(names, self.streams, slots, patients=patients),
+            "layout": [cells.number_of(self.database, layout)] * len(slots),
+        }
 
     def _names_of(self, slots: Slots) -> list[bytes]:
         return [*map(self._names.__getitem__, slots.tolist())]
 
-    def _streams_among(self, slots: Slots) -> Slots:
+    def _streams_among(self, slots: Iterable[int]) -> Slots:
         """The distinct slots, without the one that rows with no key are given."""
-        return np.unique(slots[slots > 0] if self.streams.settings.key else slots)
+        return np.array(sorted({*slots} - {0 if self.streams.settings.key else None}), np.uint32)
 
 
 def read_entries(database: Database, rows: Columns, streams: Streams) -> Records:
@@ -306,6 +313,10 @@ def read_entries(database: Database, rows: Columns, streams: Streams) -> Records
         entries["unit"] = unit_codes(rows["unit"], streams)
         entries["slot"] = streams.open_names(pa.array(rows["name"], pa.large_binary()))
     return entries
+
+
+def _texts_of_ids(ids: pa.Array) -> list[str | None]:
+    return texts_in(ids.view(pa.large_string()))  # They were checked to be text as they were read.
 
 
 def _by_entry(column: pa.Array, judged: Judged) -> list[str | None]:

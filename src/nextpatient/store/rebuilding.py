@@ -14,13 +14,13 @@ from nextpatient.engine.models import Models
 from nextpatient.errors import SettingsError, StateError
 from nextpatient.ledger import flow
 from nextpatient.ledger.entries import by_place, entries_in, standing_at
+from nextpatient.ledger.stamps import texts_in
 from nextpatient.settings import Settings, StreamSettings
 from nextpatient.store import cells, reading
 from nextpatient.store.database import Database
 from nextpatient.store.ledger import STREAMS_AT_ONCE, StoredLedger
 from nextpatient.store.settings import Given, read_settings, resolved, write_settings
 from nextpatient.updater.updater import ConjugateNormalUpdater
-from nextpatient.updater.versions import texts_in
 
 Saved: TypeAlias = str | os.PathLike[str] | ConjugateNormalUpdater
 
@@ -119,9 +119,9 @@ def _relearned(database: Database, new: Settings) -> StoredLedger:
         own = standing_at(entries[entries["place"] == entries["number"]], last)
         arrived = moved[slice(*np.searchsorted(moved["place"], [first, ledger.count], "right"))]
         flow.learn(streams, standing := by_place(np.concatenate([own, arrived])))
-        ledger.tally(entries["slot"], cells.records_in(database, rows, cells.AUDIT_BLANK))
+        records = cells.records_in(database, rows, cells.AUDIT_BLANK)
+        ledger.take_due_snapshots(ledger.tally(entries["slot"], records))
         ledger.pack(np.union1d(entries["slot"], standing["slot"]), standing)
-        ledger.take_due_snapshots(entries["slot"])
     ledger.flush()
     return ledger
 

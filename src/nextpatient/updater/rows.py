@@ -1,15 +1,13 @@
 """Input columns as the numbers that the step takes."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pyarrow as pa
 
-from nextpatient.engine.arrays import entries_of
-from nextpatient.engine.keys import hashes_of, hashes_of_groups, texts_of
-from nextpatient.engine.rows import Rows, Slots
+from nextpatient.engine.keys import hashes_of, hashes_of_groups
+from nextpatient.engine.rows import Rows
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError
+from nextpatient.ledger.stamps import read_each
 from nextpatient.settings import Settings
 from nextpatient.updater.roles import with_implied_roles
 from nextpatient.updater.tables import value_column, whole
@@ -30,18 +28,10 @@ def rows_of(table: pa.Table | pa.RecordBatch, settings: Settings, streams: Strea
     if settings.key and len(table):
         rows = rows._replace(slots=streams.open([whole(table, name) for name in settings.key]))
     if units is not None and len(table):
-        rows = rows._replace(units=codes_of(units, streams.units.code))
+        rows = rows._replace(units=read_each(units, streams.units.code, np.uint32))
     if settings.patient:
         rows = rows._replace(patients=hashes_of(whole(table, settings.patient)))
     if settings.adjust_for and settings.anywhere("monitor"):
         columns = [whole(table, name) for name in settings.adjust_for]
         rows = rows._replace(groups=hashes_of_groups(columns))
     return rows
-
-
-def codes_of(column: pa.Array, code: Callable[[str | None], int]) -> Slots:
-    """The code of each row's text, worked out once for each distinct text."""
-    if not pa.types.is_dictionary(column.type):
-        column = texts_of(column).dictionary_encode()
-    texts = texts_of(column.dictionary).cast(pa.large_string()).to_pylist()
-    return np.array([*map(code, [*texts, None])], np.uint32).take(entries_of(column))

@@ -13,11 +13,11 @@ from nextpatient.ledger.flow import BaseLedger
 from nextpatient.ledger.identity import ANY_ID
 from nextpatient.ledger.origins import ANALYTE, ORIGIN, Origin, origin_in
 from nextpatient.ledger.rules import CONTROL, UNKNOWN
-from nextpatient.ledger.stamps import DESCRIBED, described, versions_in
+from nextpatient.ledger.stamps import DESCRIBED, described, read_each, texts_in, versions_in
 from nextpatient.model.types import Record
 from nextpatient.settings import Settings
 from nextpatient.updater.roles import with_implied_roles
-from nextpatient.updater.rows import codes_of, rows_of
+from nextpatient.updater.rows import rows_of
 from nextpatient.updater.tables import value_column, whole
 
 
@@ -39,7 +39,7 @@ def emit(
             for row in np.flatnonzero(emitted["status"].indices.to_numpy() == INVALID).tolist():
                 value = chunk[value_column(settings, chunk.schema.names)][row].as_py()
                 raise _refusal(start + row, value, entries[row], settings)
-        batches.append(emitted.select(columns))
+        batches.append(emitted if emitted.num_columns == len(columns) else emitted.select(columns))
         slots.append(entries["slot"][: None if settings.key else 0])
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches), np.concatenate(slots)
 
@@ -52,8 +52,10 @@ def _received(table: pa.Table | pa.RecordBatch, settings: Settings, ledger: Base
         origin, version = ORIGIN, version or "version"
     origins = [*map(origin_in, texts_in(whole(table, origin)))] if origin else []
     if origins and ANALYTE in settings.key:
-        analytes = _analytes(whole(table, ANALYTE), origins, ledger)
-        table = table.set_column(table.schema.get_field_index(ANALYTE), ANALYTE, analytes)
+        names = texts_in(whole(table, ANALYTE))
+        if (analytes := _analytes(names, origins, ledger)) != names:
+            column = pa.array(analytes, pa.large_string())
+            table = table.set_column(table.schema.get_field_index(ANALYTE), ANALYTE, column)
 
     rows, stages = rows_of(table, settings, ledger.streams), np.zeros(count, np.int8)
     ids = texts_of(whole(table, settings.id)) if settings.id else pa.nulls(count, pa.large_binary())
@@ -61,11 +63,11 @@ def _received(table: pa.Table | pa.RecordBatch, settings: Settings, ledger: Base
     if origins:
         fields = dict(zip(DESCRIBED, zip(*map(described, origins), strict=True), strict=True))
     if settings.result_status and count:
-        stages[:] = codes_of(whole(table, settings.result_status), stage_of)
+        stages = read_each(whole(table, settings.result_status), stage_of, np.int8)
     if settings.time and count:
         rows = rows._replace(times=ledger.times_in(whole(table, settings.time), settings))
-    if version and count:
-        fields["revised"], numbers = versions_in(whole(table, version))
+    if version and (stamps := whole(table, version)).null_count < count:
+        fields["revised"], numbers = versions_in(stamps)
         fields["edition"] = np.where(np.isfinite(numbers), numbers, fields.get("edition", np.nan))
         # A message has other stamps to fall back on, and a table has none.
         of_table = np.equal(fields.get("scope", ANY_ID), ANY_ID)
@@ -73,22 +75,17 @@ def _received(table: pa.Table | pa.RecordBatch, settings: Settings, ledger: Base
     return Received(rows, stages, ids, (table, settings), fields, origins)
 
 
-def texts_in(column: pa.Array) -> list[str | None]:
-    """A column as text, with None where it is empty."""
-    texts: list[str | None] = texts_of(column).view(pa.large_string()).to_pylist()
-    return [text or None for text in texts] if "" in texts else texts
-
-
-def _analytes(column: pa.Array, origins: list[Origin | None], ledger: BaseLedger) -> pa.Array:
+def _analytes(
+    names: list[str | None], origins: list[Origin | None], ledger: BaseLedger
+) -> list[str | None]:
     """A reader tells coding systems apart within its file. The ledger knows the earlier ones."""
     codings = [origin.coding if origin else None for origin in origins]
     analytes = ledger.analytes_of(dict.fromkeys(filter(None, codings)))
     # A program may have put names of its own in the column, and those stay.
-    names = [
+    return [
         analytes[coding] if coding and name in (coding[0], "^".join(coding[:2])) else name
-        for name, coding in zip(texts_in(column), codings, strict=True)
+        for name, coding in zip(names, codings, strict=True)
     ]
-    return pa.array(names, pa.large_string())
 
 
 def _refusal(row: int, value: object, entry: Record, settings: Settings) -> InvalidRowError:
