@@ -113,6 +113,21 @@ def test_replayed_history_carries_on_and_has_one_writer(start, command, root, tm
     assert "another writer" in command(*replay).err
 
 
+def test_a_prior_mixture_is_served_corrected_and_kept(start):
+    parts = [{"weight": 0.7, "mean": -50, "n": 20}, {"weight": 0.3, "mean": -40, "n": 3}]
+    flags = [f"--prior-mixture=weight={p['weight']},mean={p['mean']},n={p['n']}" for p in parts]
+    service = start(*flags, "--variance=7744", "--robust-weight=0.2")
+    service.post([{"id": at, "value": value} for at, value in enumerate([-30, -120, 15])])
+    service.post({"id": 1, "value": -12, "result_status": "corrected"})
+    assert "--monitor" not in service.stop()[1]  # That advice would be refused.
+
+    updater = ConjugateNormalUpdater(variance=7744, prior_mixture=parts, robust_weight=0.2)
+    expected = updater.update_batch([-30, -12, 15, 60])["calibrated_upper"].to_pylist()
+    service = start()
+    assert service.post({"id": 3, "value": 60}).json[0]["calibrated_upper"] == expected[3]
+    assert [row["upper"] for row in service.get("/history").json["results"][1:]] == expected[:3]
+
+
 def test_a_port_in_use_is_explained(command, tmp_path):
     pytest.importorskip("fastapi")
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -26,6 +26,7 @@ _OF_ONE_QUANTITY = {
     "prior_mixture",
 }
 _OF_ONE_QUANTITY |= {"variance", "variance_guess"}
+_MONITOR_OR_MIXTURE = ("monitor", "prior_mixture", "robust_weight")  # A mixture has no monitor.
 
 _log = logging.getLogger("nextpatient")
 
@@ -154,5 +155,5 @@ def _fields(store: Store) -> str:
         f"POST /results takes the field{'s' * (len(needed) > 1)} {', '.join(needed)}"
         + (f", and if present {', '.join(others)}." if others else ".")
         + ("" if settings.key else " All results are one stream, as there is no --key.")
-        + ("" if settings.anywhere("monitor") else off)
+        + ("" if any(map(settings.anywhere, _MONITOR_OR_MIXTURE)) else off)
     )
