@@ -259,7 +259,8 @@ class PerMember(PerStream):
 
 def owners_among(owners: Indices, slots: Slots) -> tuple[Integers, Integers]:
     """The records whose owner is in `slots`, and its place there, ordered by that place."""
-    indices = np.flatnonzero(np.isin(owners, slots))
+    # A correction asks for one stream among all patients, which `isin` is slow to find.
+    indices = np.flatnonzero(owners == slots[0] if len(slots) == 1 else np.isin(owners, slots))
     by_slot = np.argsort(slots)
     places = by_slot[np.searchsorted(slots, owners[indices], sorter=by_slot)]
     order = np.argsort(places, kind="stable")

@@ -148,6 +148,12 @@ class Streams:
             *alarms.listed(self.state, self.models.features, slots, *ended, names)
         )
 
+    def alarm_kinds(self, slot: int) -> list[int]:
+        """The code of the `kind` of each of a stream's `alarms`, which is quicker than those."""
+        monitor, slots = self._parts["monitor"].records[slot], np.array([slot], np.uint32)
+        standing = [int(monitor["alarm"]["kind"])] if monitor["timeline"]["drift"] else []
+        return [*self.records_of("alarms", slots)["kind"].tolist(), *standing]
+
     def members(self, component: str, slots: Slots, hashes: Indices, *, add: bool) -> Slots:
         """Where the record of each row's patient or group is. It is empty if none are kept."""
         part = self._parts.get(component)
