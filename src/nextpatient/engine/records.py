@@ -32,7 +32,7 @@ def read_records(content: Any, layout: str, blank: Records) -> Records:
         return np.frombuffer(content, blank.dtype)
     stored = np.frombuffer(content, dtype_of(layout))
     records = np.zeros(len(stored), blank.dtype)
-    records[:] = blank
+    as_bytes(records)[:] = as_bytes(blank)
     copy_fields(stored, records)
     return records
 
