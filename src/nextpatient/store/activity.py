@@ -4,25 +4,30 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from nextpatient.engine.rows import NO_TIME, Integers
 from nextpatient.formats.clinical.rows import NOT_NUMERIC
-from nextpatient.store import reading
+from nextpatient.formats.times import INSTANT
+from nextpatient.settings import STATUSES
+from nextpatient.store import cells, reading
 from nextpatient.store.database import Database
 
 REFUSED = ("invalid", "wrong_unit", "conflict")
 LATELY, WINDOW = 20, 200
 """The rows over which refusals are counted, and those over which gaps are measured."""
 
+_RANKED = [*map(STATUSES.index, reading.RANKED.to_pylist())]
+
 # A resend is no version of its result. It is passed over, or a resent file would fill the window.
-_LATEST = """
+_LATEST = f"""
 WITH RECURSIVE chain(link, age) AS (
-    SELECT number, 1 FROM results WHERE number IN ({heads}) UNION ALL
+    SELECT head, 1 FROM streams WHERE name = ? UNION ALL
     SELECT previous, age + (id IS NULL OR version) FROM results, chain
-    WHERE number = link AND previous < number AND age < {window}
+    WHERE number = link AND previous < number AND age < {WINDOW}
 ) SELECT results.* FROM chain CROSS JOIN results ON number = link WHERE id IS NULL OR version
-ORDER BY name, number
 """
+_READ = np.array([(-1, NO_TIME, 0)], [("status", "i1"), ("time", "<i8"), ("received", "<i8")])
+_STREAMS_AT_ONCE = 64
 
 
 def activity(database: Database, names: Sequence[bytes]) -> pa.Table:
@@ -35,39 +40,35 @@ def activity(database: Database, names: Sequence[bytes]) -> pa.Table:
         Of its last `WINDOW` rows: how many were `results`, their `last_time`, and the `longest_gap`
         between them in microseconds; and when the last row was received, as `last_received`.
     """
-    heads = ",".join(
-        str(int(head))
-        for (head,) in database.among("SELECT head FROM streams WHERE name IN", names)
-    )
-    found = database.checked("results", database.all(_LATEST.format(heads=heads, window=WINDOW)))
-    rows, wanted = reading.described(database, found), pa.array(names, pa.large_binary())
-    stream = pc.index_in(pa.array(found["name"], pa.large_binary()), wanted).to_numpy()
-    ends = np.append(np.flatnonzero(np.diff(stream)), len(stream) - 1)
-    age = ends[np.searchsorted(ends, np.arange(len(stream)))] - np.arange(len(stream))
+    starts = range(0, len(names) or 1, _STREAMS_AT_ONCE)
+    return pa.concat_tables(_of_some(database, names[at : at + _STREAMS_AT_ONCE]) for at in starts)
 
-    ranked = pc.is_in(rows["status"], reading.RANKED)
-    remark = pc.starts_with(rows["value"], NOT_NUMERIC).fill_null(False)  # It was read rightly.
-    status = pc.if_else(pc.and_not(pa.array(age < LATELY), remark), rows["status"], None)
-    counted = {name: pc.is_in(status, pa.array([name])) for name in REFUSED}
-    counted |= {"taken": pc.is_in(status, reading.RANKED), "results": ranked}
-    columns = {
-        name: np.bincount(stream[np.flatnonzero(mask)], minlength=len(names))
-        for name, mask in counted.items()
-    }
 
-    times = {
-        "last_time": pc.if_else(ranked, rows["time"], None),
-        "last_received": pc.if_else(pc.is_valid(rows["status"]), rows["received"], None),
-    }
-    latest = pa.table({"stream": stream} | times).group_by("stream")
-    latest = latest.aggregate([(name, "max") for name in times])
-    latest = latest.take(pc.index_in(pa.array(range(len(names)), pa.int32()), latest["stream"]))
-    columns |= {name: latest[f"{name}_max"] for name in times}
+def _of_some(database: Database, names: Sequence[bytes]) -> pa.Table:
+    latest = [database.all(_LATEST, name) for name in names]  # Each has its newest row first.
+    found = database.checked("results", [row for rows in latest for row in rows])
+    records = cells.records_in(database, found, _READ)
+    stream = np.arange(len(names)).repeat([*map(len, latest)] or 0)
+    age, status = np.arange(len(stream)) - np.searchsorted(stream, stream), records["status"]
 
-    owners = stream[np.flatnonzero(ranked)]
-    moments = pc.coalesce(rows["time"], rows["received"]).filter(ranked).view(pa.int64()).to_numpy()
-    order = np.lexsort((moments, owners))
-    gaps = np.diff(moments[order]) * (np.diff(owners[order]) == 0)
-    columns["longest_gap"] = np.zeros(len(names), np.int64)
-    np.maximum.at(columns["longest_gap"], owners[order][1:], gaps)
-    return pa.table(columns)
+    ranked = np.isin(status, _RANKED)
+    # A result that is no number, and does not claim to be one, was read rightly.
+    remark = np.array([(text or "").startswith(NOT_NUMERIC) for text in found["unreadable"]], bool)
+    lately = (age < LATELY) & ~remark
+    counted = {name: lately & (status == STATUSES.index(name)) for name in REFUSED}
+    counted |= {"taken": lately & ranked, "results": ranked}
+    columns = {n: np.bincount(stream[mask], minlength=len(names)) for n, mask in counted.items()}
+
+    def greatest(owners: Integers, numbers: Integers, least: int) -> Integers:
+        each = np.full(len(names), least, np.int64)
+        np.maximum.at(each, owners, numbers)
+        return each
+
+    for name, chosen in (("time", ranked), ("received", status >= 0)):
+        last = greatest(stream[chosen], records[name][chosen], NO_TIME)
+        columns[f"last_{name}"] = pa.array(last, INSTANT, mask=last == NO_TIME)
+
+    owners, times = stream[ranked], records["time"][ranked]
+    moments = np.where(times == NO_TIME, records["received"][ranked], times)
+    gaps = np.diff(moments[np.lexsort((moments, owners))]) * (np.diff(owners) == 0)
+    return pa.table(columns | {"longest_gap": greatest(owners[1:], gaps, 0)})
