@@ -62,6 +62,7 @@ def test_a_far_correction_reads_few_rows_and_learns_in_slices(path, came, monkey
     monkeypatch.setattr(flow, "SNAPSHOT_EVERY", 10)
     monkeypatch.setattr(ledger, "PACK_EVERY", 20)
     monkeypatch.setattr(blocks, "BLOCK_RESULTS", 5)
+    monkeypatch.setattr(blocks, "_SLICE_RESULTS", 30)
     _, true = history(3, 210, "A", revised=0)
     sent = [row | {"id": f"r{number}"} for number, row in enumerate(true.to_pylist())]
     updater = ConjugateNormalUpdater(**VERSIONED)
@@ -85,6 +86,19 @@ def test_a_far_correction_reads_few_rows_and_learns_in_slices(path, came, monkey
         assert sum(read) <= 30
         assert max(learned) <= 40 < len(sent) <= sum(learned)
         assert state_of(store.updater()) == faultless(sent)
+
+
+def test_frequent_corrections_leave_few_snapshots_and_keep_a_saved_state(path, monkeypatch):
+    monkeypatch.setattr(flow, "SNAPSHOT_EVERY", 1)
+    updater = ConjugateNormalUpdater()
+    updater.update_batch([1000.0])
+    with Store(path, start_from=updater, id="id", result_status="state") as store:
+        sent = [{"id": str(at), "value": 1, "state": "F"} for at in range(300)]
+        for at in range(0, 300, 3):
+            store.update_batch([*sent[at : at + 3], sent[at] | {"value": 2, "state": "C"}])
+        assert store.writer.database.one("SELECT count(*) FROM snapshots")[0] < 35
+        store.update_batch([sent[1] | {"value": 3, "state": "C"}])
+        assert store.forecast().sample_mean == pytest.approx((1000 + 400 + 2) / 301)
 
 
 @pytest.mark.parametrize("keys", [{}, {"key": "key"}])
@@ -328,6 +342,7 @@ def test_any_jumble_of_versions_agrees_with_the_updater_and_may_be_resent(path, 
     monkeypatch.setattr(ledger, "PACK_EVERY", 9)
     monkeypatch.setattr(ledger, "PACK_FROM_BATCH", 4)
     monkeypatch.setattr(blocks, "BLOCK_RESULTS", 3)
+    monkeypatch.setattr(blocks, "_SLICE_RESULTS", 7)
     draw = random.Random(seed)
     choices = {
         "id": [*map(str, range(3 * seed)), "urn:1", "urn:1#a", "urn:1#a#b", "a\0b", "a\0c"],

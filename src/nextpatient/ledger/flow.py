@@ -23,7 +23,7 @@ from nextpatient.ledger.rules import ACCEPT, CORRECTED, RESET, Numbers, link
 from nextpatient.ledger.stamps import times_in
 from nextpatient.ledger.versions import Judged
 from nextpatient.model.types import EXACT, Codes, Records
-from nextpatient.settings import ALARMS, Settings
+from nextpatient.settings import Settings
 
 SNAPSHOT_EVERY = 256
 """The fewest entries of a stream between two of its snapshots."""
@@ -199,14 +199,14 @@ class BaseLedger(ABC):
                     verdicts[start] = INVALID
                 for slot in slots:
                     watched = "alarm" in columns and slot == entry["slot"]
-                    before = len(streams.alarms(only(slot))) if watched else 0
+                    before = len(streams.alarm_kinds(slot)) if watched else 0
                     arrives = int(entry["place"] > 0 and entry["slot"] == slot)
                     self._repack(slot, place, entries[start : start + arrives])
                     status = self._relearn(slot, pasts[slot], place, int(entry["number"]))
                     if status in (INVALID, WRONG_UNIT, IMPLAUSIBLE):
                         verdicts[start] = status
-                    if watched and len(after := streams.alarms(only(slot))) > before:
-                        alarms[start] = ALARMS.index(after["kind"][-1].as_py())
+                    if watched and len(after := streams.alarm_kinds(slot)) > before:
+                        alarms[start] = after[-1]
             batches.append(streams.advance(rows.take(slice(start, stop)), columns))
         emitted = _relabelled(pa.concat_batches(batches), "status", others, verdicts[others])
         return _relabelled(emitted, "alarm", [*alarms], [*alarms.values()]) if alarms else emitted

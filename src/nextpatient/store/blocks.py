@@ -8,13 +8,14 @@ rows do not, so `rebuild` makes them afresh.
 import bisect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.records import layout_of, with_fields_of
 from nextpatient.engine.units import Units
-from nextpatient.ledger.entries import ENTRY, ROW_FIELDS, by_place
+from nextpatient.ledger.entries import ENTRY, ROW_FIELDS, blank_entries, by_place
 from nextpatient.model.types import Records
 from nextpatient.store import cells
 from nextpatient.store.database import Columns, Database
@@ -22,9 +23,10 @@ from nextpatient.store.database import Columns, Database
 BLOCK_RESULTS = 2048
 """The most results that a block starts with. A correction writes its whole block again."""
 
-_BLOCKS_AT_ONCE = 8
+_SLICE_RESULTS = 16_384
 _FIELDS = ("place", "stage", *(name for name, _ in ROW_FIELDS.values()))
-_BLANK = np.zeros(1, [(name, ENTRY[name]) for name in _FIELDS])
+_BLANK = with_fields_of(np.dtype([(name, ENTRY[name]) for name in _FIELDS]), blank_entries(1))
+_LAST, _SIZE = 1, 2  # Where those columns are in a row.
 _FROM = "FROM blocks WHERE name = ? AND last >= ?"
 
 
@@ -49,21 +51,29 @@ class Blocks:
         found = self._database.all(
             f"SELECT * {_FROM} ORDER BY last LIMIT 1", self._names[slot], place
         )
-        rows = self._database.checked("blocks", found)
-        old = self._unpacked(rows, slot)
+        old = self._unpacked(found, slot)
         kept = old.compress(old["place"] != place)
         packed = by_place(np.concatenate([kept, with_fields_of(_BLANK.dtype, entries)]))
-        self._write(packed, [slot], rows["last"] or [place], [len(packed)])
+        self._write(packed, [slot], [found[0][_LAST] if found else place], [len(packed)])
 
     def after(self, slot: int, place: int) -> tuple[int, Iterator[Records]]:
         """How many results a stream has after a place, and those results in slices."""
         database, wanted = self._database, (self._names[slot], place + 1)
-        chunks = database.chunks(_BLOCKS_AT_ONCE, f"SELECT * {_FROM} ORDER BY last", *wanted)
-        slices = (self._unpacked(database.checked("blocks", found), slot) for found in chunks)
-        first = next(slices, _BLANK[:0])
+        slices = self._slices(database.chunks(1, f"SELECT * {_FROM} ORDER BY last", *wanted), slot)
+        first = next(slices)
         skipped = bisect.bisect_right(first["place"], place)
         (count,) = database.one(f"SELECT total(size) {_FROM}", *wanted)
         return int(count) - skipped, chain([first[skipped:]], slices)
+
+    def _slices(self, blocks: Iterable[list[Any]], slot: int) -> Iterator[Records]:
+        """Blocks may be small, and each call of the model takes as long as thousands of results."""
+        found, size = [], 0
+        for (row,) in blocks:
+            found.append(row)
+            if (size := size + row[_SIZE]) >= _SLICE_RESULTS:
+                yield self._unpacked(found, slot)
+                found, size = [], 0
+        yield self._unpacked(found, slot)
 
     def _write(
         self, packed: Records, slots: list[int], lasts: Sequence[int], stops: Iterable[int]
@@ -72,6 +82,8 @@ class Blocks:
         database, spelling = self._database, self._units.spelling
         packed["slot"] = 0  # Slots and the codes of units mean nothing to another process.
         _recode(packed, lambda code: cells.number_of(database, spelling(code).encode()))
+        used = [n for n in _FIELDS if n == "place" or (packed[n] != _BLANK[n]).any()]
+        packed = with_fields_of(np.dtype([(name, ENTRY[name]) for name in used]), packed)
         blocks = [packed[start:stop] for start, stop in pairwise([0, *stops])]
         layout = cells.number_of(database, layout_of(packed.dtype).encode())
         columns: Columns = {
@@ -83,9 +95,9 @@ class Blocks:
         }
         database.insert("blocks", columns, replacing="name, last")
 
-    def _unpacked(self, rows: Columns, slot: int) -> Records:
+    def _unpacked(self, found: list[Any], slot: int) -> Records:
         database, code = self._database, self._units.code
-        packed = cells.records_in(database, rows, _BLANK)
+        packed = cells.records_in(database, database.checked("blocks", found), _BLANK)
         packed["slot"] = slot
         _recode(packed, lambda number: code(cells.layout_numbered(database, number).decode()))
         return packed

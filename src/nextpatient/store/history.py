@@ -19,7 +19,7 @@ from nextpatient.engine.streams import Streams
 from nextpatient.ledger import flow
 from nextpatient.ledger.entries import by_place, rows_in, standing_at
 from nextpatient.model.types import Records
-from nextpatient.store import cells, reading
+from nextpatient.store import cells, reading, snapshots
 from nextpatient.store.database import Database
 from nextpatient.store.ledger import CHAIN, StoredLedger, read_entries
 from nextpatient.store.settings import last_edition, of_the_model, read_settings
@@ -89,8 +89,7 @@ class Histories:
         self, database: Database, name: bytes, enough: Callable[[History], bool] | None = None
     ) -> History:
         """Within a read: a history that goes back far `enough`, or else the whole of it."""
-        query = "SELECT number FROM snapshots WHERE name = ? ORDER BY number"
-        starts, back = [0, *(number for (number,) in database.all(query, name))], 1
+        starts, back = [0, *snapshots.numbers(database, name)], 1
         with self._lock:
             self._sizes.pop(name, None)
             kept = self._kept.pop(name, None)
@@ -129,8 +128,7 @@ def _holds(database: Database, name: bytes, kept: _Learned) -> bool:
 def _from_snapshot(database: Database, name: bytes, start: int) -> _Learned:
     """A history with no rows yet, from the snapshot with a number or with 0 from the beginning."""
     streams = Streams(of_the_model(read_settings(database)))
-    snapshot = database.all("SELECT * FROM snapshots WHERE name = ? AND number = ?", name, start)
-    for state in cells.states_in(database, database.checked("snapshots", snapshot)):
+    if (state := snapshots.before(database, name, start + 1)[1]) is not None:
         streams.restore(state)
     slot = flow.only(streams.open_one(name) if name else 0)
     empty = History(start, *_added(database, streams, slot, [], start, 0))

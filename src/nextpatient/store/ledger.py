@@ -24,7 +24,7 @@ from nextpatient.ledger.stamps import texts_in
 from nextpatient.ledger.versions import Judged, Versions
 from nextpatient.model.types import UNREADABLE, Records
 from nextpatient.settings import Settings
-from nextpatient.store import cells
+from nextpatient.store import cells, snapshots
 from nextpatient.store.blocks import Blocks
 from nextpatient.store.database import Columns, Database
 from nextpatient.store.settings import of_the_model
@@ -243,6 +243,9 @@ class StoredLedger(flow.BaseLedger):
             self.take_due_snapshots(grown_streams)
         if len(grown_streams) or len(entries) >= PACK_FROM_BATCH:
             self._pack_if_due(entries)
+        # Not sooner, as the batch's revisions have each counted on the snapshot before it.
+        for slot in {*judged.replaced["slot"].tolist()}:
+            snapshots.thin(self.database, self._names[slot])
 
     def _pack_if_due(self, batch: Records) -> None:
         slots, counts = np.unique(batch["slot"], return_counts=True)
@@ -271,15 +274,10 @@ class StoredLedger(flow.BaseLedger):
             self._blocks.replace(slot, place, entries)
 
     def _snapshot_before(self, slot: int, place: int) -> tuple[int, pa.RecordBatch | None]:
-        query = "SELECT * FROM snapshots WHERE name = ? AND number < ? ORDER BY number DESC LIMIT 1"
-        if not (found := self.database.all(query, self._names[slot], place)):
-            return 0, None
-        rows = self.database.checked("snapshots", found)
-        return rows["number"][0], next(cells.states_in(self.database, rows))
+        return snapshots.before(self.database, self._names[slot], place)
 
     def _drop_snapshots(self, slot: int, place: int) -> None:
-        query = "DELETE FROM snapshots WHERE name = ? AND number >= ?"
-        self.database.all(query, self._names[slot], place)
+        snapshots.drop(self.database, self._names[slot], place)
         self._changed.add(slot)
 
     def _take_snapshots(self, slots: Slots, number: int) -> None:
