@@ -149,9 +149,10 @@ class StoredLedger(flow.BaseLedger):
             since[due] = 0
 
     def pack(self, slots: Slots, standing: Records) -> None:
-        """Bring the blocks of some streams up to date, given all the entries that they lack."""
-        slots = self._streams_among(slots.tolist())
-        self._blocks.add(standing.compress(np.isin(standing["slot"], slots)))
+        """Bring the blocks of some streams up to date, given at least the entries they lack."""
+        slots, owners = self._streams_among(slots.tolist()), standing["slot"].copy()
+        lacking = np.isin(owners, slots) & (standing["place"] > self._tallies["packed"][owners])
+        self._blocks.add(standing if lacking.all() else standing.compress(lacking))
         self._tallies["packed"][slots], self._tallies["since_packed"][slots] = self.count, 0
 
     def adopt(self, slots: Slots) -> None:
@@ -251,12 +252,10 @@ class StoredLedger(flow.BaseLedger):
         slots, counts = np.unique(batch["slot"], return_counts=True)
         waiting = self._tallies["since_packed"][slots]
         due = (counts >= PACK_FROM_BATCH) | (waiting >= PACK_EVERY)
-        if due.any():
-            behind = slots[due & (waiting > counts)].tolist()
-            earlier = [self._entries_after(slot, 0, batch) for slot in behind]
-            entries = np.concatenate([*earlier, batch.compress(~np.isin(batch["slot"], behind))])
-            entries = entries.compress(entries["place"] > self._tallies["packed"][entries["slot"]])
-            self.pack(slots[due], standing_at(entries, self.count))
+        for slot in slots[due & (waiting > counts)].tolist():
+            self.pack(flow.only(slot), standing_at(self._entries_after(slot, 0, batch), self.count))
+        if len(in_hand := slots[due & (waiting == counts)]):
+            self.pack(in_hand, standing_at(batch, self.count))
 
     def _entries_after(self, slot: int, number: int, batch: Records) -> Records:
         recent, packed = batch[batch["slot"] == slot], int(self._tallies["packed"][slot])
