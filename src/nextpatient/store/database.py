@@ -1,5 +1,6 @@
 """The SQLite file: its tables and their checksums, its one writer, and its transactions."""
 
+import functools
 import os
 import sqlite3
 import zlib
@@ -23,27 +24,33 @@ Columns = Mapping[str, Sequence[Any]]
 
 # Each of these tables ends with one more column, which is the checksum of the others.
 _CHECKED = {
-    "layouts": "number INTEGER PRIMARY KEY, layout BLOB",
+    "layouts": "number INTEGER PRIMARY KEY, layout BLOB UNIQUE",
     "settings": "first INTEGER, made TEXT, settings TEXT, started_from TEXT",
     "results": "number INTEGER PRIMARY KEY, previous INTEGER, name BLOB, record BLOB, id TEXT, "
     "unit TEXT, patient TEXT, unreadable TEXT, version INTEGER, until INTEGER, "
     "ordinal INTEGER, layout INTEGER",
     "names": "name TEXT PRIMARY KEY, meaning TEXT",
     "streams": "name BLOB PRIMARY KEY, head INTEGER, latest_time INTEGER, late INTEGER, "
-    "since_snapshot INTEGER, state BLOB, layout INTEGER",
+    "since_snapshot INTEGER, state BLOB, packed INTEGER, since_packed INTEGER, layout INTEGER",
     "snapshots": "name BLOB, number INTEGER, state BLOB, layout INTEGER",
+    "blocks": "name BLOB, last INTEGER, size INTEGER, layout INTEGER, record BLOB",
     "actions": "serial INTEGER PRIMARY KEY, number INTEGER, name BLOB, received INTEGER, "
     "stage TEXT, who TEXT, note TEXT, change TEXT, alarm_id TEXT, kind TEXT, raised INTEGER, "
     "through INTEGER",
 }
 _NAMES = {table: [part.split()[0] for part in text.split(",")] for table, text in _CHECKED.items()}
-_ACTIONS_BY_NAME = "CREATE INDEX actions_by_name ON actions (name)"
+_DERIVED = ("streams", "snapshots", "blocks")
+_NEW_IN_FORMAT_2 = ("layouts", "names", "blocks", "actions")
+_NEW_INDEXES = (
+    "CREATE INDEX actions_by_name ON actions (name)",
+    "CREATE UNIQUE INDEX blocks_by_place ON blocks (name, last)",
+)
 _CREATE = (
     *(f"CREATE TABLE {table} ({text}, checksum INTEGER)" for table, text in _CHECKED.items()),
     "CREATE TABLE files (name TEXT, loaded TEXT, size INTEGER, sha256 TEXT, value TEXT, "
     "sheet TEXT, first INTEGER, last INTEGER)",
     "CREATE INDEX versions ON results (id) WHERE id IS NOT NULL AND version",
-    _ACTIONS_BY_NAME,
+    *_NEW_INDEXES,
     "CREATE UNIQUE INDEX places ON snapshots (name, number)",
     f"PRAGMA application_id = {APPLICATION_ID}",
 )
@@ -72,12 +79,15 @@ class Database:
     ----------
     was_blank : bool
         Whether the file had no tables when it was opened.
+    layout_numbers : dict
+        The rows of `layouts` that have been looked up since the last rollback.
     """
 
     def __init__(self, path: Path, *, writer: bool) -> None:
         self.path, self._real, self.transaction = path, path.resolve(), Transaction()
         self._lock: sqlite3.Connection | None = None
         self._process, self._closed, self._is_current = os.getpid(), False, False
+        self.layout_numbers: dict[bytes, int] = {}
         refuse_network_share(self._real)
         if writer:
             _create_private(self._real, path)
@@ -145,11 +155,13 @@ class Database:
         elif version == 1:
             self.connection.create_function("checksum", -1, lambda *row: _checksums([row])[0])
             self.connection.create_function("stem", 1, migration.stem)
+            create = "CREATE TABLE" if self._lock else "CREATE TEMP TABLE"
+            for table in _NEW_IN_FORMAT_2:
+                self.all(f"{create} {table} ({_CHECKED[table]}, checksum INTEGER)")
+            for statement in _NEW_INDEXES:
+                self.all(statement)
             for statement, *parameters in migration.from_format_1(in_place=bool(self._lock)):
                 self.all(statement, *parameters)
-            temporary = "" if self._lock else "TEMP"
-            self.all(f"CREATE {temporary} TABLE actions ({_CHECKED['actions']}, checksum INTEGER)")
-            self.all(_ACTIONS_BY_NAME)
         if self._lock and not self._is_current:
             self.all(f"PRAGMA user_version = {VERSION}")
 
@@ -181,10 +193,12 @@ class Database:
 
     def checked(self, table: str, rows: Sequence[Any]) -> Columns:
         """Whole rows of a table as columns, if they agree with their checksums."""
-        *columns, stored = [*zip(*rows, strict=True)] or [()] * (len(_NAMES[table]) + 1)
+        if not rows:
+            return dict.fromkeys(_NAMES[table], ())
+        *columns, stored = zip(*rows, strict=True)
         for expected, found in zip(stored, _checksums(zip(*columns, strict=True)), strict=True):
             if expected not in (found, None):  # Results from format 1 have no checksum.
-                remedy = "run `nextpatient rebuild`, or " * (table in ("streams", "snapshots"))
+                remedy = "run `nextpatient rebuild`, or " * (table in _DERIVED)
                 raise StateError(
                     f"{self.path} is damaged in its {table}: {remedy}restore it from a copy"
                 )
@@ -192,24 +206,18 @@ class Database:
 
     def insert(self, table: str, columns: Columns, replacing: str = "") -> None:
         """Add rows with their checksums, in place of any with the same `replacing` columns."""
-        count = len(next(iter(columns.values())))
+        if not (count := len(next(iter(columns.values())))):
+            return
         rows = zip(*(columns.get(name, repeat(None, count)) for name in _NAMES[table]), strict=True)
-        columns = {**columns, "checksum": _checksums(rows)}
-        width = len(columns)
+        names, width = (*columns, "checksum"), len(columns) + 1
         cells: list[Any] = [None] * (width * count)
-        for position, column in enumerate(columns.values()):
+        for position, column in enumerate((*columns.values(), _checksums(rows))):
             cells[position::width] = column
-        # The transaction undoes a failure. To undo its own, each statement would copy its pages.
-        insert, row = f"INSERT OR FAIL INTO {table} ({','.join(columns)})", ",".join("?" * width)
-        changes = ",".join(
-            f"{name} = excluded.{name}" for name in columns if name not in replacing.split(", ")
-        )
-        upsert = f"ON CONFLICT ({replacing}) DO UPDATE SET {changes}" if replacing else ""
         many = _PARAMETERS // width  # Many rows to a statement is quicker than one each.
         whole = count // many * many
         for each, start, stop in ((many, 0, whole), (1, whole, count)):
             if stop > start:
-                statement = f"{insert} VALUES {','.join([f'({row})'] * each)} {upsert}"
+                statement = _insertion(table, names, each, replacing)
                 groups = (
                     cells[at * width : (at + each) * width] for at in range(start, stop, each)
                 )
@@ -238,6 +246,7 @@ class Database:
                     Path(f"{self._real}-lock").unlink(missing_ok=True)
 
     def _roll_back(self, statement: str) -> None:
+        self.layout_numbers.clear()
         if self.connection.in_transaction:  # A full disk has rolled it back already.
             self.all(statement)
 
@@ -288,6 +297,16 @@ class Database:
 def files_of(path: str | os.PathLike[str]) -> list[str]:
     """The files that hold a store's content, which no output may replace."""
     return [f"{Path(path).resolve()}{suffix}" for suffix in ("", "-wal", "-shm")]
+
+
+@functools.cache
+def _insertion(table: str, names: tuple[str, ...], rows: int, replacing: str) -> str:
+    values = ",".join([f"({','.join('?' * len(names))})"] * rows)
+    changed = (name for name in names if name not in replacing.split(", "))
+    changes = ",".join(f"{name} = excluded.{name}" for name in changed)
+    upsert = f"ON CONFLICT ({replacing}) DO UPDATE SET {changes}" if replacing else ""
+    # The transaction undoes a failure. To undo its own, each statement would copy its pages.
+    return f"INSERT OR FAIL INTO {table} ({','.join(names)}) VALUES {values} {upsert}"
 
 
 def _checksums(rows: Iterable[Sequence[Any]]) -> list[int]:
