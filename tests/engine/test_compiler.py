@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -116,3 +117,15 @@ while not begun.is_set():
     done = subprocess.run([sys.executable, "-c", program], env=variables, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
     assert not [*tmp_path.rglob("*.nbc")]
+
+
+def test_the_small_calls_of_a_large_job_wait_for_the_compiler(monkeypatch):
+    from nextpatient.engine import machine
+
+    monkeypatch.setattr(machine, "build", lambda *_: lambda: "compiled")
+    monkeypatch.setattr(compiler, "mode", "auto")
+    first, second = (compiler.Kernel(lambda: "interpreted") for _ in range(2))
+    with compiler.job_of(compiler.LARGE_BATCH):
+        with ThreadPoolExecutor(1) as thread:
+            assert thread.submit(first.sized(1)).result() == "interpreted"
+        assert second.sized(1)() == "compiled"

@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, Generic, Literal, ParamSpec, TypeVar
 
@@ -35,6 +36,7 @@ patience = 0.5
 
 # Kernels that differ only in their parts share most of their machine code, and so this time.
 _interpreted_for: defaultdict[Hashable, float] = defaultdict(float)
+_job_rows = ContextVar("job_rows", default=0)
 _compiling = threading.Lock()
 _exiting = threading.Event()
 
@@ -81,7 +83,8 @@ class Kernel(Generic[P, R]):
         """The compiled kernel, if it is ready or worth waiting for. It takes only these types."""
         if mode == "interpreted":
             return None
-        wait, types = mode == "compiled" or rows >= LARGE_BATCH, _type_of(arguments)
+        wait = mode == "compiled" or max(rows, _job_rows.get()) >= LARGE_BATCH
+        types = _type_of(arguments)
         process, future = self._variants.get(types, (0, None))
         if future is not None and future.done() and not future.exception():
             return future.result()
@@ -108,15 +111,13 @@ class Kernel(Generic[P, R]):
 
 
 @contextmanager
-def compiling_now() -> Iterator[None]:
-    """Compile every kernel that is called within, so that later calls find it ready."""
-    global mode
-    before = mode
+def job_of(rows: int) -> Iterator[None]:
+    """Treat each call within, in this thread, as if it had at least so many rows."""
+    token = _job_rows.set(max(rows, _job_rows.get()))
     try:
-        mode = "compiled" if mode == "auto" else mode
         yield
     finally:
-        mode = before
+        _job_rows.reset(token)
 
 
 def _type_of(argument: Any) -> Any:

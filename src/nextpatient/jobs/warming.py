@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from nextpatient.engine.compiler import compiling_now
+from nextpatient.engine.compiler import LARGE_BATCH, job_of
 from nextpatient.settings import Settings
 from nextpatient.store import Store
 from nextpatient.updater.updater import ConjugateNormalUpdater
@@ -28,7 +28,7 @@ def warm_up(settings: Settings, columns: tuple[str, ...], *, stored: bool) -> No
     for name in filter(None, blank):
         rows[name] = [""] * _ROWS
     own = settings.replace(strict=False)
-    with compiling_now(), ExitStack() as stack:
+    with job_of(LARGE_BATCH), ExitStack() as stack:
         target: ConjugateNormalUpdater | Store = ConjugateNormalUpdater(own)
         if stored:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

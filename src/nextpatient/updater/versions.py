@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from nextpatient.engine.compiler import job_of
 from nextpatient.engine.keys import texts_of
 from nextpatient.engine.rows import INVALID, Slots
 from nextpatient.errors import InvalidRowError
@@ -34,7 +35,8 @@ def emit(
     settings, batches, slots = with_implied_roles(settings, table.schema.names), [], []
     for start in range(0, max(len(table), 1), ledger.chunk_rows):
         chunk = table if len(table) <= ledger.chunk_rows else table.slice(start, ledger.chunk_rows)
-        emitted, entries = ledger.add(_received(chunk, settings, ledger), columns)
+        with job_of(len(table)):  # Corrections cut a large table into many small calls.
+            emitted, entries = ledger.add(_received(chunk, settings, ledger), columns)
         if settings.strict:
             for row in np.flatnonzero(emitted["status"].indices.to_numpy() == INVALID).tolist():
                 value = chunk[value_column(settings, chunk.schema.names)][row].as_py()
