@@ -63,12 +63,12 @@ class PerStream:
         return as_bytes(self.records).take(indices, axis=0).view(self.records.dtype).ravel()
 
     def _save(self, indices: Indices) -> None:
-        unsaved = indices[self._saved_in.take(indices) != self._transaction.savepoint]
-        if len(unsaved) and self._transaction.open:
-            self._transaction.on_rollback(
-                partial(self._put, unsaved, as_bytes(self._take(unsaved)))
-            )
-            self._saved_in[unsaved] = self._transaction.savepoint
+        transaction = self._transaction
+        unsaved = indices[self._saved_in.take(indices) != transaction.savepoint]
+        if len(unsaved) and transaction.open:
+            content = as_bytes(self.records).take(unsaved, axis=0)
+            transaction.on_rollback(partial(self._put, unsaved, content))
+            self._saved_in.put(unsaved, transaction.savepoint)
 
     def _write(self, indices: Indices, content: Any) -> None:
         self._save(indices)
