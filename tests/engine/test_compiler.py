@@ -48,7 +48,8 @@ def run(root, tmp_path):
 def test_compiles_once_even_in_a_read_only_install_and_never_serves_stale_code(run, tmp_path):
     (run.kernels / "__pycache__").touch()  # Not even root can write into a file.
     assert run(2, tmp_path / "cache") == (2, True)
-    assert run(2, tmp_path / "cache") == (2, False)
+    without_scipy = f"{PROGRAM}import sys; assert 'scipy.linalg' not in sys.modules"
+    assert run(2, tmp_path / "cache", without_scipy) == (2, False)
     assert run(3, tmp_path / "cache") == (3, True)
 
 
