@@ -1,4 +1,5 @@
 import gc
+import os
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 compiler.patience = 2  # Tests use many variants briefly, and each takes as long to compile.
 gc.set_threshold(200_000)  # As in the command: imports and the compiler make few cycles.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each command would compile NumPy and SciPy.
 
 
 @pytest.fixture(scope="session")
