@@ -141,13 +141,17 @@ def _copy(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 def _prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array, index = signature.args
-    view = context.make_array(array)(context, builder, arguments[0])
-    place = context.cast(builder, arguments[1], index, numba.intp)
-    element = cgutils.get_item_pointer(context, builder, array, view, [place])
-    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-    hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    reading_data_to_keep = map(cgutils.int32_t, (0, 3, 1))
-    builder.call(hint, [builder.bitcast(element, cgutils.voidptr_t), *reading_data_to_keep])
+    if array != numba.none:
+        view = context.make_array(array)(context, builder, arguments[0])
+        place = context.cast(builder, arguments[1], index, numba.intp)
+        element = cgutils.get_item_pointer(context, builder, array, view, [place])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        reading_data_to_keep = [*map(cgutils.int32_t, (0, 3, 1))]
+        size = min(context.get_abi_sizeof(element.type.pointee), 1024)
+        for offset in range(0, size, 64):
+            line = cgutils.pointer_add(builder, element, offset, cgutils.voidptr_t)
+            builder.call(hint, [line, *reading_data_to_keep])
     return context.get_dummy_value()
 
 
@@ -156,7 +160,7 @@ lower_builtin(call, numba.uintp, numba.types.VarArg(numba.types.Any))(_call)
 type_callable(copy)(lambda _: lambda source, target: numba.void if source == target else None)
 lower_builtin(copy, numba.types.Record, numba.types.Record)(_copy)
 type_callable(prefetch)(lambda _: lambda array, index: numba.void)
-lower_builtin(prefetch, numba.types.Array, numba.types.Integer)(_prefetch)
+lower_builtin(prefetch, numba.types.Any, numba.types.Integer)(_prefetch)
 overload(record_or_none, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(
     lambda records, index: (
         (lambda records, index: None)

@@ -26,6 +26,7 @@ from nextpatient.engine.rows import (
     USED,
     WRONG_UNIT,
     Rows,
+    Slots,
 )
 from nextpatient.engine.units import same_unit
 from nextpatient.engine.watching import follow_regime, note_drift, watch
@@ -35,7 +36,8 @@ from nextpatient.model.plausibility import screen
 from nextpatient.model.scale import to_model
 from nextpatient.model.types import EXACT, UNREADABLE, Record, Records
 
-_CACHED_STREAMS = 1 << 14
+_CACHED_STREAMS = 128
+_AHEAD = 6  # Rows.
 
 
 class Noted(NamedTuple):
@@ -133,11 +135,6 @@ def scan(state: Any, rows: Rows, first: int, trace: Records, noted: Noted) -> tu
     for start in range(first, stop, BLOCK_ROWS):
         if not has_room(state):
             return start, False
-        if len(state.headers) > _CACHED_STREAMS:
-            for slot in rows.slots[start + BLOCK_ROWS : start + 2 * BLOCK_ROWS]:
-                prefetch(state.headers, slot)
-                prefetch(state.moments, slot)
-                prefetch(state.screen, slot)
         block = trace[(start - first) // BLOCK_ROWS]
         for i in range(min(BLOCK_ROWS, stop - start)):
             at = np.uint64(start + i)  # Numba would otherwise test it for being negative.
@@ -145,10 +142,30 @@ def scan(state: Any, rows: Rows, first: int, trace: Records, noted: Noted) -> tu
             patient, group = _cell(rows.patients, at), _cell(rows.groups, at)
             time = rows.times[at] if len(rows.times) else NO_TIME
             if len(rows.slots):
+                _fetch_ahead(state, state.table, rows.slots, start + i)
                 moments = moments_of(state.moments[slot])
             row = rows.values[at], kind, slot, unit, patient, group, time
             moments = step(state, moments, row, block, i, noted)
     return stop, True
+
+
+@formula
+def _fetch_ahead(state: Any, tables: Records | None, slots: Slots, row: int) -> None:
+    """With many keys, to wait for a stream's records would take longer than its step does."""
+    if len(state.headers) <= _CACHED_STREAMS or row + 2 * _AHEAD >= len(slots):
+        return
+    prefetch(state.headers, slots[row + 2 * _AHEAD])
+    slot = slots[row + _AHEAD]
+    prefetch(state.moments, slot)
+    prefetch(state.screen, slot)
+    prefetch(state.counts, slot)
+    prefetch(state.population, slot)
+    prefetch(state.monitor, slot)
+    prefetch(state.baseline, slot)
+    prefetch(state.residuals, slot)
+    prefetch(state.regime, slot)
+    if tables is not None:
+        prefetch(tables, state.headers[slot]["table"])
 
 
 @formula

@@ -246,7 +246,8 @@ def _trust(order: Record, centre: float, scale: float, power: float) -> float:
     for at in range(len(_BIN_SHARES)):
         reached = weight
         if at < len(_BORDERS):
-            border = to_reported(centre + scale * _BORDERS[at], power)
+            border = centre + scale * _BORDERS[at]
+            border = border if math.isnan(power) else to_reported(border, power)
             reached = ranks.weight_below(order, ranks.key_of(border, BELOW))
         observed, passed = reached - passed, reached
         if observed > 0.0:

@@ -22,7 +22,7 @@ def routine(function: F) -> F:
 
 
 def prefetch(array: Any, index: Any) -> None:
-    """Ask for an element to be brought into the cache. It does nothing unless compiled."""
+    """In compiled code, bring an element's first kilobyte into the cache. The array may be None."""
 
 
 def call(part: Any, *arguments: Any) -> None:
