@@ -139,7 +139,6 @@ def start_up() -> str:
                 "imports": partial(run, [sys.executable, "-c", "import pandas, scipy.stats"]),
                 "cd4": partial(run, cd4),
                 "first": partial(run, cd4, None, None),
-                "help": partial(run, [*command, "replay", "--help"]),
                 "load": partial(run, [sys.executable, "-c", compiled]),
             }
         )
@@ -153,7 +152,6 @@ def start_up() -> str:
             times["first"],
             f"At most 10 times that: {verdict(times['first'] <= 10 * limit)}",
         ],
-        ["`replay --help`", times["help"], ""],
         [
             "A program with one batch of 100,000, which compiles the step",
             times["compile"],

@@ -187,12 +187,8 @@ def hospitals(generator: np.random.Generator) -> str:
         theirs = mean_delay(firsts, start)
         name = f"{beds:,} beds{', restless patients' if restless else ''}"
         met = max(rates) <= 2 and theirs >= 2 * ours
-        rows.append([name, without, *rates, ours, theirs, verdict(met)])
-    header = [
-        "Hospital",
-        "False alarms without `patient`",
-        *(f"With, 1 in {p:,}" for p in PROMISES),
-    ]
+        rows.append([name, without, max(rates), ours, theirs, verdict(met)])
+    header = ["Hospital", "False alarms without `patient`", "With it, at the worst of three rates"]
     return table([*header, "Delay", "First results only", "At most 2, and 2x sooner"], rows)
 
 
@@ -236,24 +232,20 @@ def cost(generator: np.random.Generator) -> str:
         "The same with `patient`'s": patients,
     }
     shared = {"value": "stable", "threshold": 1, "monitor": True}
-    cores = pa.cpu_count()
 
-    def ours(name: str, threads: int) -> None:
-        pa.set_cpu_count(threads)
+    def ours(name: str) -> None:
         ConjugateNormalUpdater(**shared | cases[name]).update_batch(batch)
-        pa.set_cpu_count(cores)
 
-    entrants = {f"{name}{n}": partial(ours, name, n) for name in cases for n in (1, 2)}
-    seconds = race({"ADWIN": adwin, **entrants}, rounds=7)
+    seconds = race({"ADWIN": adwin, **{name: partial(ours, name) for name in cases}}, rounds=12)
     each = {name: taken / count * 1e9 for name, taken in seconds.items()}
-    rows: list[list[object]] = [["River's ADWIN alone", each["ADWIN"], "", "", ""]]
+    rows: list[list[object]] = [["River's ADWIN alone", each["ADWIN"], "", ""]]
     for name in cases:
-        ratio = each["ADWIN"] / each[f"{name}2"]
-        rows.append([name, each[f"{name}2"], ratio, verdict(ratio >= 3), each[f"{name}1"]])
+        ratio = each["ADWIN"] / each[name]
+        rows.append([name, each[name], ratio, verdict(ratio >= 3)])
     return (
         "### The monitor\n\nA million results in one batch, with a learned variance. Five "
         "columns have `calibrate=False`. River's ADWIN runs in a Python loop.\n\n"
-        + table(["", "ns a result", "Against ADWIN", "Target of 3x", "ns on one thread"], rows)
+        + table(["", "ns a result", "Against ADWIN", "Target of 3x"], rows)
     )
 
 

@@ -81,12 +81,12 @@ def fates(generator: np.random.Generator) -> str:
         ),
     }
     rows = [
-        [name, when, *shares, "" if "patient" in name else verdict(min(shares) >= 0.95)]
+        [name, *shares, "" if "patient" in name else verdict(min(shares) >= 0.95)]
         for name, both in cases.items()
-        for when, shares in zip(("At once", "200 results later"), both, strict=True)
+        for shares in [np.min(both, axis=0).tolist()]
     ]
     header = ["Left, stands for 500", "Mended, clears in 60", "Overcorrected, reverses in 100"]
-    return table(["Stream", "Acted on", *header, "0.95 each"], rows)
+    return table(["Stream", *header, "0.95 each"], rows)
 
 
 def estimates(generator: np.random.Generator) -> str:
@@ -94,13 +94,13 @@ def estimates(generator: np.random.Generator) -> str:
     rows = []
     for change in (*changes, Change("sd doubled", sd=2.0), Change("sd halved", sd=0.5)):
         alarms, _ = first_alarms(change.streams(_RUNS, generator)[:, : BEFORE + 800])
-        late, margin = alarms["start"] - BEFORE - 1, BEFORE + 1 - alarms["earliest_start"]
+        margin = BEFORE + 1 - alarms["earliest_start"]
         size = alarms["shift_sds" if change.mean else "sd_ratio"].astype(float)
-        shares = [float(np.mean(each)) for each in (late < 0, late > 0, margin >= 0)]
+        in_time = float(np.mean(margin >= 0))
         cleared = float(np.mean(alarms["outcome"] == "recovered"))
         medians = [float(np.nanmedian(each)) for each in (margin, size)]
-        rows.append([change.name, *shares, *medians, cleared, verdict(shares[2] >= 0.95)])
-    header = ["`start` early", "Late", "`earliest_start` in time", "By a median of", "Median size"]
+        rows.append([change.name, in_time, *medians, cleared, verdict(in_time >= 0.95)])
+    header = ["`earliest_start` in time", "By a median of", "Median size"]
     return table(["Change", *header, "Cleared wrongly", "In time in 0.95"], rows)
 
 
@@ -108,8 +108,8 @@ def sections(generator: np.random.Generator) -> Iterator[str]:
     yield "### An alarm's life"
     yield (
         f"The share of runs in which `drift` does as it should, after an alarm on a shift of "
-        f"{_FAULT} sd that began after {BEFORE} Normal results. The row with `patient` is of a "
-        "synthetic hospital of 50 beds, after 3,000 results."
+        f"{_FAULT} sd that began after {BEFORE} Normal results: the worse of acting at once and "
+        "200 results later. `patient` is for a synthetic hospital of 50 beds, after 3,000 results."
     )
     yield fates(generator)
     yield (

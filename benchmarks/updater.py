@@ -89,9 +89,7 @@ def _small_batches(batch: pa.RecordBatch) -> list[object]:
     each = [rivals(part, keyed=True) for part in parts]
     entrants = {name: lambda name=name: [run[name]() for run in each] for name in each[0]}
     times = race({"ours": lambda: list(updater.replay(parts)), **entrants})
-    return compare(
-        "The same in batches of 1,000, where the others keep no state", times, 200_000, 5
-    )
+    return compare("In batches of 1,000; the others keep no state", times, 200_000, 5)
 
 
 def _one_at_a_time(learned: bool) -> list[object]:
