@@ -76,7 +76,7 @@ class Tally:
             self.records = grown(self.records, self._streams.index.count)
         _count.sized(len(emitted))(
             self.records,
-            self._streams.models_of(slots if len(slots) else [0]),
+            self._streams.state.headers,
             self._limits,
             slots,
             filled(emitted["status"], 0),
@@ -162,7 +162,7 @@ def coverage_statement(tally: Record, forecast: int, settings: StreamSettings) -
 @Kernel
 def _count(
     tallies: Records,
-    models: Slots,
+    headers: Records,
     limits: Floats,
     slots: Slots,
     status: Codes,
@@ -172,7 +172,8 @@ def _count(
 ) -> None:
     """Unused arrays may be empty. `limits` has each model's two thresholds and its level."""
     for i in range(len(status)):
-        tally, model = tallies[slots[i] if len(slots) else 0], models[i if len(slots) else 0]
+        slot = slots[i] if len(slots) else 0
+        tally, model = tallies[slot], headers[slot]["model"]
         counted = tally["seen"] > 0 and (status[i] == USED or status[i] == CENSORED)
         side = 2.0 * censoring[i] - 1.0 if status[i] == CENSORED and len(censoring) else 0.0
         tally["seen"], slack = 1, _ROUNDING * abs(result[i])

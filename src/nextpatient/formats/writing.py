@@ -150,7 +150,10 @@ class Writer:
             raise ValueError("every batch of one output must have the same columns and types")
         for whole in batch.to_batches() if isinstance(batch, pa.Table) else [batch]:
             if self._columnar:
-                self._submit(self._encode, whole)
+                self._group += [whole] if len(whole) else []
+                rows, size = sum(map(len, self._group)), sum(each.nbytes for each in self._group)
+                if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
+                    self._submit_group()
             else:
                 for start in range(0, whole.num_rows, _TEXT_ROWS):
                     self._submit(self._render, whole.slice(start, _TEXT_ROWS))
@@ -159,9 +162,9 @@ class Writer:
         """Write everything that is waiting. `write` calls this when its block ends well."""
         if self._schema is None and self._columnar:
             self._start(pa.schema([]))
+        self._submit_group()
         self._wait(0)
         if self._columnar:
-            self._write_group()
             self._encoder.close()
         self._file.flush()
 
@@ -188,7 +191,7 @@ class Writer:
             )
             self._encoder = pa.ipc.new_file(self._file, self._stored)
 
-    def _submit(self, job: Any, batch: pa.RecordBatch) -> None:
+    def _submit(self, job: Any, batch: pa.RecordBatch | pa.Table) -> None:
         # Text is rendered side by side, but an encoder takes one batch after another.
         self._wait(0 if self._columnar else _WAITING)
         self._jobs.append(submit(job, batch))
@@ -203,20 +206,13 @@ class Writer:
             return rendering.json_lines(batch)
         return rendering.delimited_lines(batch, _DELIMITERS[self._kind])
 
-    def _encode(self, batch: pa.RecordBatch) -> None:
-        if self._kind == "arrow":
-            if batch.num_rows:
-                self._encoder.write(batch.cast(self._stored))
-            return
-        self._group.append(batch)
-        rows, size = sum(map(len, self._group)), sum(each.nbytes for each in self._group)
-        if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
-            self._write_group()
-
-    def _write_group(self) -> None:
+    def _submit_group(self) -> None:
         if self._group:
-            self._encoder.write_table(pa.Table.from_batches(self._group))
+            self._submit(self._encode, pa.Table.from_batches(self._group))
             self._group = []
+
+    def _encode(self, group: pa.Table) -> None:
+        self._encoder.write_table(group.cast(self._stored) if self._kind == "arrow" else group)
 
 
 def _parquet_writer(file: IO[bytes], schema: pa.Schema) -> Any:
