@@ -73,7 +73,7 @@ def _times(times: Integers) -> pa.Array:
 
 def _p_exceed(samples: Records, numbers: Slots, models: Records, features: Features) -> pa.Array:
     """The `p_exceed` that each sample's results would give alone, with the prior."""
-    if "p_exceed" not in features.columns:
+    if "p_exceed" not in features.columns or not len(samples):
         return pa.nulls(len(samples), pa.float64())
     trace = np.zeros(math.ceil(len(samples) / BLOCK_ROWS), features.trace(BLOCK_ROWS))
     place = np.divmod(np.arange(len(samples)), BLOCK_ROWS)

@@ -35,8 +35,8 @@ _LINE = 8  # The floats in a line of the processor's cache.
 _STRIDE = BLOCK_ROWS + _LINE  # Arrays that lay a power of two apart would evict one another.
 
 # Every program keeps a number in the same row of its block, so that they can share their loops.
-_OWN = [*(RECIPES | mixture_columns.RECIPES)]
-_NAMES = [*traced_by(COMPONENTS), *PARAMETERS, *_OWN, *(f"since_{name}" for name in _OWN), *COLUMNS]
+_GIVEN = [*RECIPES, *mixture_columns.RECIPES, *calibrated_columns.RECIPES]
+_NAMES = [*traced_by(COMPONENTS), *PARAMETERS, *_GIVEN, *(f"since_{name}" for name in _GIVEN)]
 _PLACES = {name: place for place, name in enumerate(dict.fromkeys(_NAMES))}
 _BLOCK = np.dtype([("cells", "<f8", (len(_PLACES), _STRIDE)), ("memo", "<f8", (MEMO_SIZE, 3))])
 _MODEL, _MODEL_SIZE = traced_by(()).index("model"), MODEL.itemsize // 8
@@ -59,7 +59,7 @@ def labels_of(name: str) -> pa.Array:
 
 
 def program_for(features: Features, columns: Iterable[str]) -> Program:
-    """The work for some columns. Those that the settings do not make available are inputs."""
+    """The work for some columns. One that the settings rule out is an input that stays NaN."""
     recipes = RECIPES | mixture_columns.RECIPES if features.mixed else RECIPES
     absent = set(COLUMNS) - set(features.columns)
     given = {*features.traced, *PARAMETERS, *features.switches, *absent, "memo", "own"}
@@ -94,9 +94,8 @@ class Emitter:
             _pairs((at, name) for at, name in enumerate(PARAMETERS) if name in inputs),
             _pairs((_kind(column)[0], program.outputs[column]) for column in columns),
         )
-        self._kernel: Kernel[..., None] = Kernel(
-            _emit, [_loop(line, features) for line in program.lines]
-        )
+        loops = [_loop(line, features) for line in program.lines]
+        self._kernel: Kernel[..., None] = Kernel(_emit, loops)
 
     def allocate(self, rows: int) -> Output:
         """Empty buffers for so many rows."""
@@ -114,10 +113,8 @@ class Emitter:
                 cells = empty(_BLOCK.itemsize // 8, np.float64)  # Arrow aligns it for vectors.
                 cells.fill(math.nan)
                 self._local.block = cells.view(_BLOCK)[0]
-            noted = trace.view(np.float64).reshape(
-                -1, trace.itemsize // 8 // BLOCK_ROWS, BLOCK_ROWS
-            )
-            run(self._local.block, models, rows, noted, parameters, self._moves, output, first)
+            fields = trace.view(np.float64).reshape(len(trace), -1, BLOCK_ROWS)
+            run(self._local.block, models, rows, fields, parameters, self._moves, output, first)
 
         return fill
 

@@ -63,7 +63,7 @@ def _kernel_for(features: Features) -> tuple[Kernel[..., bool], np.dtype[np.void
     return Kernel(bound, releases_gil=False), np.dtype([*_SNAPSHOT, *more], align=True)
 
 
-work_out: Any = None
+work_out: Any = None  # `_kernel_for` gives each copy of the next function its own.
 
 
 def _step_and_emit(
