@@ -107,7 +107,10 @@ def limit_at(values: np.ndarray, side: int, share: float) -> float:
 
 
 def population_figures(series: list[np.ndarray], shuffles: int) -> np.ndarray:
-    """A row for each of the figures in `population`, for the model and the calibrated forecast."""
+    """A row for each of the figures in `population`, for the model and the calibrated forecast.
+
+    `series` has so many shuffles of each series, one after another.
+    """
     losses, wrong, missed, widths, negative = {1: 0, -1: 0}, [], [], [], []
     for values in series:
         for side, share in ((side, share) for side in losses for share in SHARES):
@@ -129,9 +132,8 @@ def population_figures(series: list[np.ndarray], shuffles: int) -> np.ndarray:
     return np.array([*ratios, 100 * np.mean(wrong, 0), 100 * worst, np.mean(widths, 0), negatives])
 
 
-def population(title: str, series: list[np.ndarray], shuffles: int) -> str:
-    """`series` has so many shuffles of each series, one after another."""
-    figures = population_figures(series, shuffles)
+def population(figures: dict[str, np.ndarray]) -> str:
+    """The `population_figures` of some sets of series, side by side."""
     targets = {
         "Excess log loss over a running count's, upper limits": 1.5,
         "The same for lower limits": 1.5,
@@ -141,10 +143,12 @@ def population(title: str, series: list[np.ndarray], shuffles: int) -> str:
         "Positive series with an interval below zero": 0,
     }
     rows = [
-        [name, model, ours, "" if most is None else f"{most}: {verdict(ours <= most)}"]
-        for (name, most), (model, ours) in zip(targets.items(), figures, strict=True)
+        [name, *np.ravel(pairs), "" if most is None else f"{most}: {verdict(worst <= most)}"]
+        for (name, most), *pairs in zip(targets.items(), *figures.values(), strict=True)
+        for worst in [max(ours for _, ours in pairs)]
     ]
-    return table([title, "Model", "Calibrated", "At most"], rows)
+    header = [name for title in figures for name in (f"{title}: model", "Calibrated")]
+    return table(["", *header, "At most"], rows)
 
 
 def normal(generator: np.random.Generator) -> str:
@@ -226,12 +230,18 @@ def patients(series: Patients) -> str:
 
 def sections(path: str | None = os.environ.get("NEXTPATIENT_EXPORT")) -> Iterator[str]:
     generator, development, held_out = np.random.default_rng(0), load(DEVELOPMENT), load(HELD_OUT)
-    yield (
-        "Real series from Rdatasets, each shuffled five times and cut to 3,000 "
-        "results. Limits lie at the 50th, 90th and 99th percentiles, counted from either end."
-    )
     shuffled = [generator.permutation(v)[:3000] for v in held_out.values() for _ in range(5)]
-    yield population(f"{len(held_out)} held-out series", shuffled, 5)
+    export = load_export(path) if path else {}
+    larger = [each for each in export.values() if len(each[0]) > 500]
+    figures = {"Held out": population_figures(shuffled, 5)}
+    if export:
+        figures["Export"] = population_figures([values for values, _ in larger], 1)
+    yield (
+        f"The {len(held_out)} held-out series are real, from Rdatasets, each shuffled five times "
+        f"and cut to 3,000 results. The export's {len(larger)} larger analytes are in time order. "
+        "Limits lie at the 50th, 90th and 99th percentiles from either end."
+    )
+    yield population(figures)
     yield normal(generator)
 
     real = [*development.values(), *held_out.values()]
@@ -241,11 +251,7 @@ def sections(path: str | None = os.environ.get("NEXTPATIENT_EXPORT")) -> Iterato
         for column in ("bili", "albumin", "ast", "platelet")
         for rows in [visits.dropna(subset=column)]
     ]
-    if path:
-        export = load_export(path)
-        larger = [each for each in export.values() if len(each[0]) > 500]
-        title = f"The export's {len(larger)} larger analytes, in time order"
-        yield population(title, [values for values, _ in larger], 1)
+    if export:
         yield named_chances({label: values for label, (values, _) in export.items()})
         real += [values for values, _ in export.values()]
         followed += larger

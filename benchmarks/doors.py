@@ -148,16 +148,16 @@ def start_up() -> str:
         ['`python -c "import pandas, scipy.stats"`', limit, ""],
         ["The CD4 command", times["cd4"], f"At most that: {verdict(times['cd4'] <= limit)}"],
         [
-            "Its first run, with no bytecode and no machine code",
+            "Its first run",
             times["first"],
             f"At most 10 times that: {verdict(times['first'] <= 10 * limit)}",
         ],
         [
-            "A program with one batch of 100,000, which compiles the step",
+            "A first batch of 100,000",
             times["compile"],
             f"At most 5 times: {verdict(times['compile'] <= 5 * limit)}",
         ],
-        ["The same program ever after", times["load"], ""],
+        ["The same ever after", times["load"], ""],
     ]
     return f"### Start-up\n\n{table(['Whole process', 'Seconds', 'Target'], rows)}"
 

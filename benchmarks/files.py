@@ -151,10 +151,9 @@ def whole_process(folder: Path, large: pl.DataFrame) -> str:
         )
     return (
         "### CSV to Parquet, whole process\n\n"
-        "Seconds from start to exit for five columns with a known variance, and our lead. The "
-        "target is to be ahead of pandas and of Polars, on the faster of its two engines. The bare "
-        "script turns off the compression and statistics of its Parquet writer.\n\n"
-        + table(["Input", "nextpatient", *SCRIPTS, "Target"], rows)
+        "Seconds for five columns with a known variance, and our lead. The target is to beat "
+        "pandas and the faster engine of Polars. Bare Polars writes no compression or "
+        "statistics.\n\n" + table(["Input", "nextpatient", *SCRIPTS, "Target"], rows)
     )
 
 

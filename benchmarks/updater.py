@@ -144,7 +144,7 @@ def main_jobs() -> str:
     ]
     return (
         "### The updater\n\nNanoseconds a row on 2 million synthetic results, making the updater "
-        "included. Unless it is the default columns, the job is five columns with "
+        "included. But for the default columns, the job is five columns with "
         f"`calibrate=False`.\n\n{table(HEADER, rows)}"
     )
 
