@@ -1,5 +1,6 @@
 import gc
 import os
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -27,6 +28,14 @@ def root():
 def engine(request, monkeypatch):
     """Runs a test once on each way of running the kernels."""
     monkeypatch.setattr(compiler, "mode", request.param)
+
+
+@pytest.fixture
+def idle_compiler():
+    """Waits for whatever earlier tests left compiling in the background."""
+    for thread in threading.enumerate():
+        if thread.name == "nextpatient-compiler":
+            thread.join()
 
 
 @pytest.fixture

@@ -82,7 +82,7 @@ def test_an_empty_cache_file_is_written_anew(suffix, run, tmp_path):
     assert run(2, tmp_path / "cache") == (2, False)
 
 
-def test_small_calls_are_interpreted_while_the_compiler_works(monkeypatch):
+def test_small_calls_are_interpreted_while_the_compiler_works(monkeypatch, idle_compiler):
     from nextpatient.engine import machine
 
     started, finish = threading.Event(), threading.Event()
@@ -120,7 +120,7 @@ while not begun.is_set():
     assert not [*tmp_path.rglob("*.nbc")]
 
 
-def test_the_small_calls_of_a_large_job_wait_for_the_compiler(monkeypatch):
+def test_the_small_calls_of_a_large_job_wait_for_the_compiler(monkeypatch, idle_compiler):
     from nextpatient.engine import machine
 
     monkeypatch.setattr(machine, "build", lambda *_: lambda: "compiled")

@@ -17,7 +17,7 @@ def test_a_column_that_nothing_gives_is_refused():
         Program(["p_new"], RECIPES, ())
 
 
-def test_a_new_choice_of_columns_needs_no_new_machine_code(monkeypatch):
+def test_a_new_choice_of_columns_needs_no_new_machine_code(monkeypatch, idle_compiler):
     from nextpatient.engine import machine
 
     monkeypatch.setattr(compiler, "mode", "compiled")
