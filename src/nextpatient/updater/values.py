@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextpatient.engine.keys import texts_of
 from nextpatient.engine.units import canonical
 from nextpatient.errors import InputError
+from nextpatient.ledger.stamps import read_each, texts_in
 from nextpatient.model.types import ABOVE, BELOW, EXACT, UNREADABLE, Codes, Floats
 from nextpatient.settings import Settings
 from nextpatient.updater.notation import with_point
@@ -115,8 +115,8 @@ def read_values(
     """`read_value` for a column, with any column of comparators applied."""
     values, kinds = parse_values(column, settings.decimal)
     if len(rows := np.flatnonzero(kinds == UNREADABLE)):
-        own = [None] * len(rows) if units is None else _texts(units).take(rows).to_pylist()
-        cells = list(zip(_texts(column).take(rows).to_pylist(), own, strict=True))
+        own = [None] * len(rows) if units is None else texts_in(units.take(rows))
+        cells = list(zip(texts_in(column.take(rows)), own, strict=True))
         read = {cell: read_value(*cell, settings) for cell in set(cells)}
         values[rows], kinds[rows] = zip(*map(read.__getitem__, cells), strict=True)
     if settings.missing_values:
@@ -124,21 +124,16 @@ def read_values(
         values = np.where(missing & (kinds == EXACT) if len(kinds) else missing, np.nan, values)
     if comparators is None:
         return values, kinds
-    coded = _texts(comparators).dictionary_encode(null_encoding="encode")
-    stated = np.array([*map(_kind_of_comparator, coded.dictionary.to_pylist())], np.int8)
-    stated = np.where(np.isnan(values), np.int8(EXACT), stated[coded.indices.to_numpy()])
+    stated = read_each(comparators, _kind_of_comparator, np.int8)
+    stated = np.where(np.isnan(values), np.int8(EXACT), stated)
     kinds = kinds if len(kinds) else np.zeros(len(values), np.int8)
     kinds = np.where(kinds == EXACT, stated, kinds)
     kinds[(stated != EXACT) & (stated != kinds)] = UNREADABLE  # The value has the opposite sign.
     return np.where(kinds == UNREADABLE, np.nan, values), kinds
 
 
-def _texts(column: pa.Array) -> pa.Array:
-    return texts_of(column).view(pa.large_string())
-
-
-def _kind_of_comparator(comparator: str | None) -> int:
-    text = _folded(comparator or "").removesuffix(".0")
+def _kind_of_comparator(comparator: str) -> int:
+    text = _folded(comparator).removesuffix(".0")
     text = "" if text in _BLANKS else _OMOP.get(text, text)
     number, kind = parse_value(f"{text} 1")
     return kind if number == 1 else UNREADABLE
