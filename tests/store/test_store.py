@@ -17,6 +17,18 @@ from nextpatient.store.ledger import StoredLedger
 from tests.histories import MODELS, ROLES, VERSIONED, faultless, history, pieces, state_of
 
 
+def in_one_commit(store, tables):
+    """The emitted rows of each table, or its error, as the service would get them."""
+    batches, refused = {}, {}
+    for place, table in enumerate(tables):
+        try:
+            batches[place] = store.batch(table)
+        except InputError as error:
+            refused[place] = error
+    store.writer.commit([*batches.values()])
+    return [refused.get(place) or batches[place].outcome for place in range(len(tables))]
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "lab.db"
@@ -70,7 +82,7 @@ def test_a_far_correction_reads_few_rows_and_learns_in_slices(path, came, monkey
         updater.update_batch(sent)
     batches = {"one by one": [[row] for row in sent], "in a saved state": []}.get(came, [sent])
     with Store(path, start_from=updater) as store:
-        store.update_batches((rows, None) for rows in batches)
+        in_one_commit(store, batches)
         if came == "before a rebuild":
             store.rebuild()
 
@@ -150,7 +162,7 @@ def test_one_bad_batch_does_not_fail_its_group(path):
     with Store(path, key="key", id="id", strict=True) as store:
         rows = [["A", "1"], ["B", "2"], ["C", "x"], ["D", "3"]]
         a, b, c, d = ({"key": "K", "id": id, "value": value} for id, value in rows)
-        outcomes = store.update_batches([(x, None) for x in ([a], [b, c], [{"value": 1}], [d, b])])
+        outcomes = in_one_commit(store, [[a], [b, c], [{"value": 1}], [d, b]])
         assert [isinstance(each, InputError) for each in outcomes] == [False, True, True, False]
         assert outcomes[3]["n"].to_pylist() == [2, 3]
         assert audit(store)["id"].to_pylist() == ["A", "D", "B"]
@@ -282,7 +294,7 @@ def test_a_full_disk_loses_nothing_and_the_store_goes_on(path):
     with Store(path, **VERSIONED) as store:
         store.update_batch(sent[:100])
         store.writer.database.all("PRAGMA max_page_count = 40")
-        outcomes = store.update_batches([(sent[100:101], None), (sent[101:], None)])
+        outcomes = in_one_commit(store, [sent[100:101], sent[101:]])
         assert ["disk is full" in str(outcome) for outcome in outcomes] == [True, True]
         assert len(store) == 100
         store.writer.database.all("PRAGMA max_page_count = 100000")

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
@@ -150,22 +150,6 @@ class Store(Reader):
         if isinstance(emitted := batch.outcome, Exception):
             raise emitted
         return answer(emitted)
-
-    def update_batches(
-        self, batches: Iterable[tuple[Any, Settings | None]]
-    ) -> list[pa.RecordBatch | BaseException]:
-        """`update_batch` for pairs of data and settings, in order and with one commit.
-
-        Returns each one's emitted rows, or the error that it would have raised.
-        """
-        group: list[Batch | Exception] = []
-        for data, settings in batches:
-            try:
-                group.append(self.batch(data, settings))
-            except Exception as error:
-                group.append(error)
-        self.writer.commit([each for each in group if isinstance(each, Batch)])
-        return [each.outcome if isinstance(each, Batch) else each for each in group]
 
     def acknowledge(self, alarm_id: str, by: str | None = None, note: str = "") -> None:
         """Record that someone has seen an alarm. Its drift still stands.
