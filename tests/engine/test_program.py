@@ -23,8 +23,8 @@ def test_a_new_choice_of_columns_needs_no_new_machine_code(monkeypatch, idle_com
     monkeypatch.setattr(compiler, "mode", "compiled")
     values = [4.1, 3.9, 5.2, 4.4]
     usual = ConjugateNormalUpdater(threshold=5).update_batch(values)
-    compiled = len(machine._dispatchers)
+    compiled = machine._compile.cache_info().currsize
     for columns in (["upper"], ["pit", "n", "calibrated_p_exceed"]):
         some = ConjugateNormalUpdater(threshold=5, columns=columns).update_batch(values)
         assert some.equals(usual.select(some.column_names))
-    assert len(machine._dispatchers) == compiled
+    assert machine._compile.cache_info().currsize == compiled

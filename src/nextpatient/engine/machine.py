@@ -22,7 +22,6 @@ from nextpatient.model.marks import INLINED, call, copy, prefetch, record_or_non
 # Kernels never allocate, so they can do without reference counts, which cost more than a step.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
-_dispatchers: list[Any] = []  # Machine code lives only as long as its dispatcher does.
 _ADDRESSES = np.ndarray, (np.dtype(np.uintp), 1, True)
 
 
@@ -41,7 +40,7 @@ def build(
         return functools.partial(code, addresses)
 
 
-@functools.cache
+@functools.cache  # This also keeps alive the parts, of which a kernel holds only the addresses.
 def _compile(function: Any, types: Any, **options: bool) -> Any:
     # Numba names its cache files after the function, and watches only the function's own file.
     # A name that holds a digest of all that the function uses is never stale.
@@ -52,7 +51,6 @@ def _compile(function: Any, types: Any, **options: bool) -> Any:
         dispatcher = numba.njit(named, cache=True, **_OPTIONS | options)
     except RuntimeError:  # Neither the install nor the user's cache folder can be written.
         dispatcher = numba.njit(named, **_OPTIONS | options)
-    _dispatchers.append(dispatcher)
 
     signature = tuple(_numba_type(*each) for each in types)
     with suppress(Exception):
