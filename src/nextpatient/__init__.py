@@ -4,7 +4,7 @@ Names are imported when they are first used, so that the command starts quickly.
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from nextpatient.errors import InputError as InputError
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from nextpatient.trials.studies import prior_from_studies as prior_from_studies
     from nextpatient.updater.forecast import Forecast as Forecast
     from nextpatient.updater.updater import ConjugateNormalUpdater as ConjugateNormalUpdater
+
+    __version__: str
 
 _HOMES = {
     "ConjugateNormalUpdater": "updater.updater",
@@ -50,12 +52,15 @@ _HOMES = {
 }
 __all__ = list(_HOMES)
 
+if not TYPE_CHECKING:  # A type checker that saw this function would accept any name.
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    return globals()[name]
+    def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version(__name__)
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
 
 
 def __dir__() -> list[str]:
