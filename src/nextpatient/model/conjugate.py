@@ -1,6 +1,7 @@
 """The conjugate Normal model: what a stream keeps, and the forecast that follows from it."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -64,19 +65,38 @@ def posterior(
     `prior_df` is ν₀, less 1 where the mean has no prior, and `prior_squares` is ν₀ times the
     guess at the variance. A known variance has infinite `prior_df`, and is `prior_squares`.
     """
-    weight, mean, squares = moments
-    kappa = prior_n + weight
-    prior_share = prior_n / kappa
-    centre = prior_share * prior_mean + weight / kappa * mean
-    df = prior_df + weight
-    gap = mean - prior_mean
-    learned = (prior_squares + squares + prior_share * weight * gap * gap) / df
-    variance = prior_squares if prior_df == math.inf else learned
-
-    exists = (kappa > 0.0) & (df > 0.0) & (variance > 0.0)
+    centre, kappa, df, variance, exists = updated(
+        moments, prior_n, prior_mean, prior_df, prior_squares
+    )
     null = 0.0 if exists else math.nan
     of_mean = variance / kappa + null
     return centre + null, of_mean, variance + of_mean, df + null
+
+
+@formula
+def updated(
+    moments: tuple[Any, Any, Any],
+    prior_n: Any,
+    prior_mean: Any,
+    prior_df: float,
+    prior_squares: Any,
+) -> tuple[Any, Any, Any, Any, Any]:
+    """The m, κ, ν and s² of `posterior`, and whether they make a forecast. It takes arrays too."""
+    weight, mean, squares = moments
+    kappa = prior_n + weight
+    centre = prior_n / kappa * prior_mean + weight / kappa * mean
+    df = prior_df + weight
+    learned = (prior_squares + squares + conflict(moments, prior_n, prior_mean)) / df
+    variance = prior_squares if prior_df == math.inf else learned
+    return centre, kappa, df, variance, (kappa > 0.0) & (df > 0.0) & (variance > 0.0)
+
+
+@formula
+def conflict(moments: tuple[Any, Any, Any], prior_n: Any, prior_mean: Any) -> Any:
+    """κ₀·n·(ȳ − prior_mean)² / κ: what the gap between results and prior adds to the squares."""
+    weight, mean, _ = moments
+    gap = mean - prior_mean
+    return prior_n / (prior_n + weight) * weight * gap * gap
 
 
 @formula

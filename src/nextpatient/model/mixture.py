@@ -15,11 +15,11 @@ import math
 
 import numpy as np
 
-from nextpatient.model.conjugate import Moments, posterior, variance_ratio
+from nextpatient.model.conjugate import Moments, conflict, posterior, variance_ratio
 from nextpatient.model.elementary import exp, log, log1p, sqrt
 from nextpatient.model.marks import routine
 from nextpatient.model.tails import log_density, log_upper_tail
-from nextpatient.model.types import Record
+from nextpatient.model.types import Floats, Record
 from nextpatient.settings.stream import MOST_COMPONENTS
 
 MIXTURE = np.dtype(
@@ -124,14 +124,31 @@ def _log_total(prior: Record, moments: Moments) -> float:
 def _log_weight(prior: Record, moments: Moments, k: int) -> float:
     if prior["size"] == 1:  # It may be flat, and then has no likelihood.
         return 0.0
-    n, mean, squares = moments
-    prior_share, gap = prior["ns"][k] / (prior["ns"][k] + n), mean - prior["means"][k]
-    conflict, shared = prior_share * n * gap * gap, prior["squares"] + squares
+    n, _, squares = moments
+    prior_share = prior["ns"][k] / (prior["ns"][k] + n)
+    own, shared = conflict(moments, prior["ns"][k], prior["means"][k]), prior["squares"] + squares
     if prior["df"] == math.inf:
-        misfit = min(conflict / prior["squares"], 1e300)
+        misfit = min(own / prior["squares"], 1e300)
     else:  # The power of `shared` is the same for all. Left in, it would swallow digits.
-        misfit = (prior["df"] + n) * (log1p(conflict / shared) if shared > 0.0 else log(conflict))
+        misfit = (prior["df"] + n) * (log1p(own / shared) if shared > 0.0 else log(own))
     return log(prior["weights"][k]) + 0.5 * (log(prior_share) - misfit)
+
+
+def weights_of(heights: Floats, conflicts: Floats, variances: Floats, dfs: Floats) -> Floats:
+    """The weights that `_log_weight` leads to, for arrays whose last axis runs over components.
+
+    `heights` are w₀·√(κ₀/κ) up to any common factor, and `variances` are each component's s².
+    """
+    if heights.shape[-1] == 1:
+        return np.ones(1)
+    if np.isinf(dfs).all():
+        misfits = np.minimum(conflicts / variances, 1e300)
+    else:
+        misfits = dfs * np.log(variances / variances.min(axis=-1, keepdims=True))
+    logs = np.log(heights) - 0.5 * misfits
+    weights: Floats = np.exp(logs - logs.max(axis=-1, keepdims=True))
+    weights /= weights.sum(axis=-1, keepdims=True)
+    return weights
 
 
 @routine

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nextpatient.model.conjugate import conflict, updated
+from nextpatient.model.mixture import weights_of
 from nextpatient.model.predictive import Predictive
 from nextpatient.model.scale import offset
 from nextpatient.model.types import Floats
@@ -46,31 +48,20 @@ class Prior(NamedTuple):
     def after(
         self, n: ArrayLike, mean: ArrayLike, squares: ArrayLike = 0.0, power: float | None = None
     ) -> Predictive:
-        """The posteriors after whole arrays of n, ȳ and S. They are NaN while there is no forecast.
-
-        These are the formulas of model/conjugate.py and model/mixture.py, which take one row.
-        """
+        """The posteriors after whole arrays of n, ȳ and S, which are NaN with no forecast yet."""
         n, mean, squares = (np.asarray(each, np.float64)[..., None] for each in (n, mean, squares))
+        moments = n, mean, squares
         with np.errstate(all="ignore"):
-            kappas, dfs = self.ns + n, self.df + n
-            prior_shares, gaps = self.ns / kappas, mean - self.means
-            centres = prior_shares * self.means + n / kappas * mean
-            conflict = prior_shares * n * gaps * gaps
-            if self.df == math.inf:
-                variances, misfit = self.squares, np.minimum(conflict / self.squares, 1e300)
-            else:
-                variances = (self.squares + squares + conflict) / dfs
-                misfit = dfs * np.log(variances / variances.min(axis=-1, keepdims=True))
-                if np.ptp(self.squares):  # The components have already seen some results.
-                    misfit -= self.df * np.log(self.squares / self.squares.min())
-            weights = np.ones(1)
-            if len(self.weights) > 1:
-                logs = np.log(self.weights) + 0.5 * (np.log(prior_shares) - misfit)
-                weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
-                weights /= weights.sum(axis=-1, keepdims=True)
-            exists = ((kappas > 0) & (dfs > 0) & (variances > 0)).all(axis=-1, keepdims=True)
+            centres, kappas, dfs, variances, exists = updated(
+                moments, self.ns, self.means, self.df, self.squares
+            )
+            heights = self.weights * np.sqrt(self.ns / kappas)
+            if np.ptp(self.squares):  # The components have already seen some results.
+                logs = np.log(heights) + self.df / 2 * np.log(self.squares / self.squares.min())
+                heights = np.exp(logs - logs.max(axis=-1, keepdims=True))
+            weights = weights_of(heights, conflict(moments, self.ns, self.means), variances, dfs)
             centres, sds, kappas, dfs = (
-                np.where(exists, each, math.nan)
+                np.where(exists.all(axis=-1, keepdims=True), each, math.nan)
                 for each in (centres, np.sqrt(variances), kappas, dfs)
             )
         return Predictive(weights, centres, sds, kappas, dfs, power)
