@@ -42,3 +42,11 @@ def test_the_summary_warns_in_the_words_of_check(threshold, warned):
         row["sentence"] for row in failed
     ]
     assert any(f"{(values > 145).sum()} came" in each for each in stream.warnings) == warned
+
+
+def test_converting_a_result_does_not_carry_it_over_the_threshold(engine):
+    columns = {"value": [40, 45, 50, 53, 53, 53, 53, 54], "unit": ["dg"] * 8}
+    units = {"unit": "unit", "expected_unit": "g", "unit_factors": {"dg": 0.1}}
+    (stream,) = summarise(columns, threshold=5.3, **units).by_key()
+    assert 53 * 0.1 > 5.3
+    assert "above 5.3 g: 1 of " in stream.crossings[0]

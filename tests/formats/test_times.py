@@ -3,8 +3,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from nextpatient import Replay, read
+from nextpatient import Replay, Settings, read
 from nextpatient.errors import InputError
+from nextpatient.ledger.times import read_time
 
 
 @pytest.fixture
@@ -58,6 +59,7 @@ def utc(*parts):
 )
 def test_the_usual_spellings_are_one_instant(times, written):
     assert times(written) == [utc(2024, 1, 31, 18, 30)]
+    assert read_time(written, Settings.parse()) == 1_706_725_800 * 10**6
 
 
 def test_midnight_and_noon(times):
@@ -141,3 +143,57 @@ def test_a_column_of_counts_has_no_years(load, small_blocks):
     days = [2000, *range(1900, 2100), 2200, 7]
     text = "time,value\n" + "".join(f"{day},{day}\n" for day in days)
     assert load(text, time="time")["value"] == sorted(days)
+
+
+def in_order(load, cells, **flags):
+    text = "time,value\n" + "".join(f"{cell},{row}\n" for row, cell in enumerate(cells))
+    return load(text, time="time", **flags)["value"]
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        [10, 90_000, 101_000],
+        [-250_000, -30, 0, 30_000, 40_000, 50_000, 60_000, 120_000],
+        [5, 2024, 20_240_131, 300_000_000, 400_000_000_000],
+        [-1.5, 0.25, 99_999.5, 100_000.25],
+    ],
+)
+def test_the_whole_column_decides_what_its_numbers_count(load, small_blocks, counts):
+    cells = [count for count in counts[::-1] for _ in range(30)]
+    assert [cells[int(row)] for row in in_order(load, cells)] == sorted(cells)
+
+
+def test_a_stray_number_does_not_turn_dates_into_counts(times):
+    found = times("20240131", "99999999", "20240130", "1706725800", "1706725801000", timezone="UTC")
+    evening = (2024, 1, 31, 18, 30)
+    assert found == [utc(2024, 1, 30), utc(2024, 1, 31), utc(*evening), utc(*evening, 1), None]
+
+
+def test_no_zone_moves_a_unix_time(times):
+    assert times("1706725800", timezone="Asia/Tokyo") == [utc(2024, 1, 31, 18, 30)]
+
+
+NIGHT = ["01:50", "02:10", "02:50", "02:05", "02:40", "03:10"]
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+def test_the_order_of_rows_shows_when_the_clocks_went_back(load, small_blocks, newest_first):
+    cells = [f"{day} {clock}" for day in ("2023-10-29", "2024-10-27") for clock in NIGHT]
+    cells = [f"{cell}:{second:02}" for cell in cells for second in range(9)]
+    step = -1 if newest_first else 1
+    assert in_order(load, cells[::step], timezone="Europe/Berlin") == [*range(len(cells))][::step]
+
+
+def test_each_key_of_a_file_may_pass_through_the_repeated_hour(times):
+    found = times(*[f"2024-10-27 {clock}" for clock in NIGHT * 2], timezone="Europe/Berlin")
+    clocks = ["23:50", "00:10", "00:50", "01:05", "01:40", "02:10"]
+    assert [f"{time:%H:%M}" for time in found[::2]] == clocks
+    assert found[::2] == found[1::2]
+
+
+def test_a_time_that_the_clocks_skipped_is_named():
+    text = b"time,value\n2025-03-30 01:30,1\n2025-03-30 02:30,2\n2025-03-30 03:30,3\n"
+    replay = Replay(read(io.BytesIO(text), time="time", timezone="Europe/Berlin"))
+    assert [batch["status"].to_pylist() for batch in replay] == [["used", "used", "invalid"]]
+    assert replay.summary.examples("invalid") == ["input line 3 ('2 with no readable time')"]

@@ -1,5 +1,10 @@
 """One table of cases, through every interface that keeps a ledger."""
 
+from datetime import UTC, datetime
+from itertools import permutations
+
+import numpy as np
+import pyarrow as pa
 import pytest
 
 from nextpatient import ConjugateNormalUpdater, Store
@@ -96,6 +101,38 @@ CASES = {
         "used corrected",
         1,
         6,
+    ),
+    "versions that a float cannot tell apart": (
+        "A F 5 K - 1700000000000000002, A F 6 K - 1700000000000000003, "
+        "A C 7 K - 1700000000000000001",
+        "used corrected duplicate",
+        1,
+        6,
+    ),
+    "versions a nanosecond apart": (
+        "A F 5 K - 2025-01-01T10:00:00.000000002Z, A F 6 K - 2025-01-01T10:00:00.000000003Z",
+        "used corrected",
+        1,
+        6,
+    ),
+    "a correction with no key overtakes": (
+        "A C 20 - - 2, B F 4, A F 10 K - 1, A C 20 - - 2",
+        "invalid used corrected duplicate",
+        2,
+        12,
+    ),
+    "and has no version": ("A C 20 -, A F 10", "invalid corrected", 1, 20),
+    "a correction with no unit overtakes": (
+        "B F 1 K g, A C 8 K - 2, A F 9 K mg 1",
+        "used used wrong_unit",
+        1,
+        1,
+    ),
+    "a withdrawal of another key, whose result then comes": (
+        "S F 4 K - 1, S X - Na - 3, S C 5 - - 2, S F 140 Na - 1",
+        "used conflict corrected duplicate",
+        1,
+        5,
     ),
     "an unreadable version": ("A F 5 K - 1, A C 6 K - second", "used invalid", 1, 5),
     "back to an earlier preliminary": (
@@ -206,6 +243,88 @@ def test_a_tables_id_may_come_again_for_another_patient_or_year(stored, tmp_path
         last = (store if stored else ConjugateNormalUpdater(**roles)).update_batch(rows)
     assert last["status"].to_pylist() == ["used"] * 3 + ["corrected"] + ["conflict"] * 2
     assert last["sample_mean"][-1].as_py() == 3
+
+
+@pytest.mark.parametrize("changed", [{"who": "P2"}, {"key": "Na"}])
+@pytest.mark.parametrize("reinstated", [False, True])
+def test_a_corrected_and_withdrawn_result_ends_alike_in_every_order(changed, reinstated, engine):
+    first = BLANK | {"id": "A", "who": "P1"}
+    rows = [first | {"state": "F", "value": 5, "at": 1}]
+    later = [("C", 5), ("W", None), ("C", 7)][: 2 + reinstated]
+    rows += [
+        first | changed | {"state": s, "value": v, "at": at} for at, (s, v) in enumerate(later, 2)
+    ]
+    for order in permutations(rows):
+        updater = ConjugateNormalUpdater(**SETTINGS, patient="who")
+        updater.update_batch([*order, *order])
+        means = updater.forecasts()["sample_mean"].drop_null().to_pylist()
+        assert means == [7] * reinstated, order
+
+
+def test_the_audit_keeps_an_original_that_completed_its_correction(tmp_path):
+    with Store(tmp_path / "lab.db", **SETTINGS) as store:
+        store.update_batch(rows_of("A C 20 - - 2, A F 10 K - 1"))
+        trail = pa.Table.from_batches(store.audit()).select(["value", "status"]).to_pydict()
+    assert [*map(float, trail["value"])] == [20, 20, 10]
+    assert trail["status"] == ["invalid", "corrected", "duplicate"]
+
+
+def test_a_withdrawal_for_another_patient_leaves_this_ones_result():
+    rows = {"id": ["A"] * 3, "who": ["P1", "P2", "P2"], "state": ["F", "W", "F"]}
+    updater = ConjugateNormalUpdater(id="id", result_status="state", patient="who", version="at")
+    last = updater.update_batch(rows | {"value": [5, None, 9], "at": [1, 3, 1]})
+    assert last["status"].to_pylist() == ["used", "conflict", "duplicate"]
+    assert updater.forecast().sample_mean == 5
+
+
+def test_versions_may_be_timestamps_a_nanosecond_apart():
+    at = pa.array([1_700_000_000_000_000_002, 1_700_000_000_000_000_003], pa.timestamp("ns"))
+    rows = pa.table({"id": ["A", "A"], "value": [5, 6], "at": at})
+    assert (
+        ConjugateNormalUpdater(id="id", version="at").update_batch(rows)["sample_mean"][1].as_py()
+        == 6
+    )
+
+
+FILED = {"id": "id", "result_status": "state", "time": "day", "adjust_for": "ward", "monitor": True}
+FIRST = {"id": "A", "state": "F", "value": 5.3, "day": "2024-01-01 08:00", "ward": "ICU"}
+
+
+@pytest.mark.parametrize("change", [{"ward": "Clinic"}, {"day": "2024-01-02 08:00"}])
+def test_a_correction_may_change_only_the_ward_or_the_time(change, tmp_path):
+    same, mended = FIRST | {"state": "C"}, FIRST | {"state": "C"} | change
+    rows = [FIRST, FIRST | change, same, mended, same, mended]
+    expected = ["used", "duplicate", "duplicate", "corrected", "duplicate", "duplicate"]
+    batch, single, faultless = (ConjugateNormalUpdater(**FILED) for _ in range(3))
+    with Store(tmp_path / "lab.db", **FILED) as store:
+        assert [store.update_batch([row])["status"][0].as_py() for row in rows] == expected
+    assert batch.update_batch(rows)["status"].to_pylist() == expected
+    for row, status in zip(rows, expected, strict=True):
+        roles = {"result_status": row["state"], "time": row["day"], "adjust_for": row["ward"]}
+        assert single.update(row["value"], id="A", **roles).status == status
+    faultless.update_batch([FIRST | change])
+    standing = [each.ledger.standing() for each in (batch, single, faultless)]
+    assert len({(*rows.times, *rows.groups) for rows in standing}) == 1
+
+
+def test_a_resend_is_known_of_what_format_2_widened_and_read_in_no_zone():
+    def sent(value, state, **changes):
+        return {name: [cell] for name, cell in (FIRST | changes).items()} | {
+            "value": value,
+            "state": [state],
+        }
+
+    values = [np.array([value], np.float32) for value in (5.3, 5.4, 5.6)]
+    old = ConjugateNormalUpdater(**FILED)
+    for value, state in zip(values, "FCC", strict=True):
+        old.update_batch(sent(value.astype(float), state, day=datetime(2024, 1, 1, 8, tzinfo=UTC)))
+    updater = ConjugateNormalUpdater(**FILED, timezone="America/New_York")
+    updater.streams.restore(old.streams.export(old.streams.in_order()))
+    as_stored = old.ledger.export().drop_columns(["faithful", "remainder"])
+    updater.ledger.restore(as_stored, old.ledger.export_names())
+    for value, state in zip(values, "FCC", strict=True):
+        assert updater.update_batch(sent(value, state))["status"].to_pylist() == ["duplicate"]
+    assert updater.update_batch(sent([6], "C"))["sample_mean"].to_pylist() == [6]
 
 
 def test_an_id_that_is_no_id_costs_no_quadratic_time():

@@ -143,3 +143,16 @@ def test_a_killed_executor_loses_and_doubles_no_row(
     emitted = forecast(frame(table).repartition(3), **settings)
     killing_an_executor(emitted, lambda df: df.write.parquet(str(tmp_path / "out")))
     assert_rows(pq.read_table(tmp_path / "out"), table, ConjugateNormalUpdater(**settings))
+
+
+def test_float32_results_and_counted_times_are_read_as_on_one_machine(frame):
+    values = np.random.default_rng(2).normal(4.5, 0.4, 1500).round(1)
+    values[1400:] += 2
+    values[::100] = 999.9
+    table = pa.table({"seq": 1_700_000_000 + np.arange(1500), "value": values.round(1)})
+    settings = {"threshold": 5.3, "missing_values": [999.9], "time": "seq", "monitor": True}
+    machine = ConjugateNormalUpdater(**settings)
+    machine.update_batch(table)
+    narrow = frame(table.set_column(1, "value", table["value"].cast(pa.float32())))
+    assert final_state(narrow, **settings).to_bytes() == machine.to_bytes()
+    assert machine.alarms()["time"][0].as_py().year == 2023

@@ -1,5 +1,6 @@
 import math
 import random
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -7,9 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nextpatient import ConjugateNormalUpdater
+from nextpatient import ConjugateNormalUpdater, Settings
+from nextpatient.engine.keys import text_column
 from nextpatient.model.types import ABOVE, BELOW, EXACT, UNREADABLE
-from nextpatient.updater.values import parse_value, parse_values
+from nextpatient.updater.tables import as_text
+from nextpatient.updater.values import parse_value, parse_values, read_value, read_values
 
 COMPARATORS = {
     EXACT: ["", "="],
@@ -50,6 +53,22 @@ def test_a_long_column_reads_as_its_cells_do(kind):
     expected = [parse_value(text) for text in texts]
     assert values.tobytes() == np.array([value for value, _ in expected]).tobytes()
     assert list(kinds) == [kind for _, kind in expected]
+
+
+@pytest.mark.parametrize("settings", [{}, {"decimal": "comma", "missing_values": [-9, "QNS"]}])
+def test_one_result_reads_as_a_column_does_with_any_unit_and_comparator(settings):
+    settings = Settings.parse(**settings)
+    values = ["4.1", "1.234", "<2", ">2 g", "-9", "-9 g", "qns", "lost", "", "5%", None]
+    rows = list(product(values, ["g", None], ["<", ">=", "=", "4171756", "<>", None]))
+    texts, units, comparators = (pa.array(each, pa.string()) for each in zip(*rows, strict=True))
+    expected = [read_value(value, unit, settings, comparator) for value, unit, comparator in rows]
+    found = read_values(texts, units, comparators, settings)
+    np.testing.assert_array_equal(np.transpose(found), expected)
+
+
+@given(st.floats(allow_nan=False, min_value=-1e15, max_value=1e15))
+def test_a_float_has_one_text_alone_and_in_a_column(number):
+    assert as_text(number).encode() == text_column(pa.array([number]))[0].as_py()
 
 
 @pytest.mark.parametrize(

@@ -4,15 +4,29 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from nextpatient.engine.keys import grown
 from nextpatient.engine.rows import Integers, Slots
 from nextpatient.engine.streams import Streams
 from nextpatient.model.types import Codes
 from nextpatient.settings import STATUSES
+from nextpatient.updater.values import remarks_in
 
 REFUSED = ("invalid", "wrong_unit", "conflict")
 REVISED = ("corrected", "withdrawn")
+TAKEN = ("used", "censored")
+
+
+def refusals_in(status: Codes, values: pa.Array) -> Codes:
+    """Each row's status if it was refused, and otherwise -1. Whatever counts refusals asks here.
+
+    A remark is `invalid` but not refused: it says that it is no number, and was read rightly.
+    """
+    was_refused = np.isin(status, [*map(STATUSES.index, REFUSED)])
+    if was_refused.any():
+        was_refused &= ~remarks_in(values)
+    return np.where(was_refused, status, np.int8(-1))
 
 
 class StatusCounts:

@@ -17,7 +17,8 @@ from nextpatient.engine.compiler import Kernel
 from nextpatient.engine.keys import grown
 from nextpatient.engine.rows import CENSORED, USED, Rows, Slots
 from nextpatient.engine.streams import Streams
-from nextpatient.model.types import Codes, Floats, Record, Records
+from nextpatient.model.exceedance import excess, is_beyond
+from nextpatient.model.types import BELOW, EXACT, Codes, Floats, Record, Records
 from nextpatient.settings import StreamSettings
 from nextpatient.updater.numerals import stated_percent
 
@@ -33,7 +34,6 @@ _EVENTS = len(_FORECASTS)
 TOLERANCE = 1.5
 """A count within this factor of what was expected changes no decision."""
 _MOST_CORRELATION = 9 / 11  # Runs can make up to 10 results count as one.
-_ROUNDING = 1e-12  # Converting a result's unit must not carry it over a limit.
 
 _TALLY = np.dtype(
     [
@@ -175,24 +175,21 @@ def _count(
         slot = slots[i] if len(slots) else 0
         tally, model = tallies[slot], headers[slot]["model"]
         counted = tally["seen"] > 0 and (status[i] == USED or status[i] == CENSORED)
-        side = 2.0 * censoring[i] - 1.0 if status[i] == CENSORED and len(censoring) else 0.0
-        tally["seen"], slack = 1, _ROUNDING * abs(result[i])
+        kind = BELOW + int(censoring[i]) if status[i] == CENSORED and len(censoring) else EXACT
+        tally["seen"] = 1
         for event in range(_EVENTS):
             if not len(forecasts[event]):
                 continue
             stood, tally["standing"][event] = tally["standing"][event], forecasts[event][i]
             if not counted or math.isnan(stood):
                 continue
-            outwards, of_interval = 1.0 - 2.0 * (event % 2), event % 4 >= ABOVE_INTERVAL
+            side, of_interval = 1.0 - 2.0 * (event % 2), event % 4 >= ABOVE_INTERVAL
             chance = 0.5 * (1.0 - limits[model, 2]) if of_interval else stood
-            excess = outwards * (result[i] - (stood if of_interval else limits[model, event % 2]))
-            came = possible = excess > slack
-            if side == outwards:  # The true result lies further out than its report.
-                came, possible = excess >= -slack, True
-            elif side != 0.0:
-                came = False
-            elif of_interval:  # Where results tie at an end, no interval can leave its share out.
-                possible = excess >= -slack
+            limit = stood if of_interval else limits[model, event % 2]
+            came, possible = is_beyond(result[i], kind, limit, side)
+            # Where results tie at an end, no interval can leave its share out.
+            if of_interval and kind == EXACT:
+                possible = excess(result[i], limit, side) >= 0
             tally["trials"][event] += 1
             tally["expected"][event] += chance
             tally["squared_errors"][event] += (chance - came) * (chance - came)

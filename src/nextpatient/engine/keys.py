@@ -22,10 +22,10 @@ _CHUNK_ROWS = 1 << 15
 T = TypeVar("T", bound=np.generic)
 
 
-def texts_of(column: pa.Array) -> pa.Array:
-    """A column as large binary text, without guessing anything about it."""
+def text_column(column: pa.Array) -> pa.Array:
+    """Any column as an Arrow column of large binary text, without guessing anything about it."""
     if pa.types.is_dictionary(column.type):
-        return texts_of(column.dictionary).take(column.indices)
+        return text_column(column.dictionary).take(column.indices)
     if pa.types.is_floating(column.type):
         return _texts_of_floats(column)
     if isinstance(column.type, pa.BaseExtensionType):  # Its storage would name it meaninglessly.
@@ -34,6 +34,9 @@ def texts_of(column: pa.Array) -> pa.Array:
         return column.cast(pa.large_string()).view(pa.large_binary())
     except pa.ArrowException:
         raise InputError(f"a column of {column.type} cannot be read as text") from None
+
+
+texts_of = text_column
 
 
 def _texts_of_floats(column: pa.Array) -> pa.Array:
@@ -47,15 +50,15 @@ def _texts_of_floats(column: pa.Array) -> pa.Array:
     integers = pa.array(np.where(whole, numbers, 0).astype(np.int64), mask=~whole)
     fractions = pa.array(numbers, mask=whole | np.isnan(numbers)).cast(column.type)
     return pc.coalesce(
-        texts_of(integers), fractions.cast(pa.large_string()).view(pa.large_binary())
+        text_column(integers), fractions.cast(pa.large_string()).view(pa.large_binary())
     )
 
 
 def join(columns: Sequence[pa.Array]) -> pa.Array:
     """Each row's name, which is null or empty if any part of its key is."""
     if len(columns) == 1:
-        return texts_of(columns[0])
-    parts = [texts_of(column) for column in columns]
+        return text_column(columns[0])
+    parts = [text_column(column) for column in columns]
     for index, part in enumerate(parts):
         present = pc.binary_length(part).cast(pa.bool_())
         if present.false_count:
@@ -81,15 +84,17 @@ def hashes_of(column: pa.Array) -> Integers:
     if pa.types.is_integer(column.type):
         column = pc.dictionary_encode(column)  # Far quicker than writing every number as text.
     if pa.types.is_dictionary(column.type) and len(column.dictionary) <= len(column):
-        return np.append(hashes_of_names(texts_of(column.dictionary)), 0).take(entries_of(column))
-    return hashes_of_names(texts_of(column))
+        return np.append(hashes_of_names(text_column(column.dictionary)), 0).take(
+            entries_of(column)
+        )
+    return hashes_of_names(text_column(column))
 
 
 def hashes_of_groups(columns: Sequence[pa.Array]) -> Integers:
     """`hashes_of` for several columns together. It is 0 only where they are all empty."""
     if len(columns) == 1:
         return hashes_of(columns[0])
-    texts = [texts_of(column).fill_null(b"") for column in columns]
+    texts = [text_column(column).fill_null(b"") for column in columns]
     names = pc.binary_join_element_wise(*texts, pa.scalar(SEPARATOR, pa.large_binary()))
     hashes: Integers = hashes_of_names(names) * (filled(pc.binary_length(names), 0) >= len(columns))
     return hashes
@@ -144,13 +149,13 @@ class KeyIndex:
         if len(columns) > 1 or not pa.types.is_dictionary(first.type):
             return self.add(join(columns))
         if len(first.dictionary) > len(first):
-            return self.add(texts_of(first))
+            return self.add(text_column(first))
         entries = entries_of(first)
         in_use = np.zeros(len(first.dictionary) + 1, np.bool_)
         in_use[entries] = True
         in_use[-1] = False
         slots = np.zeros(len(in_use), np.uint32)
-        slots[in_use] = self.add(texts_of(first.dictionary).filter(in_use[:-1]))
+        slots[in_use] = self.add(text_column(first.dictionary).filter(in_use[:-1]))
         return slots.take(entries)
 
     def add(self, names: pa.Array, *, mostly_new: bool = False) -> Slots:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from nextpatient.errors import InputError
 from nextpatient.formats import limits
 from nextpatient.settings import Settings
-from nextpatient.updater.roles import folded, role_columns
+from nextpatient.updater.roles import find_column as find_column
+from nextpatient.updater.roles import folded, role_columns, value_column
+from nextpatient.updater.roles import matches as matches
 from nextpatient.updater.values import parse_value
 
 _NUMBER = re.compile(r"[\s<>=≤≥+−-]*[\d.,]+([eE][+-]?\d+)?\s*")
-_LISTED = 40
 
 
 class Record(NamedTuple):
@@ -109,45 +110,13 @@ def unique(cells: Sequence[str]) -> list[str]:
 
 
 def value_name(names: Sequence[str], settings: Settings) -> str:
-    """The name of the column of results: as set, or 'value', or that of the only column."""
-    alone = len(names) == 1 and folded(names[0]) != "value" and not role_columns(settings)
-    return settings.value or (names[0] if alone else "value")
+    return value_column(settings, names)
 
 
 def value_position(names: Sequence[str], settings: Settings) -> int:
     """Where the column of results is. If it is missing, `find_column` will say so."""
-    found = matches(value_name(names, settings), names)
+    found = matches(value_column(settings, names), names)
     return names.index(found[0]) if found else 0
-
-
-def matches(wanted: str, names: Sequence[str]) -> list[str]:
-    """The names that could be the wanted one. An exact match beats those that are only like it."""
-    repeats = [name for name in names if name.startswith(f"{wanted} (column ")]
-    if wanted in names:
-        return [wanted, *repeats]
-    target = folded(wanted)
-    return [name for name in names if folded(re.sub(r" \(column \d+\)$", "", name)) == target]
-
-
-def find_column(wanted: str, role: str, names: Sequence[str], source: str) -> str:
-    """The one name that is the wanted one."""
-    found = matches(wanted, names)
-    if len(found) == 1:
-        return found[0]
-    flag = f"--{role.replace('_', '-')}"
-    if found:
-        raise InputError(
-            f"{source} has {len(found)} columns that could be {wanted!r} ({_listed(found)}): "
-            f"rename all but the one for {flag}"
-        )
-    raise InputError(
-        f"{source} has no column {wanted!r}. Its columns are {_listed(names)}: name one with {flag}"
-    )
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(repr(name[:60]) for name in names[:_LISTED]) + more
 
 
 def _filled(cells: Sequence[str]) -> int:

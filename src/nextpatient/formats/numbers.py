@@ -9,16 +9,19 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextpatient.engine.arrays import filled
 from nextpatient.errors import InputError
 from nextpatient.formats.table import Chunk, Table
 from nextpatient.formats.texts import as_text, empty_as_null, trimmed
 from nextpatient.updater.notation import readings, unmistakable, with_point
+from nextpatient.updater.values import parse_values
 
 _SIGNS = {"point": r"\.", "comma": ","}
 _UNUSUAL = r"[^ -~]|[,']|\d \d|\..*\."
 _EITHER_POINT = r"^-?[1-9]\d{0,2}\.\d{3}$"
 _ONLY_COMMA = r"^[<>]?-?\d+,\d+$"
 _SAMPLE = 64
+_NUMERIC = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal)
 
 
 def _shown_by(cell: str) -> str | None:
@@ -61,12 +64,12 @@ class NumberReader:
     def read(self, rows: Chunk) -> pa.Array:
         """The results as float64 if all are plain numbers, and otherwise as text."""
         column = rows.batch.column(self._column)
-        if pa.types.is_float64(column.type) or pa.types.is_integer(column.type):
-            return column.cast(pa.float64(), safe=False)
-        # A float32 or a decimal goes by its digits, so that 4.1 is the same 4.1 as in a text file.
+        if column.type == pa.float64():
+            return column
+        if any(is_kind(column.type) for is_kind in _NUMERIC):
+            return pa.array(parse_values(column)[0], mask=filled(column.is_null(), True))
         texts = trimmed(as_text(column))
-        numeric = pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
-        if not (numeric or self._table.clinical or (rows.exact is not None and rows.exact.all())):
+        if not (self._table.clinical or (rows.exact is not None and rows.exact.all())):
             typed = _typed(rows, texts)
             if self._mark is None:
                 self._learn(rows, typed, self._telling(typed.slice(0, _SAMPLE)))

@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 from nextpatient.engine.threads import read_ahead
 from nextpatient.errors import InputError, SettingsError
 from nextpatient.formats import ordering
-from nextpatient.formats.header import find_column, matches, value_name
 from nextpatient.formats.inputs import Input, Readable
 from nextpatient.formats.readers import clinical_roles, open_table
 from nextpatient.formats.roles import read_roles, refuse_passed_over, role_readers
@@ -23,7 +22,14 @@ from nextpatient.formats.texts import as_text, empty_as_null
 from nextpatient.formats.times import TimeReader
 from nextpatient.settings import Settings
 from nextpatient.updater.notation import unmistakable
-from nextpatient.updater.roles import PassedOver, implied_roles, role_columns
+from nextpatient.updater.roles import (
+    PassedOver,
+    columns_for,
+    implied_roles,
+    matches,
+    role_columns,
+    value_column,
+)
 
 
 @dataclass(frozen=True)
@@ -116,17 +122,13 @@ class Source:
         names = [name for table in self._tables for name in table.schema.names]
         implied = clinical_roles(settings) if first.clinical else implied_roles(settings, names)
         if settings.value is None and "value" not in implied:
-            implied["value"] = value_name(first.schema.names, settings)
+            implied["value"] = value_column(settings, first.schema.names)
         self.settings = settings.replace(**implied) if implied else settings
         if self.settings.value == self.settings.time:
             raise SettingsError(f"{self.settings.time!r} cannot be both value and time")
         self._roles = role_columns(self.settings)
-        self._columns = [
-            {
-                name: find_column(name, role, table.schema.names, table.name)
-                for name, role in self._roles.items()
-            }
-            for table in self._tables
+        self._columns: list[Any] = [
+            columns_for(self.settings, table.schema.names, table.name) for table in self._tables
         ]
         self.schema, self._own_names = _united(self._tables)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from nextpatient.engine.keys import texts_of
+from nextpatient.engine.keys import text_column
 from nextpatient.errors import InputError
 from nextpatient.formats.texts import as_text, empty_as_null
 from nextpatient.updater.labels import labels
@@ -35,7 +35,7 @@ class Chunk(NamedTuple):
         """A column as trimmed text, null where blank, and alike wherever it looks alike."""
         cells = self.batch.column(column)
         if pa.types.is_floating(cells.type):  # A long id must be the same as in any other file.
-            cells = texts_of(cells).view(pa.large_string())
+            cells = text_column(cells).view(pa.large_string())
         return empty_as_null(labels(as_text(cells)))
 
 

@@ -6,20 +6,21 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from nextpatient.analysis.results import Results, refuse_if_mostly_invalid
 from nextpatient.analysis.summary import Summary
-from nextpatient.engine.rows import Slots
+from nextpatient.engine.arrays import filled
+from nextpatient.engine.rows import INVALID, Slots
 from nextpatient.engine.units import canonical
 from nextpatient.errors import InputError, InvalidRowError
 from nextpatient.formats import Part, Source, beside
 from nextpatient.jobs.refusals import Refusals
 from nextpatient.settings import Settings
-from nextpatient.updater.roles import folded
-from nextpatient.updater.tables import unit_column
+from nextpatient.updater.roles import folded, unit_column
 from nextpatient.updater.updater import ConjugateNormalUpdater
+from nextpatient.updater.values import remarks_in
 
 _log = logging.getLogger("nextpatient")
 
@@ -110,7 +111,7 @@ class Replay:
         self.summary = Summary(self.updater)
         self.progress: float | None = None
         self._followers = followers
-        self._not_numeric = 0
+        self._remarks = 0
         self._refusals = Refusals(["wrong_unit"])
         self.finished = False
 
@@ -136,11 +137,9 @@ class Replay:
             self._refusals.add(part.results, emitted["status"], self.source.settings)
         for follower in self._followers:
             follower.add(part.results, emitted, slots, describe)
-        if pa.types.is_string(values.type):
-            from nextpatient.formats.clinical import NOT_NUMERIC
-
-            remarks = emitted["status"].filter(pc.starts_with(values, NOT_NUMERIC))
-            self._not_numeric += remarks.to_pylist().count("invalid")
+        invalid = filled(emitted["status"], 0) == INVALID
+        if invalid.any():
+            self._remarks += int(np.count_nonzero(invalid & remarks_in(values)))
         return emitted.select(wanted)
 
     def _describe(self, part: Part, row: int) -> str:
@@ -156,8 +155,8 @@ class Replay:
     def _refuse_if_mostly_unreadable(self) -> None:
         """A clinical message that declares a value to be a code or a remark was read correctly."""
         statuses, name = self.summary.statuses, self.source.settings.value
-        present = sum(statuses.values()) - statuses.get("missing", 0) - self._not_numeric
-        invalid = statuses.get("invalid", 0) - self._not_numeric
+        present = sum(statuses.values()) - statuses.get("missing", 0) - self._remarks
+        invalid = statuses.get("invalid", 0) - self._remarks
         refuse_if_mostly_invalid(
             invalid, present, self.source.settings, self.summary.examples("invalid")
         )

@@ -4,11 +4,12 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from nextpatient.formats.clinical.rows import NOT_NUMERIC
-from nextpatient.settings import Settings
+from nextpatient.analysis.statuses import TAKEN, refusals_in
+from nextpatient.engine.arrays import filled
+from nextpatient.settings import STATUSES, Settings
 
 _FIRST_WARNING = 10
 _MOST_STREAMS = 10_000
@@ -32,18 +33,14 @@ class Refusals:
 
     def add(self, results: pa.RecordBatch, statuses: pa.Array, roles: Settings) -> None:
         """Follow a batch of results, given the status that each was given."""
-        present = statuses.unique().to_pylist()
+        codes = filled(statuses, 0)
         for status, leads in self._leads.items():
-            if status not in present and not leads:
+            if not leads and STATUSES.index(status) not in codes:
                 continue
             if len(leads) > _MOST_STREAMS:
                 leads.clear()
-            refused = pc.equal(statuses, status)
-            if pa.types.is_string((values := results[roles.value]).type):
-                remarks = pc.starts_with(values, NOT_NUMERIC)  # They were read rightly.
-                refused = pc.and_not(refused, remarks.fill_null(False))
-            used = pc.is_in(statuses, pa.array(["used", "censored"]))
-            gains = pc.subtract(refused.cast(pa.int8()), used.cast(pa.int8()))
+            refused = refusals_in(codes, results[roles.value]) == STATUSES.index(status)
+            gains = refused.astype(np.int8) - np.isin(codes, [*map(STATUSES.index, TAKEN)])
             keys = {f"key {place}": results[name] for place, name in enumerate(roles.key)}
             by_key = pa.table(keys | {"gain": gains}).group_by(list(keys), use_threads=False)
             for row in by_key.aggregate([("gain", "sum")]).to_pylist():

@@ -39,6 +39,7 @@ A field that is listed here is saved, stored and replayed with no change elsewhe
 DESCRIBING: dict[str, Any] = {
     "revised": np.float64(math.nan),  # Its version, if that is a time, in microseconds.
     "edition": np.float64(math.nan),  # Its version, if that is a number.
+    "remainder": np.float32(math.nan),  # The last digits of either, which a float cannot hold.
     "sent": np.float64(math.nan),
     "test": np.uint32(0),  # A checksum of the test that was ordered, or of the FHIR resource.
     "scope": np.int8(0),  # What its id names.
@@ -60,6 +61,8 @@ ENTRY = np.dtype(
         ("stage", "i1"),
         ("verdict", "i1"),  # A status, where USED leaves it to the step.
         ("version", "?"),  # Whether later rows of its id are compared with it.
+        # False if format 1 or 2 stored it. Those widened a float32, and could lose or shift a time.
+        ("faithful", "?"),
     ]
 )
 
@@ -122,7 +125,7 @@ def blank_entries(count: int) -> Records:
 def entries_of(received: Received) -> Records:
     """An entry for each row, which has yet to be numbered and judged."""
     entries = blank_entries(len(received.stages))
-    entries["stage"] = received.stages
+    entries["stage"], entries["faithful"] = received.stages, True
     for name, array in received.described.items():
         entries[name] = array
     for field, array in received.rows._asdict().items():

@@ -19,9 +19,12 @@ from nextpatient.ledger.rules import (
     CONFLICT,
     CORRECTION,
     FINAL,
+    MISMATCHED,
     NO_RESULT,
     RELEASE,
     WITHDRAWAL,
+    WITHDRAWN_LATER,
+    is_stamped,
     order_of,
     repeats,
 )
@@ -47,6 +50,7 @@ _AGREES = 5
 _REPEATED, _SAME_VALUE, _NUMERIC, _ORIGINAL, _CORRECTED, _LISTED_BESIDE, _REFUSED = (
     1 << bit for bit in range(2 * _AGREES, 2 * _AGREES + 7)
 )
+_WITHDRAWAL, _ENDED_LATER = _REFUSED << 1, _REFUSED << 2
 
 # How well a row fits a result: exactly, in all that matters, only if it corrects the result, only
 # if it corrects the key, in a way that cannot be judged, or not at all.
@@ -88,36 +92,69 @@ def find_copy(entries: Records, entry: Record) -> tuple[int, int]:
 
 
 @routine
-def identify(entries: Records, entry: Record, findings: Findings, shared: NDArray[np.bool_]) -> int:
+def identify(
+    entries: Records, entry: Record, findings: Findings, shared: NDArray[np.bool_]
+) -> tuple[int, int]:
     """The ordinal of a row's result among those of its id, or `NO_RESULT` if that is in doubt.
 
+    With it come the facts for `nextpatient.ledger.rules.verdict` that only this search can find.
     `findings` is room for a number for each result. `shared` says whether the ledger has met an id
     that several keys share, as those of a sample do. From then on, another key is another result.
     """
-    results = _compare_all(entries, entry, findings)
-    best, best_rank, fit, found, rivals = results, 4 * _OTHER, _OTHER, 0, False
-    for result in range(results):
-        own = _fit(entry, findings[result])
-        # Among results that fit alike, a resend knows its own, and a number is not a remark.
-        is_remark = entry["scope"] != ANY_ID and findings[result] & _NUMERIC == 0
-        rank = 4 * own + 2 * (findings[result] & _REPEATED == 0) + is_remark
-        if rank < best_rank:
-            best, best_rank, fit, found, rivals = result, rank, own, findings[result], False
-        elif rank == best_rank:
-            rivals = True
+    results, stage = _compare_all(entries, entry, findings), entry["stage"]
+    best, fit, rivals = _best_fit(entry, findings[:results], False)
+    found = findings[best] if fit != _OTHER else 0
 
-    stage = entry["stage"]
+    # A stray withdrawal may have overtaken this very row, which corrects the patient or the key.
+    stray, stray_fit, strays = _best_fit(entry, findings[:results], True)
+    ended = stray_fit <= _ALIKE and findings[stray] & _ENDED_LATER != 0
+    corrects = stage == CORRECTION and _may_change(fit, found, shared[0]) and not rivals
+    if stray_fit < fit and not (corrects and (ended or is_stamped(entry))):
+        best, fit, rivals, found, ended = stray, stray_fit, strays, findings[stray], False
+    facts = WITHDRAWN_LATER if ended else 0
+
     if fit <= _ALIKE:
-        return NO_RESULT if rivals and not found & _REPEATED else best
-    may_change = fit == _IF_CORRECTED or (fit == _IF_MOVED and not (shared[0] or found & _REFUSED))
+        return NO_RESULT if rivals and not found & _REPEATED else best, facts
+    may_change = _may_change(fit, found, shared[0])
     if stage == CORRECTION and fit != _OTHER:
-        return best if may_change and not rivals else NO_RESULT
+        return best if may_change and not rivals else NO_RESULT, facts
     if stage == WITHDRAWAL and fit != _OTHER and not (fit == _IF_MOVED and shared[0]):
-        return best if may_change and not rivals and entry["scope"] != ANY_ID else NO_RESULT
+        if may_change and not rivals and entry["scope"] != ANY_ID:
+            return best, 0
+        return (results, MISMATCHED) if is_stamped(entry) and fit != _DOUBTFUL else (NO_RESULT, 0)
     if may_change and found & _CORRECTED and not found & _ORIGINAL:
-        return NO_RESULT  # It may be the original of a correction that overtook it.
-    shared[0] = shared[0] or fit == _IF_MOVED
-    return results
+        return NO_RESULT, 0  # It may be the original of a correction that overtook it.
+    shared[0] = shared[0] or (fit == _IF_MOVED and not (_is_stray(found) and found & _ENDED_LATER))
+    return results, 0
+
+
+@routine
+def _best_fit(entry: Record, findings: Findings, strays: bool) -> tuple[int, int, bool]:
+    """The stray or other result that a row fits best, how well, and whether it has a rival."""
+    best, best_rank, fit, rivals = 0, 4 * _OTHER, _OTHER, False
+    for result, found in enumerate(findings):
+        if _is_stray(found) == strays:
+            own = _fit(entry, found)
+            # Among results that fit alike, a resend knows its own, and a number is not a remark.
+            is_remark = entry["scope"] != ANY_ID and found & _NUMERIC == 0
+            rank = 4 * own + 2 * (found & _REPEATED == 0) + is_remark
+            if rank < best_rank:
+                best, best_rank, fit, rivals = result, rank, own, False
+            elif rank == best_rank:
+                rivals = True
+    return best, fit, rivals
+
+
+@formula
+def _is_stray(found: int) -> bool:
+    """Whether nothing has come of a result but its withdrawal."""
+    return found & (_ORIGINAL | _CORRECTED) == 0 and found & _WITHDRAWAL != 0
+
+
+@formula
+def _may_change(fit: int, found: int, shared: bool) -> bool:
+    """Whether a correction that fits a result so well can be taken to change it."""
+    return fit == _IF_CORRECTED or (fit == _IF_MOVED and not (shared or found & _REFUSED))
 
 
 @routine
@@ -150,22 +187,26 @@ def _is_copy(new: Record, old: Record) -> bool:
 
 @formula
 def _compare(new: Record, old: Record) -> int:
-    if old["verdict"] == CONFLICT:  # A row that was refused does not describe the result.
+    if old["verdict"] == CONFLICT and old["stage"] != WITHDRAWAL:  # It describes no result.
         return _REFUSED if new["slot"] == old["slot"] else 0
     found = _REPEATED if repeats(new, old) and new["stage"] != WITHDRAWAL else 0
     found |= _differs(_KEY, new["slot"], old["slot"]) | _differs(_TEST, new["test"], old["test"])
     found |= _differs(_PATIENT, new["patient"], old["patient"])
-    if new["time"] != NO_TIME and old["time"] != NO_TIME:
+    together = new["sent"] == old["sent"]  # A message does not list one result twice.
+    misread = not old["faithful"] and together and found & _REPEATED  # Its zone may have been lost.
+    if new["time"] != NO_TIME and old["time"] != NO_TIME and not misread:
         gap = abs(new["time"] - old["time"])
         found |= _TIME << (0 if gap else _AGREES) | _YEAR << (0 if gap > SAME_YEAR else _AGREES)
-    together = new["sent"] == old["sent"]  # A message does not list one result twice.
     if new["value"] == old["value"] and new["kind"] == old["kind"] and not together:
         found |= _SAME_VALUE
     if not math.isnan(old["value"]):
         found |= _NUMERIC
     if old["stage"] == CORRECTION:
         return found | _CORRECTED | (_LISTED_BESIDE if together else 0)
-    return found | (_ORIGINAL if old["stage"] != WITHDRAWAL else 0)
+    if old["stage"] == WITHDRAWAL:
+        vaguer = (old["slot"] and not new["slot"]) or (old["patient"] and not new["patient"])
+        return found | _WITHDRAWAL | (_ENDED_LATER if order_of(new, old) < 0 and not vaguer else 0)
+    return found | _ORIGINAL
 
 
 @formula

@@ -6,7 +6,6 @@ A component's id is that of its panel, then ``#``. Only ids of the forms that FH
 so: in any other, ``#`` means nothing.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -16,7 +15,7 @@ import pyarrow.compute as pc
 
 from nextpatient.ledger.entries import blank_entries
 from nextpatient.ledger.origins import Origin
-from nextpatient.ledger.rules import REVISED_LATER, WITHDRAWAL, order_of
+from nextpatient.ledger.rules import REVISED_LATER, WITHDRAWAL, is_stamped, order_of
 from nextpatient.model.types import Codes, Record, Records
 
 PART = b"#"
@@ -72,7 +71,7 @@ class Panels:
             entry, origin = entries[row].copy(), origins[row] if origins else None
             for panel in panels_of(name):
                 newest = self._newest.setdefault(panel, entry)
-                if order_of(entry, newest) == REVISED_LATER or not _is_stamped(newest):
+                if order_of(entry, newest) == REVISED_LATER or not is_stamped(newest):
                     self._newest[panel] = entry
                 if name not in self._parts[panel]:
                     self._parts[panel][name] = None
@@ -86,7 +85,7 @@ class Panels:
                 withdrawal = _withdrawal_like(entry)
                 self._withdrawals[name][withdrawal.tobytes()] = withdrawal
                 implied += [(row, part, withdrawal) for part in self._parts.get(name, ())]
-            elif origin and origin.parts and _is_stamped(entry):
+            elif origin and origin.parts and is_stamped(entry):
                 panel = name.removesuffix(origin.part.encode())
                 listed = {panel + part.encode() for part in origin.parts}
                 dropped = (part for part in self._parts[panel] if part not in listed)
@@ -94,13 +93,9 @@ class Panels:
         return implied
 
 
-def _is_stamped(entry: Record) -> bool:
-    return not (math.isnan(entry["revised"]) and math.isnan(entry["edition"]))
-
-
 def _withdrawal_like(entry: Record) -> Records:
     withdrawal = blank_entries(1)
     withdrawal["stage"] = WITHDRAWAL
-    for field in ("patient", "revised", "edition", "sent"):
+    for field in ("patient", "revised", "edition", "remainder", "sent"):
         withdrawal[field] = entry[field]
     return withdrawal

@@ -2,10 +2,11 @@
 
 The latest by its sender's stamps stands. Where stamps do not order two versions, only a correction
 or a withdrawal replaces an earlier one. A verdict depends only on the rows that came before it, so
-it holds under any batching.
+it holds under any batching. `_RULES` is the decision table, which docs/store.md gives in words.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +38,70 @@ NO_RESULT = 255  # The ordinal of a row that is kept only so that a resend of it
 
 _SENT_LATER, REVISED_LATER = 1, 2
 
+# The facts about a row that decide its verdict. Each is one bit.
+(
+    _ANY_ROW,
+    _IS_FINAL,
+    _IS_PRELIMINARY,
+    _IS_WITHDRAWAL,
+    _IS_BLANK,  # It has no value.
+    _RESENT,  # It has come before.
+    _SUPERSEDED,  # A later version has come.
+    _UNRELEASED,  # No later final row has come to release it.
+    _NO_ROOM,  # Its id has `MOST_VERSIONS` already.
+    _IS_WITHDRAWN,  # Its result is withdrawn.
+    _MAYBE_WITHDRAWN,  # No stamp says whether it is the very version that was withdrawn.
+    _STANDS,  # An earlier version counts now.
+    _SETTLED,  # That version gives way only to a correction or a later version.
+    _NOT_LATER,  # No stamp says that the row is later than that version.
+    _UNCHANGED,  # It says the same as that version.
+    _COMPLETES,  # That version is a correction that overtook the row, and lacks what the row has.
+    MISMATCHED,  # It is a withdrawal that names another patient or key than its id's result has.
+    WITHDRAWN_LATER,  # Such a withdrawal is later than the row, and the row shows whose it was.
+) = (1 << bit for bit in range(18))
+
+# The first rule whose facts all hold gives the verdict.
+_RULES = (
+    # A version that has come before, or is older than one that has.
+    (_RESENT, DUPLICATE),
+    (_COMPLETES, CORRECTED),
+    (_SUPERSEDED, DUPLICATE),
+    (WITHDRAWN_LATER | _STANDS, WITHDRAWN),
+    (WITHDRAWN_LATER, DUPLICATE),
+    # A withdrawal.
+    (MISMATCHED, CONFLICT),
+    (_IS_WITHDRAWAL | _IS_WITHDRAWN, DUPLICATE),
+    (_IS_WITHDRAWAL, WITHDRAWN),
+    # Another value that is not known to be later.
+    (_NO_ROOM, CONFLICT),
+    (_MAYBE_WITHDRAWN | _IS_BLANK, MISSING),
+    (_MAYBE_WITHDRAWN, CONFLICT),
+    (_SETTLED | _IS_PRELIMINARY | _UNRELEASED, CONFLICT),
+    (_SETTLED | _IS_FINAL | _IS_BLANK, MISSING),
+    (_SETTLED | _IS_FINAL | _NOT_LATER, CONFLICT),
+    # A correction, or a later version.
+    (_SETTLED | _UNCHANGED, DUPLICATE),
+    (_SETTLED, CORRECTED),
+    # A first value.
+    (_IS_PRELIMINARY | _UNRELEASED, PENDING),
+    (_ANY_ROW, USED),
+)
+
+
+class _Result(NamedTuple):
+    """Where some earlier versions of a result are among the entries, with 0 for none."""
+
+    last: int
+    """The last to arrive."""
+    placed: int
+    """The last that counted."""
+    withdrawal: int
+    """A withdrawal after that."""
+    pending: int
+    """The latest preliminary one."""
+    had_original: bool
+    """Whether one that is not a correction ever counted."""
+
 
 @formula
 def verdict_alone(entry: Record) -> int:
@@ -52,62 +117,76 @@ def verdict_alone(entry: Record) -> int:
 
 
 @routine
-def verdict(entries: Records, entry: Record, keyed: bool) -> int:
-    """The verdict on a version of a result, from the earlier ones."""
-    stage, blank = entry["stage"], _is_blank(entry)
-    last, placed, withdrawal, pending, had_original = _state_of_result(entries, entry)
-    resent, superseded, released = _place_among_versions(entries, entry, withdrawal != 0)
-    old, stands = entries[placed], placed != 0 and withdrawal == 0
-    unchanged = stands and _says_the_same(entry, old)
-    if entry["slot"] == 0 and (blank or stage in (CORRECTION, WITHDRAWAL)):
-        entry["slot"] = entries[placed if placed else pending if pending else last]["slot"]
+def verdict(entries: Records, entry: Record, keyed: bool, found: int) -> tuple[int, bool]:
+    """Judge a version of a result by the earlier ones, and mark in the entries what it does.
 
-    if resent:
-        # Preliminary values may go back to an earlier one, which is then the one to release.
-        waiting = stage == PRELIMINARY and pending != 0 and placed + withdrawal == 0
-        if not waiting or repeats(entry, entries[pending]):
-            entry["ordinal"] = NO_RESULT
-        return DUPLICATE
-    if superseded or (stage == WITHDRAWAL and withdrawal):
-        return DUPLICATE
-    if stage == WITHDRAWAL:
-        if stands:
-            entry["replaces"], old["until"], entry["version"] = placed, entry["number"], True
-        return WITHDRAWN
-    if not entry["version"]:  # Its id has no room for another.
-        return CONFLICT
-    # With no stamps to tell, a row follows a withdrawal unless it may be what that overtook.
-    maybe_overtaken = placed == 0 if stage == CORRECTION else not had_original
-    if withdrawal and maybe_overtaken and order_of(entry, entries[withdrawal]) == 0:
-        return MISSING if blank else CONFLICT
-
-    if stands and (stage == CORRECTION or _settles(old, keyed)):
-        if stage == PRELIMINARY and not released:
-            return CONFLICT
-        if stage == FINAL and (blank or order_of(entry, old) <= 0):
-            return MISSING if blank else CONFLICT
-        if unchanged:
-            return DUPLICATE
-        entry["replaces"], old["until"], entry["place"] = placed, entry["number"], old["place"]
-        _fill_in(entry, old)
-        return CORRECTED
-    if stage == PRELIMINARY:
-        return USED if released else PENDING
-    if stage == FINAL and blank and pending:
-        held = entries[pending]
-        entry["value"], entry["kind"], entry["unit"] = held["value"], held["kind"], held["unit"]
-        entry["stage"] = RELEASE
-        _fill_in(entry, held)
-    return USED
+    `found` has the facts that `nextpatient.ledger.identity.identify` came upon. Returns the
+    verdict, and whether the entry has become the correction that it completes. If so, the row as it
+    was sent still needs an entry.
+    """
+    result = _result_of(entries, entry)
+    facts = found | _facts(entries, entry, result, keyed)
+    status = USED
+    for needed, outcome in _RULES:
+        if facts & needed == needed:
+            status = outcome
+            break
+    _carry_out(entries, entry, result, facts, status)
+    return status, status == CORRECTED and facts & _COMPLETES != 0
 
 
 @routine
-def _state_of_result(entries: Records, entry: Record) -> tuple[int, int, int, int, bool]:
-    """Where some earlier versions are, with 0 for none, and whether a final one ever counted.
+def _facts(entries: Records, entry: Record, result: _Result, keyed: bool) -> int:
+    stage, old = entry["stage"], entries[result.placed]
+    facts = _ANY_ROW | _place_among_versions(entries, entry, result.withdrawal != 0)
+    facts |= _IS_FINAL if stage == FINAL else 0
+    facts |= _IS_PRELIMINARY if stage == PRELIMINARY else 0
+    facts |= _IS_WITHDRAWAL if stage == WITHDRAWAL else 0
+    facts |= _IS_BLANK if _is_blank(entry) else 0
+    facts |= 0 if entry["version"] else _NO_ROOM
+    if result.withdrawal:
+        # A withdrawal may overtake the original, or a correction if nothing ever counted.
+        awaited = result.placed == 0 if stage == CORRECTION else not result.had_original
+        unordered = order_of(entry, entries[result.withdrawal]) == 0
+        facts |= _IS_WITHDRAWN | (_MAYBE_WITHDRAWN if awaited and unordered else 0)
+    elif result.placed:
+        not_later = order_of(entry, old) <= 0
+        facts |= _STANDS | (_NOT_LATER if not_later else 0)
+        facts |= _SETTLED if stage == CORRECTION or _settles(old, keyed) else 0
+        facts |= _UNCHANGED if _says_the_same(entry, old) and _is_filed_alike(entry, old) else 0
+        overtaken = facts & _SUPERSEDED != 0 or (stage == FINAL and not_later)
+        if overtaken and stage != WITHDRAWAL and entry["version"] and not result.had_original:
+            facts |= _COMPLETES if _has_more(entry, old) else 0
+    return facts
 
-    They are the last to arrive, the last that counted, a withdrawal after that, and the latest
-    preliminary one.
-    """
+
+@routine
+def _carry_out(entries: Records, entry: Record, result: _Result, facts: int, status: int) -> None:
+    old, held = entries[result.placed], entries[result.pending]
+    if entry["slot"] == 0 and (facts & _IS_BLANK or entry["stage"] in (CORRECTION, WITHDRAWAL)):
+        known = result.placed or result.pending or result.last
+        entry["slot"] = entries[known]["slot"]
+
+    if facts & _RESENT:
+        # Preliminary values may go back to an earlier one, which is then the one to release.
+        waiting = result.pending != 0 and result.placed + result.withdrawal == 0
+        if not (facts & _IS_PRELIMINARY and waiting) or repeats(entry, held):
+            entry["ordinal"] = NO_RESULT
+    elif status == CORRECTED or (status == WITHDRAWN and facts & _STANDS):
+        entry["replaces"], old["until"], entry["version"] = result.placed, entry["number"], True
+        if facts & _COMPLETES:
+            _become(entry, old)
+        if status == CORRECTED:
+            entry["place"] = old["place"]
+            _fill_in(entry, old)
+    elif status == USED and facts & _IS_FINAL and facts & _IS_BLANK and result.pending:
+        entry["value"], entry["kind"], entry["unit"] = held["value"], held["kind"], held["unit"]
+        entry["stage"] = RELEASE
+        _fill_in(entry, held)
+
+
+@routine
+def _result_of(entries: Records, entry: Record) -> _Result:
     last = placed = withdrawal = pending = 0
     had_original = False
     at = int(entry["earlier"])
@@ -124,14 +203,12 @@ def _state_of_result(entries: Records, entry: Record) -> tuple[int, int, int, in
             if is_held and (pending == 0 or order_of(version, entries[pending]) > 0):
                 pending = pending if withdrawal else at
         at = int(version["earlier"])
-    return last, placed, withdrawal, pending, had_original
+    return _Result(last, placed, withdrawal, pending, had_original)
 
 
 @routine
-def _place_among_versions(
-    entries: Records, entry: Record, withdrawn: bool
-) -> tuple[bool, bool, bool]:
-    """Whether a row has come before, has a later version, and has a later release."""
+def _place_among_versions(entries: Records, entry: Record, withdrawn: bool) -> int:
+    """Which of `_RESENT`, `_SUPERSEDED` and `_UNRELEASED` hold."""
     stage = entry["stage"]
     # A resend may be given a new time of sending, so that alone brings back no original, and
     # nothing that is withdrawn.
@@ -150,7 +227,7 @@ def _place_among_versions(
             elif order < 0:
                 superseded = superseded or was != PRELIMINARY or stage == PRELIMINARY
         at = int(version["earlier"])
-    return resent, superseded, released
+    return _RESENT * resent | _SUPERSEDED * superseded | _UNRELEASED * (not released)
 
 
 @formula
@@ -167,13 +244,43 @@ def _fill_in(new: Record, old: Record) -> None:
 
 
 @formula
+def _has_more(new: Record, old: Record) -> bool:
+    """Whether a row has a key, a unit or a patient that a correction left out."""
+    return bool(
+        (old["slot"] == 0 and new["slot"] != 0)
+        or (old["unit"] == 0 and new["unit"] != 0)
+        or (old["patient"] == 0 and new["patient"] != 0)
+    )
+
+
+@formula
+def _become(new: Record, correction: Record) -> None:
+    """Make a row the correction that overtook it, but for what that left out."""
+    new["stage"], new["value"], new["kind"] = CORRECTION, correction["value"], correction["kind"]
+    new["slot"] = correction["slot"] or new["slot"]
+    new["unit"] = correction["unit"] or new["unit"]
+    new["patient"] = correction["patient"] or new["patient"]
+    new["group"] = correction["group"] or new["group"]
+    if correction["time"] != NO_TIME:
+        new["time"] = correction["time"]
+
+
+@formula
 def order_of(new: Record, old: Record) -> int:
     """Positive if `new` is the later by the first stamp that tells, and 0 if none does."""
     if new["revised"] > old["revised"] or new["revised"] < old["revised"]:
         return REVISED_LATER if new["revised"] > old["revised"] else -REVISED_LATER
     if new["edition"] > old["edition"] or new["edition"] < old["edition"]:
         return REVISED_LATER if new["edition"] > old["edition"] else -REVISED_LATER
+    if new["remainder"] > old["remainder"] or new["remainder"] < old["remainder"]:
+        return REVISED_LATER if new["remainder"] > old["remainder"] else -REVISED_LATER
     return _SENT_LATER * (int(new["sent"] > old["sent"]) - int(new["sent"] < old["sent"]))
+
+
+@formula
+def is_stamped(entry: Record) -> bool:
+    """Whether a row has a version."""
+    return not (math.isnan(entry["revised"]) and math.isnan(entry["edition"]))
 
 
 @formula
@@ -192,12 +299,22 @@ def _settles(entry: Record, keyed: bool) -> bool:
 def _says_the_same(new: Record, old: Record) -> bool:
     """A key, unit or patient that the new row leaves out is no difference."""
     neither = math.isnan(new["value"]) and math.isnan(old["value"])
+    widened = not old["faithful"] and np.float32(new["value"]) == old["value"]
     return bool(
-        (new["value"] == old["value"] or neither)
+        (new["value"] == old["value"] or neither or widened)
         and new["kind"] == old["kind"]
         and (new["slot"] == 0 or new["slot"] == old["slot"])
         and (new["unit"] == 0 or same_unit(new["unit"], old["unit"]))
         and (new["patient"] == 0 or new["patient"] == old["patient"])
+    )
+
+
+@formula
+def _is_filed_alike(new: Record, old: Record) -> bool:
+    """Whether a row has the time and the case mix, such as the ward, of another, or omits them."""
+    return bool(
+        (new["time"] == NO_TIME or new["time"] == old["time"])
+        and (new["group"] == 0 or new["group"] == old["group"])
     )
 
 
@@ -210,6 +327,8 @@ def repeats(new: Record, old: Record) -> bool:
     if stage == FINAL and was == RELEASE and _is_blank(new):
         return True
     alike = stage == was or (stage != CORRECTION and was != PRELIMINARY)
+    if stage == CORRECTION and old["faithful"]:  # It may correct only the ward or the time.
+        alike = alike and _is_filed_alike(new, old)
     return bool(alike and _says_the_same(new, old))
 
 

@@ -1,37 +1,58 @@
-"""Columns of text as numbers, such as the versions and times that order the rows of one id."""
+"""Columns of text as numbers, such as the versions that order the rows of one id."""
 
 import math
+import re
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime, time, timedelta
-from functools import lru_cache
-from typing import Any
+from datetime import time
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from nextpatient.engine.arrays import entries_of
-from nextpatient.engine.keys import texts_of
-from nextpatient.engine.rows import NO_TIME
+from nextpatient.engine.keys import text_column
+from nextpatient.engine.rows import NO_TIME, Integers
 from nextpatient.ledger.identity import ANY_ID, RESOURCE_ID, TEST_ID
 from nextpatient.ledger.origins import Origin
-from nextpatient.ledger.rules import Numbers
+from nextpatient.ledger.times import read_times, written_time, written_times
 from nextpatient.model.types import Floats
+from nextpatient.settings import Settings
 
-DESCRIBED = ("scope", "test", "edition", "sent")
+DESCRIBED = ("scope", "test", "edition", "remainder", "sent")
 
 _FEW_ROWS = 8
+_FLOAT_DIGITS = 15
 _TEXT = (pa.string(), pa.large_string())
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_LOCAL, _ZONED = pa.timestamp("us"), pa.timestamp("us", "UTC")
+_BELOW_MICROSECONDS = re.compile(r":\d\d[.,]\d{6}(\d+)")
 
 
-def texts_in(column: pa.Array) -> list[str | None]:
-    """A column as text, with None where it is empty."""
-    texts: list[str | None] = _texts(column).to_pylist()
+class Version(NamedTuple):
+    """A version as the fields of an entry. It is a time or a number, and the other is NaN.
+
+    The number of one that is neither, and is not blank, is infinite.
+    """
+
+    revised: float = math.nan
+    edition: float = math.nan
+    remainder: float = math.nan
+
+
+def text_list(column: pa.Array) -> list[str | None]:
+    """A column as a Python list of text, with None where it is empty."""
+    texts: list[str | None] = _strings(column).to_pylist()
     return [text or None for text in texts] if "" in texts else texts
+
+
+texts_in = text_list
+
+
+def times_in(column: pa.Array) -> Integers:
+    """`read_times` under the default settings."""
+    return read_times(column, Settings.parse())
 
 
 def read_each(column: pa.Array, read: Callable[[str], object], dtype: type) -> NDArray[Any]:
@@ -40,68 +61,68 @@ def read_each(column: pa.Array, read: Callable[[str], object], dtype: type) -> N
     Unless there are only a few rows, each distinct text is read once.
     """
     if len(column) <= _FEW_ROWS:
-        return np.array([read(text or "") for text in texts_in(column)], dtype)
-    coded = column if pa.types.is_dictionary(column.type) else _texts(column).dictionary_encode()
-    distinct = [read(text or "") for text in (*texts_in(coded.dictionary), None)]
+        return np.array([read(text or "") for text in text_list(column)], dtype)
+    coded = column if pa.types.is_dictionary(column.type) else _strings(column).dictionary_encode()
+    distinct = [read(text or "") for text in (*text_list(coded.dictionary), None)]
     return np.array(distinct, dtype).take(entries_of(coded), axis=0)
 
 
-def times_in(column: pa.Array) -> Numbers:
-    """Times in microseconds, from a temporal column or ISO 8601. With no offset, it is UTC."""
-    if not pa.types.is_temporal(column.type):
-        column = _texts(column)
-    for kind in (_LOCAL, _ZONED):
-        with suppress(pa.ArrowException):
-            stamps = column.cast(kind, safe=not pa.types.is_temporal(column.type))
-            return np.array(stamps.view(pa.int64()).fill_null(NO_TIME))
-    return read_each(column, time_in, np.int64)
+def read_version(text: str, date_order: str | None = None) -> Version:
+    """One version. A time is only compared with others like it, so no zone is applied to it.
 
-
-def versions_in(column: pa.Array) -> tuple[Floats, Floats]:
-    """A column of versions as times and as numbers, of which each row has one at most.
-
-    The number of a version that is neither, and not blank, is infinite.
+    Examples
+    --------
+    >>> read_version("1700000000000000003")
+    Version(revised=nan, edition=1.7e+18, remainder=3.0)
     """
-    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-        times = times_in(column)
-        return np.where(times == NO_TIME, math.nan, times), np.full(len(times), math.nan)
-    times, numbers = read_each(column, _version_in, np.float64).reshape(-1, 2).T
-    return times, numbers
+    if not (text := text.strip()):
+        return Version()
+    try:
+        number = float(text)
+    except ValueError:
+        pass
+    else:
+        exact = len(text) <= _FLOAT_DIGITS or not math.isfinite(number)
+        remainder = 0.0 if exact else float(Decimal(text) - Decimal(repr(number)))
+        return Version(math.nan, number, remainder)
+    if (moment := written_time(text, date_order)[0]) != NO_TIME:
+        digits = _BELOW_MICROSECONDS.search(text)
+        return Version(moment, math.nan, float(f"0.{digits[1]}") if digits else 0.0)
+    with suppress(ValueError):
+        clock = time.fromisoformat(text)
+        seconds = 3600 * clock.hour + 60 * clock.minute + clock.second
+        return Version(math.nan, seconds, clock.microsecond / 1e6)
+    return Version(edition=math.inf)
 
 
-def described(origin: Origin | None) -> tuple[int, int, float, float]:
+def read_versions(column: pa.Array, date_order: str | None) -> Floats:
+    """`read_version` for a column: an array for each field of `Version`."""
+    if not (pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)):
+        read = read_each(column, lambda text: read_version(text, date_order), np.float64)
+        return read.reshape(-1, len(Version._fields)).T
+    times = written_times(column, lambda _: None).times
+    remainders = np.zeros(len(times))
+    if getattr(column.type, "unit", None) == "ns":
+        remainders = column.view(pa.int64()).fill_null(0).to_numpy() % 1000 / 1000
+    versions = np.array([times, np.full(len(times), math.nan), remainders])
+    return np.where(times == NO_TIME, math.nan, versions)
+
+
+def described(origin: Origin | None) -> tuple[int, int, float, float, float]:
     """The `DESCRIBED` fields of a row's entry."""
     if origin is None:
-        return ANY_ID, 0, math.nan, math.nan
+        return ANY_ID, 0, math.nan, math.nan, math.nan
     test = origin.resource or origin.test
+    version = read_version(origin.edition if origin.edition.isdecimal() else "")
+    sent = written_time(origin.sent, None)[0] if origin.sent else NO_TIME
     return (
         RESOURCE_ID if origin.resource else TEST_ID,
         zlib.crc32(test.encode()),
-        float(origin.edition) if origin.edition.isdecimal() else math.nan,
-        math.nan if (sent := time_in(origin.sent)) == NO_TIME else sent,
+        version.edition,
+        version.remainder,
+        math.nan if sent == NO_TIME else sent,
     )
 
 
-def _texts(column: pa.Array) -> pa.Array:
-    return column if column.type in _TEXT else texts_of(column).view(pa.large_string())
-
-
-@lru_cache(maxsize=16)
-def time_in(text: str) -> int:
-    """`times_in` for one text."""
-    try:
-        moment = datetime.fromisoformat(text.strip())
-    except ValueError:
-        return NO_TIME
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
-
-
-def _version_in(text: str) -> tuple[float, float]:
-    with suppress(ValueError):
-        return math.nan, float(text.strip() or "nan")
-    if (moment := time_in(text)) != NO_TIME:
-        return moment, math.nan
-    with suppress(ValueError):
-        clock = time.fromisoformat(text.strip())
-        return math.nan, 3600 * clock.hour + 60 * clock.minute + clock.second
-    return math.nan, math.inf
+def _strings(column: pa.Array) -> pa.Array:
+    return column if column.type in _TEXT else text_column(column).view(pa.large_string())

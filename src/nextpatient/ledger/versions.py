@@ -29,10 +29,15 @@ from nextpatient.model.marks import routine
 from nextpatient.model.types import Record, Records
 
 _MOST_IDS = 2**30
+_AFTER_A_STOP = 256  # Rows. They are copied again at each stop.
 
 
 class Judged(NamedTuple):
-    """A batch with its verdicts. It has one more entry for each withdrawal that a row implied."""
+    """A batch with its verdicts.
+
+    It has one more entry for each withdrawal that a row implied, and for each correction that a
+    row completed.
+    """
 
     entries: Records
     ids: pa.Array
@@ -54,39 +59,45 @@ def judge(
     latest: Slots,
     findings: Findings,
     shared: NDArray[np.bool_],
-) -> None:
-    """Give a verdict on each entry from `start`. `latest` locates each id's last version."""
+) -> int:
+    """Give a verdict on each entry from `start`. `latest` locates each id's last version.
+
+    It stops at an entry that completes a correction, and returns where that is, or else 0.
+    """
     for at in range(start, len(entries)):
         entry = entries[at]
-        entry["earlier"] = latest[entry["id"]]
+        entry["earlier"], completes = latest[entry["id"]], False
         entry["version"] = entry["id"] != 0 and entry["stage"] < UNKNOWN
         if not entry["version"] or (entry["stage"] == FINAL and entry["earlier"] == 0):
             entry["verdict"] = verdict_alone(entry)
         else:
-            entry["verdict"] = _judge_version(entries, entry, keyed, findings, shared)
+            entry["verdict"], completes = _judge_version(entries, entry, keyed, findings, shared)
         if entry["verdict"] == USED:
             entry["place"] = entry["number"]
         if entry["version"]:
             latest[entry["id"]] = at
+        if completes:
+            return at
+    return 0
 
 
 @routine
 def _judge_version(
     entries: Records, entry: Record, keyed: bool, findings: Findings, shared: NDArray[np.bool_]
-) -> int:
+) -> tuple[int, bool]:
     """Whatever has come since a row, a copy of it is a version of the same result as before."""
     copy, count = find_copy(entries, entry)
-    entry["ordinal"] = (
-        entries[copy]["ordinal"] if copy else identify(entries, entry, findings, shared)
+    entry["ordinal"], found = (
+        (int(entries[copy]["ordinal"]), 0) if copy else identify(entries, entry, findings, shared)
     )
     entry["version"] = count < MOST_VERSIONS
     if entry["ordinal"] == NO_RESULT and not copy:
-        return CONFLICT
-    status = verdict(entries, entry, keyed)
+        return CONFLICT, False
+    status, completes = verdict(entries, entry, keyed, found)
     # A sender that gives each resend a new time must not use up its id's versions.
     if entry["ordinal"] == NO_RESULT and (copy or not math.isnan(entry["sent"])):
         entry["version"] = False
-    return status
+    return status, completes
 
 
 class Versions:
@@ -102,7 +113,7 @@ class Versions:
 
     def load(self, ids: pa.Array, entries: Records) -> None:
         """Start from entries that were judged before, in order."""
-        entries, self._panels = self._append(ids, entries), None
+        entries, self._panels = self._append(self._with_ids(ids, entries)), None
         versions = np.flatnonzero(entries["version"])
         versions = versions[np.argsort(entries["id"][versions], kind="stable")]
         owners = entries["id"][versions]
@@ -134,14 +145,30 @@ class Versions:
 
         transaction.on_rollback(undo)
         entries, ids, given = self._with_implied_withdrawals(received, transaction)
-        entries["number"] = np.arange(first_number, first_number + len(entries))
-        entries = self._append(ids, entries)
-        findings, flag = np.empty(NO_RESULT, np.int64), np.array([shared])
-        run = judge.sized(len(entries))
-        run(self.entries[: self.count], start, self._keyed, self._latest, findings, flag)
+        flag = np.array([shared])
+        if twice := self._judge_all(self._with_ids(ids, entries), first_number - start, flag):
+            rows = np.insert(np.arange(len(entries)), twice, twice)
+            given = np.searchsorted(rows, np.arange(len(entries))[given])
+            ids = ids.take(rows)
+        entries = self.entries[start : self.count]
         revisions = np.flatnonzero(entries["replaces"])
         replaced = self.entries[entries["replaces"][revisions]]
         return Judged(entries, ids, given, revisions, replaced, bool(flag[0]))
+
+    def _judge_all(self, entries: Records, numbering: int, shared: NDArray[np.bool_]) -> list[int]:
+        """Append entries and judge them. Returns those that went in twice, to complete another."""
+        run, findings = judge.sized(len(entries)), np.empty(NO_RESULT, np.int64)
+        twice, done, size = list[int](), 0, len(entries)
+        while done < len(entries):
+            start, added = self.count, self._append(entries[done : done + size])
+            added["number"] = np.arange(start + numbering, self.count + numbering)
+            known = self.entries[: self.count]
+            if stop := run(known, start, self._keyed, self._latest, findings, shared):
+                self.count, done, size = stop + 1, done + stop - start, _AFTER_A_STOP
+                twice.append(done)
+            else:
+                done, size = done + size, 2 * size
+        return twice
 
     def _with_implied_withdrawals(
         self, received: Received, transaction: Transaction
@@ -161,13 +188,16 @@ class Versions:
         ids = pa.concat_arrays([ids, pa.array(parts, pa.large_binary())]).take(order)
         return np.concatenate([entries, *withdrawals])[order], ids, np.flatnonzero(order < count)
 
-    def _append(self, ids: pa.Array, entries: Records) -> Records:
+    def _with_ids(self, ids: pa.Array, entries: Records) -> Records:
         entries["id"] = self._ids.add(ids, mostly_new=True)
+        if self._ids.count > len(self._latest):
+            self._latest = grown(self._latest, self._ids.count)
+        return entries
+
+    def _append(self, entries: Records) -> Records:
         start, stop = self.count, self.count + len(entries)
         if stop > len(self.entries):
             self.entries = grown(self.entries, stop)
-        if self._ids.count > len(self._latest):
-            self._latest = grown(self._latest, self._ids.count)
         as_bytes(self.entries)[start:stop] = as_bytes(entries)
         self.count = stop
         return self.entries[start:stop]

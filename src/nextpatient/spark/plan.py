@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from nextpatient.errors import InputError, SettingsError
 from nextpatient.settings import ReadingSettings, Settings, StreamSettings
 from nextpatient.spark.states import Saved, Start
-from nextpatient.updater.roles import with_implied_roles
-from nextpatient.updater.tables import value_column
+from nextpatient.updater.roles import find_column, find_roles, no_such_column, role_columns
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -97,18 +96,15 @@ def plan_of(
             f"give order_by={[settings.time, first]}, or time=None"
         )
 
-    read = with_implied_roles(settings, df.columns)
-    value = value_column(read, df.columns)
-    roles = {value: _alias(df, "value", value, _VALUES)}
-    named = [(role, name) for role in ("key", "adjust_for") for name in getattr(settings, role)]
-    named += [(role, getattr(read, role)) for role in ("unit", "comparator", "patient")]
-    for role, name in named:
-        if name:
-            roles[name] = _alias(df, role, name, _NAMES)
+    read = find_roles(settings, df.columns, required=()).settings
+    roles = {
+        name: _alias(df, role, name, _VALUES if role == "value" else _NAMES)
+        for name, role in role_columns(read).items()
+        if role != "time"
+    }
     kinds = {f"c{index}": field.dataType.typeName() for index, field in enumerate(df.schema)}
-    time = settings.time if kinds[order[first]] not in _NUMBERS else None  # For alarms' times.
-    roles |= {time: order[first]} if time else {}
-    return Plan(settings, read.replace(value=value, time=time), start, roles, order, kinds)
+    roles |= {settings.time: order[first]} if settings.time else {}
+    return Plan(settings, read.replace(), start, roles, order, kinds)
 
 
 def _refuse_unsupported(settings: Settings) -> None:
@@ -145,17 +141,12 @@ def _refuse_changes(saved: Settings, settings: Settings) -> None:
 
 
 def _alias(df: "DataFrame", setting: str, name: str, kinds: tuple[str, ...]) -> str:
-    """Find a column as Spark would, and check its type."""
+    """Find a column, and check its type."""
     exact = str(df.sparkSession.conf.get("spark.sql.caseSensitive")).lower() == "true"
-    found = [index for index, own in enumerate(df.columns) if own == name]
-    if not (found or exact):
-        found = [index for index, own in enumerate(df.columns) if own.lower() == name.lower()]
-    if len(found) != 1:
-        raise InputError(
-            f"there is {'more than one' if found else 'no'} column named {name!r}. The columns "
-            f"are: {', '.join(map(repr, df.columns))}. Name the one to use as {setting}"
-        )
-    kind = df.schema[found[0]].dataType
+    if exact and name not in df.columns:
+        raise no_such_column(name, setting, df.columns, several=False)
+    index = df.columns.index(find_column(name, setting, df.columns))
+    kind = df.schema[index].dataType
     if kind.typeName() not in kinds:
         remedy = "a number or text" if setting == "value" else "text"
         if setting == "order_by":
@@ -164,4 +155,4 @@ def _alias(df: "DataFrame", setting: str, name: str, kinds: tuple[str, ...]) -> 
             f"the column {name!r} holds {kind.simpleString()}, which cannot serve as {setting}: "
             f"cast it to {remedy}"
         )
-    return f"c{found[0]}"
+    return f"c{index}"

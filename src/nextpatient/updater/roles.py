@@ -1,15 +1,18 @@
-"""Which column has which role, and what becomes of one that is plainly named for a role.
+"""The one home of which column has which role, for tables, files, lines, bodies and Spark.
 
-Such a column is given its role where that can do no harm. An `id` may be a patient's, and a
-`status` may be a visit's, so those are refused if to pass over them could change the results.
-A setting of "" says that no column has the role.
+`find_roles` gives the whole answer for some column names. A name is found whatever its case and
+spacing. A column that is plainly named for a role is given it where that can do no harm. An `id`
+may be a patient's, and a `status` may be a visit's, so those are refused if to pass over them could
+change the results. A setting of "" says that no column has the role.
 """
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
+from nextpatient.errors import InputError
 from nextpatient.ledger.entries import stage_of
 from nextpatient.ledger.rules import FINAL, UNKNOWN
 from nextpatient.settings import ROLES, Settings
@@ -21,7 +24,110 @@ _ROLE_OF_NAME = {
     **dict.fromkeys(("resultstatus", "status"), "result_status"),
     "version": "version",
 }
+_UNIT_NAMES = ("unit", "units", "uom")
 _MOST_IDS = 2**20
+_LISTED = 40
+
+
+class Roles(NamedTuple):
+    """What `find_roles` has found among an input's columns."""
+
+    settings: Settings
+    """The settings, with the column of results and the `implied` columns named."""
+    columns: dict[str, str | None]
+    """For each name in those settings, the input's own column, or None if it lacks one."""
+    implied: dict[str, str]
+    """The roles that went to a plainly named column, and that column."""
+    unread: dict[str, str]
+    """The roles that a column is plainly named for but was not given, for `PassedOver`."""
+
+
+def find_roles(
+    settings: Settings,
+    names: Sequence[str],
+    source: str | None = None,
+    required: Iterable[str] | None = None,
+) -> Roles:
+    """The roles that some columns have. Messages call a file or a body by `source`.
+
+    A name that fits several columns is refused, and so is one that fits none, unless `required`
+    lists the only names that must be there.
+
+    Examples
+    --------
+    >>> roles = find_roles(Settings.parse(key="test"), ["Test", "Value", "Units", "ID"])
+    >>> roles.columns, roles.unread
+    ({'test': 'Test', 'Units': 'Units', 'value': 'Value'}, {'id': 'ID'})
+    """
+    implied, plain = implied_roles(settings, names), plain_columns(settings, names)
+    named = implied | ({} if settings.value else {"value": value_column(settings, names)})
+    settings = settings.model_copy(update=named) if named else settings
+    unread = {role: name for role, name in plain.items() if role not in implied}
+    return Roles(settings, columns_for(settings, names, source, required), implied, unread)
+
+
+def columns_for(
+    settings: Settings,
+    names: Sequence[str],
+    source: str | None = None,
+    required: Iterable[str] | None = None,
+) -> dict[str, str | None]:
+    """`Roles.columns`, for settings that already name every column."""
+    roles = role_columns(settings)
+    needed = {*(roles if required is None else required)}
+    return {
+        name: find_column(name, role, names, source)
+        if name in needed or matches(name, names)
+        else None
+        for name, role in roles.items()
+    }
+
+
+def value_column(settings: Settings, names: Sequence[str]) -> str:
+    """The name of the column of results: as set, or 'value', or that of the only column."""
+    if settings.value:
+        return settings.value
+    alone = len(names) == 1 and folded(names[0]) != "value" and not role_columns(settings)
+    return names[0] if alone else "value"
+
+
+def matches(wanted: str, names: Sequence[str]) -> list[str]:
+    """The names that could be the wanted one. An exact match beats those that are only like it."""
+    if wanted in names:  # A reader of files adds the position to a name that comes again.
+        return [name for name in names if name == wanted or name.startswith(f"{wanted} (column ")]
+    target = folded(wanted)
+    return [name for name in names if folded(re.sub(r" \(column \d+\)$", "", name)) == target]
+
+
+def find_column(wanted: str, role: str, names: Sequence[str], source: str | None = None) -> str:
+    """The one name that is the wanted one."""
+    found = matches(wanted, names)
+    if len(found) == 1:
+        return found[0]
+    if source is None:
+        raise no_such_column(wanted, role, names, several=bool(found))
+    flag = f"--{role.replace('_', '-')}"
+    if found:
+        raise InputError(
+            f"{source} has {len(found)} columns that could be {wanted!r} ({_listed(found)}): "
+            f"rename all but the one for {flag}"
+        )
+    raise InputError(
+        f"{source} has no column {wanted!r}. Its columns are {_listed(names)}: name one with {flag}"
+    )
+
+
+def no_such_column(wanted: str, role: str, names: Sequence[str], *, several: bool) -> InputError:
+    """The refusal of a table or a frame, whose settings are keyword arguments and not flags."""
+    return InputError(
+        f"there is {'more than one' if several else 'no'} column named {wanted!r}. The columns "
+        f"are: {_listed(names)}. Name the one to use as {role}"
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(repr(name[:60]) for name in names[:_LISTED]) + more
 
 
 @lru_cache(maxsize=2**13)
@@ -72,6 +178,20 @@ def with_implied_roles(settings: Settings, names: Sequence[str]) -> Settings:
     return settings.model_copy(update=implied) if implied else settings
 
 
+def unit_column(settings: Settings, names: Sequence[str]) -> str | None:
+    """A column that seems to hold units but has no role. It is refused where units are set."""
+    if settings.unit is None:
+        for name in names:
+            if name.strip().lower().endswith(_UNIT_NAMES) and name not in role_columns(settings):
+                if settings.anywhere("expected_unit"):
+                    raise InputError(
+                        f"expected_unit is set, but no column of units: set unit to {name!r}, or "
+                        "results in every unit would be taken alike"
+                    )
+                return name
+    return None
+
+
 class PassedOver:
     """Watches the plainly named columns that have no role. It remembers about a million ids."""
 
@@ -83,7 +203,7 @@ class PassedOver:
     ) -> tuple[int, str] | None:
         """The first of some rows that shows why a column needs its role, and the reason.
 
-        `columns` is from `plain_columns`, and `cells` gives any column as text.
+        `columns` is `Roles.unread`, and `cells` gives any column as text.
         """
         if name := columns.get("result_status"):
             statuses = cells(name)

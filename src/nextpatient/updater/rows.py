@@ -8,14 +8,20 @@ from nextpatient.engine.rows import Rows
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError
 from nextpatient.ledger.stamps import read_each
+from nextpatient.ledger.times import read_times
 from nextpatient.settings import Settings
-from nextpatient.updater.roles import with_implied_roles
-from nextpatient.updater.tables import value_column, whole
+from nextpatient.updater.roles import value_column, with_implied_roles
+from nextpatient.updater.tables import whole
 from nextpatient.updater.values import read_values
 
 
-def rows_of(table: pa.Table | pa.RecordBatch, settings: Settings, streams: Streams) -> Rows:
-    """Read the columns that the settings name, and open a stream for each new key."""
+def rows_of(
+    table: pa.Table | pa.RecordBatch, settings: Settings, streams: Streams, *, timed: bool
+) -> Rows:
+    """Read the columns that the settings name, and open a stream for each new key.
+
+    Times are read only if `timed`, since not every job has a use for them.
+    """
     settings = with_implied_roles(settings, table.schema.names)
     name = value_column(settings, table.schema.names)
     units, comparators = (
@@ -29,6 +35,8 @@ def rows_of(table: pa.Table | pa.RecordBatch, settings: Settings, streams: Strea
         rows = rows._replace(slots=streams.open([whole(table, name) for name in settings.key]))
     if units is not None and len(table):
         rows = rows._replace(units=read_each(units, streams.units.code, np.uint32))
+    if timed and settings.time and len(table):
+        rows = rows._replace(times=read_times(whole(table, settings.time), settings))
     if settings.patient:
         rows = rows._replace(patients=hashes_of(whole(table, settings.patient)))
     if settings.adjust_for and settings.anywhere("monitor"):

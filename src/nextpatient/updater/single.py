@@ -1,7 +1,7 @@
 """One result at a time, without the cost of a table."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -15,7 +15,7 @@ from nextpatient.engine.single_row import SingleRow
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError, InvalidRowError, SettingsError
 from nextpatient.ledger.memory import Ledger
-from nextpatient.ledger.stamps import time_in
+from nextpatient.ledger.times import read_time
 from nextpatient.model.types import EXACT, UNREADABLE
 from nextpatient.settings import COLUMNS, ROLES, Settings
 from nextpatient.updater import versions
@@ -44,6 +44,11 @@ def name_of(key: Key, settings: Settings) -> bytes:
     return SEPARATOR.join(texts) if all(texts) else b""
 
 
+def texts_for(key: object) -> object:
+    """A key, or each of its parts, as text. In a dict, 1 and True would otherwise be one key."""
+    return tuple(map(as_text, key)) if isinstance(key, tuple | list) else as_text(key)
+
+
 class Single:
     """Takes results through the step one by one. Call it within a transaction of the streams.
 
@@ -54,7 +59,7 @@ class Single:
     ----------
     known : dict
         The slot and the model of some keys whose streams are open, and the index of a patient's
-        record, under the key and the patient.
+        record, under `texts_for` the key and the patient.
     run : callable
         The compiled step, bound to the state as it was at the transaction's savepoint `bound_at`.
     """
@@ -77,19 +82,20 @@ class Single:
         keyless, model = bool(settings.key) and slot == 0, streams.model_of(slot)
         number, code = streams.units.convert(number, unit, model.number)
         whose = self._member("patients", slot, [patient], add=True)
-        group, time = self._member("groups", slot, mix, add=True), as_text(roles["time"]) or ""
+        group = self._member("groups", slot, mix, add=True)
+        time = read_time(roles["time"], settings)
 
         streams.will_change(np.array([slot], np.uint32))
-        row = number, UNREADABLE if keyless else kind, slot, code, whose, group, time_in(time)
+        row = number, UNREADABLE if keyless else kind, slot, code, whose, group, time
         self._step(streams, *row)
         if settings.strict and self.cells[_STATUS] == INVALID:
             raise InvalidRowError(None, value, keyless)
         careful = settings.strict or settings.missing_values or keyless
-        if not careful and isinstance(key, Hashable) and isinstance(patient, Hashable):
+        if not careful:
             if len(self.known) == _MOST_KNOWN:
                 self.known.clear()
             streams.transaction.on_rollback(self.known.clear)
-            self.known[key, patient] = slot, model, whose
+            self.known[texts_for(key), texts_for(patient)] = slot, model, whose
         return Forecast(self.cells[: self.length], model)
 
     def update_in(self, ledger: Ledger, value: object, key: Key, roles: Roles) -> Forecast:

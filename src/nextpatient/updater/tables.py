@@ -1,65 +1,53 @@
 """Whatever holds results (Arrow, pandas, Polars, NumPy, lists) as Arrow columns."""
 
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sized
+from contextlib import suppress
+from datetime import date, datetime
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from nextpatient.engine.keys import texts_of
+from nextpatient.engine.keys import text_column
 from nextpatient.errors import InputError
 from nextpatient.settings import COLUMNS, Settings
 from nextpatient.updater.labels import label, labels
 from nextpatient.updater.notation import LIKE_THOUSANDS
-from nextpatient.updater.roles import PassedOver, plain_columns, role_columns, with_implied_roles
+from nextpatient.updater.roles import PassedOver, find_roles, role_columns, unit_column
+from nextpatient.updater.roles import value_column as value_column
 
-_UNIT_NAMES = ("unit", "units", "uom")
-
-
-def value_column(settings: Settings, names: Sequence[str]) -> str:
-    """The name of the column of results."""
-    alone = len(names) == 1 and names[0] not in role_columns(settings)
-    return settings.value or (names[0] if alone else "value")
-
-
-def unit_column(settings: Settings, names: Sequence[str]) -> str | None:
-    """A column that seems to hold units but has no role. It is refused where units are set."""
-    if settings.unit is None:
-        for name in names:
-            if name.strip().lower().endswith(_UNIT_NAMES) and name not in role_columns(settings):
-                if settings.anywhere("expected_unit"):
-                    raise InputError(
-                        f"expected_unit is set, but no column of units: set unit to {name!r}, or "
-                        "results in every unit would be taken alike"
-                    )
-                return name
-    return None
+# In a list of mixed types, Arrow would turn these into the type of the others.
+_KEPT_APART = (bool, np.bool_, np.float32, np.float16, date)
 
 
 def as_table(data: Any, settings: Settings) -> pa.Table | pa.RecordBatch:
-    """The data in Arrow, checked to have each column that the settings name.
+    """The data in Arrow, with each column that the settings name under exactly that name.
 
     Columns that have no role may be left out.
     """
     if not isinstance(data, pa.RecordBatch | pa.Table):
         data = _convert(data, settings)
-    names = data.schema.names
-    settings = with_implied_roles(settings, names)
-    roles = role_columns(settings)
-    for name in (value_column(settings, names), *roles):
-        if names.count(name) != 1:
-            raise _no_such_column(name, names)
-    unit_column(settings, names)
-    for name in (name for name, role in roles.items() if role not in ("value", "time")):
-        if (clean := labels(column := whole(data, name))) is not column or type(data) is pa.Table:
-            data = data.set_column(names.index(name), name, clean)
+    names, given = data.schema.names, data
+    roles = find_roles(settings, names)
+    unit_column(roles.settings, names)
+    for name, role in role_columns(roles.settings).items():
+        own = roles.columns[name] or name
+        column = given.column(own)
+        if role not in ("value", "time"):
+            clean = labels(column if isinstance(column, pa.Array) else whole(given, own))
+        else:
+            clean = column
+        if own != name and own in roles.columns:  # It has two roles, under two spellings.
+            data = data.append_column(name, clean)
+        elif own != name or clean is not column:
+            data = data.set_column(names.index(own), name, clean)
 
     def cells(name: str) -> list[str | None]:
-        texts = labels(texts_of(whole(data, name)).view(pa.large_string()))
+        texts = labels(text_column(whole(data, name)).view(pa.large_string()))
         return list(texts.to_pylist())
 
-    if fault := PassedOver().fault(plain_columns(settings, names), settings.key, cells):
+    if fault := PassedOver().fault(roles.unread, settings.key, cells):
         raise InputError(f"row {fault[0] + 1} (index {fault[0]}): {fault[1]}")
     return data
 
@@ -121,14 +109,6 @@ def _is_batch(data: Any) -> bool:
     return isinstance(data, list | np.ndarray) or any(hasattr(data, name) for name in protocols)
 
 
-def _no_such_column(name: str, names: Sequence[object]) -> InputError:
-    problem = "more than one column" if name in names else "no column"
-    return InputError(
-        f"there is {problem} named {name!r}. The columns are: {', '.join(map(repr, names))}. "
-        "Name the ones to use with the settings value, key, unit and so on"
-    )
-
-
 def _convert(data: Any, settings: Settings) -> pa.Table:
     if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
         if not all(isinstance(row, Mapping) for row in data):
@@ -148,26 +128,20 @@ def _convert(data: Any, settings: Settings) -> pa.Table:
 
 
 def _from_columns(columns: Any, settings: Settings) -> pa.Table:
-    names = list(columns if isinstance(columns, Mapping) else columns.columns)
-    wanted = {
-        "value",
-        *role_columns(settings),
-        *plain_columns(settings, [*map(str, names)]).values(),
-    }
-    value = value_column(settings, names)
-    used = names if len(names) == 1 else [name for name in names if name in wanted]
-    for name in used:
-        if names.count(name) > 1:
-            raise _no_such_column(name, names)
+    keys = list(columns if isinstance(columns, Mapping) else columns.columns)
+    names = [*map(str, keys)]
+    roles = find_roles(settings, names)
+    used, value = {*roles.columns.values(), *roles.unread.values()}, roles.settings.value or ""
     arrays = {
-        name: _column(columns[name], value_text if name == value else _cell_text) for name in used
+        name: _column(columns[key], value_text if name == roles.columns[value] else _cell_text)
+        for key, name in zip(keys, names, strict=True)
+        if name in used
     }
     lengths = {len(array) for array in arrays.values()}
     if len(lengths) > 1:
         raise InputError(f"the columns differ in length: {sorted(lengths)}")
-    # Unused columns keep their names, so that a message can still list them.
-    unused = pa.nulls(max(lengths, default=0) if len(used) < len(names) else 0)
-    return pa.Table.from_arrays([arrays.get(name, unused) for name in names], [*map(str, names)])
+    unused = pa.nulls(max(lengths) if len(arrays) < len(names) else 0)  # Their names still count.
+    return pa.Table.from_arrays([arrays.get(name, unused) for name in names], names)
 
 
 def _column(data: Any, text_of: Callable[[object], str | None]) -> pa.Array | pa.ChunkedArray:
@@ -191,10 +165,23 @@ def _column(data: Any, text_of: Callable[[object], str | None]) -> pa.Array | pa
         raise InputError("results must be in one dimension, and in order")
     if type(data) is np.ndarray and data.dtype.kind in "fiu":  # NaN means missing as it is.
         return pa.array(data.astype(data.dtype.newbyteorder("="), copy=False))
-    try:
-        return pa.array(data, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):  # Numbers among text, such as "<0.01".
-        return pa.array([*map(text_of, data)], pa.large_string())
+    with suppress(pa.ArrowException, OverflowError, TypeError):  # Numbers among text, say.
+        column = pa.array(data, from_pandas=True)
+        if not _is_coerced(data, column.type):
+            return column
+    return pa.array([*map(text_of, data)], pa.large_string())
+
+
+def _is_coerced(data: Any, kind: pa.DataType) -> bool:
+    """Whether Arrow has changed the meaning of some Python objects, to give them all one type."""
+    typed = str(getattr(data, "dtype", "object")) != "object"
+    if typed or not (pa.types.is_floating(kind) or pa.types.is_temporal(kind)):
+        return False
+    types = {*map(type, data)} - {type(None)}
+    if len(types) > 1:
+        return any(issubclass(each, _KEPT_APART) for each in types)
+    moments = data if pa.types.is_timestamp(kind) else ()
+    return len({each.tzinfo is None for each in moments if isinstance(each, datetime)}) > 1
 
 
 def _cell_text(item: object) -> str | None:
@@ -206,7 +193,7 @@ def _cell_text(item: object) -> str | None:
 
 def value_text(value: object) -> str | None:
     """A result as text. A number is written so that it means the same under a decimal comma."""
-    text = _cell_text(value)
+    text = str(value) if isinstance(value, np.floating) else _cell_text(value)
     return f"{text}0" if not isinstance(value, str) and LIKE_THOUSANDS.match(text or "") else text
 
 
@@ -218,9 +205,11 @@ def as_text(item: object) -> str | None:
         return label(str.__str__(item))
     if type(item) is int:
         return str(item)
+    if type(item) is float and 1e-4 <= abs(item) < 1e9:  # Here Python and Arrow print alike.
+        return repr(item).removesuffix(".0")
     try:
         column = pa.array([item], from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
         return str(item)
-    text: str | None = texts_of(column).cast(pa.large_string())[0].as_py()
+    text: str | None = text_column(column).cast(pa.large_string())[0].as_py()
     return text

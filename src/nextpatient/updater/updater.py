@@ -16,24 +16,17 @@ from nextpatient.errors import InputError, InvalidRowError, SettingsError
 from nextpatient.ledger.flow import ACTIONS, only
 from nextpatient.ledger.memory import Ledger
 from nextpatient.ledger.rules import ACCEPT, RESET
-from nextpatient.ledger.stamps import times_in
 from nextpatient.model.predictive import Samples
 from nextpatient.model.types import EXACT
 from nextpatient.settings import COLUMNS, Keywords, Settings
 from nextpatient.updater import display, pooling, serial, versions
 from nextpatient.updater.atomic import replacing
 from nextpatient.updater.forecast import Forecast
+from nextpatient.updater.roles import value_column
 from nextpatient.updater.rows import rows_of
 from nextpatient.updater.single import Key as Key
-from nextpatient.updater.single import Roles, Single, name_of
-from nextpatient.updater.tables import (
-    answer_for,
-    as_table,
-    as_text,
-    batches_of,
-    value_column,
-    whole,
-)
+from nextpatient.updater.single import Roles, Single, name_of, texts_for
+from nextpatient.updater.tables import answer_for, as_table, as_text, batches_of
 from nextpatient.updater.values import read_value
 
 if TYPE_CHECKING:
@@ -118,7 +111,7 @@ class ConjugateNormalUpdater:
         version
             With the setting `id`: a number or a time that orders the versions of this result.
         time
-            When it was taken, for the times of alarms: a `datetime`, or text in ISO 8601.
+            When it was taken, for the times of alarms: a `datetime`, or text as a file may have it.
         adjust_for
             With that setting: the result's group, as a tuple for several columns.
         """
@@ -127,8 +120,11 @@ class ConjugateNormalUpdater:
         if id is result_status is version is time is adjust_for is None:
             with transaction.lock:
                 try:
-                    slot, model, whose = single.known[key, patient]
-                except (KeyError, TypeError):
+                    slot, model, whose = single.known[
+                        key if key is None or type(key) is str else texts_for(key),
+                        patient if patient is None or type(patient) is str else texts_for(patient),
+                    ]
+                except KeyError:
                     pass
                 else:
                     if type(number) is not float:
@@ -352,10 +348,7 @@ class ConjugateNormalUpdater:
     ) -> tuple[pa.RecordBatch, Slots]:
         if self.ledger:
             return versions.emit(self.ledger, table, self.settings, columns)
-        rows = rows_of(table, self.settings, self.streams)
-        time = self.settings.time
-        if time and time in table.schema.names and "alarm" in self.settings.available:
-            rows = rows._replace(times=times_in(whole(table, time)))
+        rows = rows_of(table, self.settings, self.streams, timed="alarm" in self.settings.available)
         if not self.settings.strict:
             return self.streams.advance(rows, columns), rows.slots
         emitted = self.streams.advance(rows, tuple(dict.fromkeys((*columns, "status"))))

@@ -1,4 +1,8 @@
-"""Results as laboratories report them: numbers, limits such as ``<0.01``, and other text."""
+"""The one reader of results as they are reported: numbers, limits such as ``<0.01``, and text.
+
+`read_value` takes one result and `read_values` a column. A number of any type means the digits that
+it is printed with, so a float32 of 5.3 is 5.3, as it is in a file, and not 5.300000190734863.
+"""
 
 import math
 import numbers
@@ -10,18 +14,26 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from nextpatient.engine.arrays import filled
 from nextpatient.engine.units import canonical
 from nextpatient.errors import InputError
-from nextpatient.ledger.stamps import read_each, texts_in
+from nextpatient.ledger.stamps import read_each, text_list
 from nextpatient.model.types import ABOVE, BELOW, EXACT, UNREADABLE, Codes, Floats
 from nextpatient.settings import Settings
 from nextpatient.updater.notation import with_point
 
 NO_KINDS: Codes = np.zeros(0, np.int8)
 
+NOT_NUMERIC = "not numeric: "
+"""Starts the value of a *remark*: a result that says it is of another kind. The kind follows."""
+
+_NARROW = (np.float32, np.float16)
+_NUMBERS = (float, int, numbers.Real, Decimal)  # The first two are far quicker to test for.
 _HANDFUL = 24  # Python reads fewer cells than this before Arrow's calls have started.
 _NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_is_plain = re.compile(_NUMBER).fullmatch
 _OR_EQUAL = r"(?: or equal(?: to)?)?"
 _REPORT = re.compile(
     rf"(?:(?P<below><=?|=<|[≤≦⩽＜]|lte?|le|less than{_OR_EQUAL}|below|under)"
@@ -35,6 +47,10 @@ _FLAG = re.compile(r" (?:[*!↑↓]+|hh?|ll?|\((?:hh?|ll?)\))$", re.IGNORECASE)
 _LONGEST = 100
 # In OMOP's vocabulary of operators, 0 is the concept for none.
 _OMOP = {"4171756": "<", "4171754": "<=", "4172703": "=", "4171755": ">=", "4172704": ">", "0": ""}
+# The kind of a result, by that of its value and then by that of its comparator.
+_STATED = np.full((UNREADABLE + 1, UNREADABLE + 1), UNREADABLE, np.int8)
+_STATED[:, EXACT] = _STATED[EXACT, :] = EXACT, BELOW, ABOVE, UNREADABLE
+_STATED[BELOW, BELOW], _STATED[ABOVE, ABOVE] = BELOW, ABOVE
 
 
 def parse_value(value: object, decimal: str | None = None) -> tuple[float, int]:
@@ -45,20 +61,33 @@ def parse_value(value: object, decimal: str | None = None) -> tuple[float, int]:
     >>> parse_value("LESS THAN 10") == (10.0, BELOW)
     True
     """
-    if isinstance(value, float):
-        return float(value), EXACT
-    if not isinstance(value, str):
-        if isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool):
-            try:
-                return float(value), EXACT
-            except (OverflowError, ValueError):
-                return math.nan, UNREADABLE
-        if isinstance(value, Iterable) and getattr(value, "shape", None) != ():
-            raise InputError(
-                f"update takes one result, not a {type(value).__name__}: give several results, "
-                "or a row with its columns, to update_batch"
-            )
-    text = _folded(str(value))
+    if type(value) is str:
+        if len(value) <= _LONGEST:
+            return _parse_report(value, decimal)
+    elif isinstance(value, _NARROW):
+        return float(str(value)), EXACT
+    elif isinstance(value, _NUMBERS) and not isinstance(value, bool):
+        try:
+            return float(value), EXACT
+        except (OverflowError, ValueError):
+            return math.nan, UNREADABLE
+    elif not isinstance(value, str) and isinstance(value, Iterable) and _has_items(value):
+        raise InputError(
+            f"update takes one result, not a {type(value).__name__}: give several results, "
+            "or a row with its columns, to update_batch"
+        )
+    return _parse_report.__wrapped__(str(value), decimal)
+
+
+def _has_items(iterable: object) -> bool:
+    return getattr(iterable, "shape", None) != ()  # A NumPy array of no dimensions is one value.
+
+
+@lru_cache(maxsize=2**14)
+def _parse_report(text: str, decimal: str | None) -> tuple[float, int]:
+    if decimal != "comma" and _is_plain(text):
+        return float(text), EXACT
+    text = _folded(text)
     report = None if decimal == "comma" else _REPORT.fullmatch(text)
     if report := report or _REPORT.fullmatch(with_point(text, decimal)):
         kind = BELOW if report["below"] else ABOVE if report["above"] else EXACT
@@ -70,8 +99,10 @@ def _folded(text: str) -> str:
     return " ".join(text.replace("−", "-").lower().split())
 
 
-def read_value(value: object, unit: str | None, settings: Settings) -> tuple[float, int]:
-    """`parse_value`, allowing for `missing_values` and for a result that ends in its own unit.
+def read_value(
+    value: object, unit: str | None, settings: Settings, comparator: str | None = None
+) -> tuple[float, int]:
+    """`parse_value`, allowing for `missing_values`, a comparator and a value that ends in its unit.
 
     Examples
     --------
@@ -79,17 +110,20 @@ def read_value(value: object, unit: str | None, settings: Settings) -> tuple[flo
     >>> read_value("4,1 MMOL/L", "mmol/L", settings), read_value("-999.0", None, settings)
     ((4.1, 0), (nan, 0))
     """
-    number, kind = parse_value(value, settings.decimal)
-    if not settings.missing_values and kind != UNREADABLE:
-        return number, kind
-    missing_numbers, missing_texts = _missing(settings.missing_values)
+    number, kind = (value, EXACT) if type(value) is float else parse_value(value, settings.decimal)
+    codes = settings.missing_values
     if kind == UNREADABLE and isinstance(value, str):
-        if _folded(value) in missing_texts:
+        if _folded(value) in _missing(codes)[1]:
             return math.nan, EXACT
         # Where no unit is known, a percentage is the number that it shows.
         own = unit or (None if settings.unit or settings.anywhere("expected_unit") else "%")
         number, kind = _before_unit(value, own or "", settings.decimal)
-    return (math.nan, EXACT) if kind == EXACT and number in missing_numbers else (number, kind)
+    if codes and kind == EXACT and number in _missing(codes)[0]:
+        return math.nan, EXACT
+    if comparator and not math.isnan(number):
+        kind = int(_STATED[kind, _kind_of_comparator(comparator)])
+        return math.nan if kind == UNREADABLE else number, kind
+    return number, kind
 
 
 @lru_cache(maxsize=64)
@@ -112,11 +146,11 @@ def _before_unit(text: str, unit: str, decimal: str | None) -> tuple[float, int]
 def read_values(
     column: pa.Array, units: pa.Array | None, comparators: pa.Array | None, settings: Settings
 ) -> tuple[Floats, Codes]:
-    """`read_value` for a column, with any column of comparators applied."""
+    """`read_value` for a column."""
     values, kinds = parse_values(column, settings.decimal)
     if len(rows := np.flatnonzero(kinds == UNREADABLE)):
-        own = [None] * len(rows) if units is None else texts_in(units.take(rows))
-        cells = list(zip(texts_in(column.take(rows)), own, strict=True))
+        own = [None] * len(rows) if units is None else text_list(units.take(rows))
+        cells = list(zip(text_list(column.take(rows)), own, strict=True))
         read = {cell: read_value(*cell, settings) for cell in set(cells)}
         values[rows], kinds[rows] = zip(*map(read.__getitem__, cells), strict=True)
     if settings.missing_values:
@@ -126,12 +160,18 @@ def read_values(
         return values, kinds
     stated = read_each(comparators, _kind_of_comparator, np.int8)
     stated = np.where(np.isnan(values), np.int8(EXACT), stated)
-    kinds = kinds if len(kinds) else np.zeros(len(values), np.int8)
-    kinds = np.where(kinds == EXACT, stated, kinds)
-    kinds[(stated != EXACT) & (stated != kinds)] = UNREADABLE  # The value has the opposite sign.
+    kinds = _STATED[kinds if len(kinds) else EXACT, stated]
     return np.where(kinds == UNREADABLE, np.nan, values), kinds
 
 
+def remarks_in(column: pa.Array) -> NDArray[np.bool_]:
+    """Which results are remarks. Such a row is `invalid`, but it was read rightly."""
+    if column.type not in (pa.string(), pa.large_string()):
+        return np.zeros(len(column), np.bool_)
+    return filled(pc.starts_with(column, NOT_NUMERIC), False)
+
+
+@lru_cache(maxsize=64)
 def _kind_of_comparator(comparator: str) -> int:
     text = _folded(comparator).removesuffix(".0")
     text = "" if text in _BLANKS else _OMOP.get(text, text)
@@ -144,7 +184,13 @@ def parse_values(column: pa.Array, decimal: str | None = None) -> tuple[Floats, 
     kind = column.type
     if pa.types.is_dictionary(kind):
         return _by_entry(column, *parse_values(column.dictionary, decimal))
-    if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_null(kind):
+    if kind == pa.float32():
+        coded = column.dictionary_encode()  # To print is slow, and reported results repeat.
+        floats = coded.dictionary.cast(pa.string()).cast(pa.float64()).take(coded.indices)
+        return floats.to_numpy(zero_copy_only=False), NO_KINDS
+    if kind == pa.float16():  # Arrow would print it as a float32.
+        return column.to_numpy(zero_copy_only=False).astype(str).astype(np.float64), NO_KINDS
+    if kind == pa.float64() or pa.types.is_integer(kind) or pa.types.is_null(kind):
         floats = column if kind == pa.float64() else column.cast(pa.float64(), safe=False)
         return floats.to_numpy(zero_copy_only=False), NO_KINDS
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.compiler import job_of
-from nextpatient.engine.keys import texts_of
+from nextpatient.engine.keys import text_column
 from nextpatient.engine.rows import INVALID, Slots
 from nextpatient.errors import InvalidRowError
 from nextpatient.ledger.entries import Received, stage_of
@@ -14,12 +14,12 @@ from nextpatient.ledger.flow import BaseLedger
 from nextpatient.ledger.identity import ANY_ID
 from nextpatient.ledger.origins import ANALYTE, ORIGIN, Origin, origin_in
 from nextpatient.ledger.rules import CONTROL, UNKNOWN
-from nextpatient.ledger.stamps import DESCRIBED, described, read_each, texts_in, versions_in
+from nextpatient.ledger.stamps import DESCRIBED, described, read_each, read_versions, text_list
 from nextpatient.model.types import Record
 from nextpatient.settings import Settings
-from nextpatient.updater.roles import with_implied_roles
+from nextpatient.updater.roles import value_column, with_implied_roles
 from nextpatient.updater.rows import rows_of
-from nextpatient.updater.tables import value_column, whole
+from nextpatient.updater.tables import whole
 
 
 def emit(
@@ -52,25 +52,30 @@ def _received(table: pa.Table | pa.RecordBatch, settings: Settings, ledger: Base
     # The rows of HL7 and FHIR are understood in full by whoever names only their id.
     if not origin and {ORIGIN, "version"} <= {*table.schema.names}:
         origin, version = ORIGIN, version or "version"
-    origins = [*map(origin_in, texts_in(whole(table, origin)))] if origin else []
+    origins = [*map(origin_in, text_list(whole(table, origin)))] if origin else []
     if origins and ANALYTE in settings.key:
-        names = texts_in(whole(table, ANALYTE))
+        names = text_list(whole(table, ANALYTE))
         if (analytes := _analytes(names, origins, ledger)) != names:
             column = pa.array(analytes, pa.large_string())
             table = table.set_column(table.schema.get_field_index(ANALYTE), ANALYTE, column)
 
-    rows, stages = rows_of(table, settings, ledger.streams), np.zeros(count, np.int8)
-    ids = texts_of(whole(table, settings.id)) if settings.id else pa.nulls(count, pa.large_binary())
+    rows, stages = rows_of(table, settings, ledger.streams, timed=True), np.zeros(count, np.int8)
+    ids = (
+        text_column(whole(table, settings.id))
+        if settings.id
+        else pa.nulls(count, pa.large_binary())
+    )
     fields: dict[str, Any] = {}
     if origins:
         fields = dict(zip(DESCRIBED, zip(*map(described, origins), strict=True), strict=True))
     if settings.result_status and count:
         stages = read_each(whole(table, settings.result_status), stage_of, np.int8)
-    if settings.time and count:
-        rows = rows._replace(times=ledger.times_in(whole(table, settings.time), settings))
     if version and (stamps := whole(table, version)).null_count < count:
-        fields["revised"], numbers = versions_in(stamps)
-        fields["edition"] = np.where(np.isfinite(numbers), numbers, fields.get("edition", np.nan))
+        fields["revised"], numbers, remainders = read_versions(stamps, settings.date_order)
+        editions = fields.get("edition", np.nan)  # A message has its own, beside a time.
+        own = np.isfinite(numbers) | np.isnan(editions)
+        fields["edition"] = np.where(np.isfinite(numbers), numbers, editions)
+        fields["remainder"] = np.where(own, remainders, fields.get("remainder", np.nan))
         # A message has other stamps to fall back on, and a table has none.
         of_table = np.equal(fields.get("scope", ANY_ID), ANY_ID)
         stages[np.isinf(numbers) & of_table & (stages != CONTROL)] = UNKNOWN
@@ -96,7 +101,7 @@ def _refusal(row: int, value: object, entry: Record, settings: Settings) -> Inva
     if entry["verdict"] == INVALID:
         fault = (
             "has a result_status other than final, preliminary, corrected or withdrawn"
-            + ", or a version that is neither a number nor an ISO time" * bool(settings.version)
+            + ", or a version that is neither a number nor a time" * bool(settings.version)
             if entry["stage"] == UNKNOWN
             else "corrects or withdraws a result, but has no id to find it by"
         )

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from nextpatient.ledger.origins import ANALYTE, Origin
+from nextpatient.updater.values import NOT_NUMERIC as NOT_NUMERIC
 
 _TEXTS = (
     *("analyte", "analyte_name", "value", "unit", "time", "patient", "result_status", "id"),
@@ -16,8 +17,6 @@ SCHEMA = pa.schema([*((name, pa.string()) for name in _TEXTS), ("line", pa.int64
 _ROLES = ("value", "unit", "time", "patient", "result_status", "id", "version", "result_origin")
 ROLES: dict[str, Any] = {"key": (ANALYTE,)} | {role: role for role in _ROLES}
 
-NOT_NUMERIC = "not numeric: "
-"""Starts the `value` of a result that is of another kind than a number. The kind follows."""
 NO_STATUS = "not stated"
 """The `result_status` of a result that lacks one, though both standards require it."""
 NOT_PATIENT = "not_patient"
