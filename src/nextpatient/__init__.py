@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from nextpatient.jobs.assessment import fit as fit
     from nextpatient.jobs.assessment import review as review
     from nextpatient.jobs.assessment import simulate as simulate
+    from nextpatient.jobs.comparison import compare as compare
     from nextpatient.jobs.history import Replay as Replay
     from nextpatient.report.page import write_report as write_report
     from nextpatient.service import serve as serve
@@ -41,6 +42,7 @@ _HOMES = {
     "StateError": "errors",
     "Store": "store",
     "check": "jobs.assessment",
+    "compare": "jobs.comparison",
     "fit": "jobs.assessment",
     "operating_characteristics": "trials.design",
     "prior_from_studies": "trials.studies",

@@ -1,10 +1,14 @@
 import csv
+import json
 import sys
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
+from matplotlib.figure import Figure
 
-from nextpatient import ConjugateNormalUpdater
+from nextpatient import ConjugateNormalUpdater, compare
+from tests.trials.synthetic import least_squares, trial
 
 PARTS = [{"weight": 0.7, "mean": 0, "n": 20}, {"weight": 0.3, "mean": 1, "n": 3}]
 CONFIG = """key = "arm"
@@ -101,3 +105,129 @@ def test_a_mixture_goes_through_flags_a_store_and_the_checks(command, rows, file
     done = command("check", files[0], *parts, "--report", tmp_path / "report.html")
     assert done.code == 0
     assert "No prior was set" not in (tmp_path / "report.html").read_text()
+
+
+@pytest.fixture
+def albumin(root):
+    return root / "streams" / "analysers.csv", "--key", "analyser", "A", "B"
+
+
+@pytest.fixture
+def figures(monkeypatch):
+    saved = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: saved.append(figure))
+    return saved
+
+
+def legends(figure):
+    return [text.get_text() for axis in figure.axes for text in axis.get_legend().get_texts()]
+
+
+def test_an_adjusted_contrast_accounts_for_every_row(command, tmp_path, figures):
+    rows = trial().assign(unit="mm")
+    rows.loc[4, "site"], rows.loc[5, "arm"] = None, "other"
+    rows.to_csv(tmp_path / "trial.csv", index=False, sep=";", decimal=",")
+    flags = "--adjust-for", "before", "--adjust-for", "SITE", "--threshold", "1000003"
+    flags += "--decimal", "comma", "--margin", "-0.5", "--plot", tmp_path / "plot.png"
+    done = command("compare", tmp_path / "trial.csv", "--key", "arm", "a", "b", *flags)
+    last = list(csv.DictReader(done.out.splitlines()))[-1]
+    used = rows.drop([4, 5])
+    expected = least_squares(used, ["before", "site"]).conf_int().loc["a"].tolist()
+    assert [float(last[f"difference_{end}"]) for end in ("lower", "upper")] == pytest.approx(
+        expected
+    )
+    for words in (
+        "1 missing_covariate",
+        "Other keys: 1 row (1 used)",
+        "SITE is missing in 1 row.",
+        "trial.csv line 6",
+        f"Adjusted for before (a slope), SITE ({used.site.nunique()} groups).",
+        "a patient with average covariates has a chance of",
+    ):
+        assert words in done.err
+
+    [figure] = figures
+    counts = used.arm.value_counts()
+    assert f"a (n = {counts['a']}) less b (n = {counts['b']})" in figure.get_suptitle()
+    assert figure.axes[0].get_ylabel() == "Difference (mm)"
+    assert "Margin, −0.5 mm" in legends(figure)
+    [chance] = figure.axes[1].lines
+    assert chance.get_xydata()[-1] == pytest.approx([78, float(last["p_difference_exceeds"])])
+
+
+def test_the_plot_of_a_paired_contrast_shows_a_proportional_bias(command, tmp_path, figures):
+    levels = np.arange(20.0, 80)
+    lines = (f"{at},A,{1.1 * level}\n{at},B,{level}\n" for at, level in enumerate(levels))
+    (tmp_path / "lab.csv").write_text("mrn,analyser,value\n" + "".join(lines))
+    flags = "--key", "analyser", "A", "B", "--patient", "mrn", "--plot", tmp_path / "plot.png"
+    done = command("compare", tmp_path / "lab.csv", *flags)
+    assert "Paired: 60 of 60 patients" in done.err
+    patients, bands, *_ = figures[0].axes[2].lines
+    assert patients.get_xydata() == pytest.approx(np.c_[1.05 * levels, 0.1 * levels])
+    middles = levels.reshape(6, 10).mean(axis=1)
+    assert bands.get_xydata().astype(float) == pytest.approx(np.c_[1.05 * middles, 0.1 * middles])
+
+
+def test_pairing_turns_the_sign_of_the_sample_analysers(command, albumin):
+    assert "differ by -2.01 g/L" in command("compare", *albumin).err
+    done = command("compare", *albumin, "--patient", "patient", "--time", "time")
+    last = list(csv.DictReader(done.out.splitlines()))[-1]
+    assert 1.5 < float(last["difference_lower"]) < 2 < float(last["difference_upper"]) < 2.5
+
+
+def test_a_withdrawn_fhir_panel_takes_both_its_results_out(command, tmp_path):
+    def panel(name, status, *values):
+        parts = [
+            {"code": {"coding": [{"code": code}]}, "valueQuantity": {"value": value}}
+            for code, value in zip(("left", "right"), values, strict=False)
+        ]
+        fields = {"resourceType": "Observation", "id": name, "status": status, "component": parts}
+        fields |= {"code": {"text": "arms"}, "subject": {"reference": f"Patient/{name}"}}
+        return json.dumps(fields | {"effectiveDateTime": f"2024-01-{20 - int(name)}T08:00:00Z"})
+
+    pairs = [(120, 118), (300, 100), (131, 130), (140, 135), (150, 151)]
+    lines = [panel(str(at), "final", *pair) for at, pair in enumerate(pairs)]
+    lines.insert(3, panel("1", "entered-in-error"))
+    lines.append(panel("4", "corrected", 150, 146))
+    (tmp_path / "arms.ndjson").write_text("\n".join(lines))
+    done = command("compare", tmp_path / "arms.ndjson", "left", "right")
+    last = list(csv.DictReader(done.out.splitlines()))[-1]
+    assert (float(last["difference_mean"]), last["first_n"]) == (pytest.approx(3), "4")
+
+
+def test_large_arms_have_the_interval_of_their_last_row(command, tmp_path):
+    rows = trial(n=25_000)
+    rows.to_parquet(tmp_path / "trial.parquet")
+    for settings, flags in (({}, []), ({"adjust_for": "site"}, ["--adjust-for", "site"])):
+        out = tmp_path / "out.parquet"
+        command(
+            "compare", tmp_path / "trial.parquet", "--key", "arm", "a", "b", "--out", out, *flags
+        )
+        table = pq.read_table(out).to_pydict()
+        for count in (9_000, 20_000, 25_000):
+            found = [table[f"difference_{end}"][count - 1] for end in ("lower", "upper")]
+            expected = compare(rows[:count], "a", "b", key="arm", **settings).interval()
+            assert found == pytest.approx(expected, abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--overrides Aa.variance=1", "the overrides of 'Aa' would be lost"),
+        ("--patient patient --threshold 40", "leave out the threshold"),
+        ("--adjust-for unit2", "no column 'unit2'"),
+        ("--margin nan", "margin cannot be"),
+    ],
+)
+def test_a_refusal_writes_nothing(command, albumin, flags, words):
+    done = command("compare", *albumin, *flags.split())
+    assert (done.code, done.out) == (2, "")
+    assert words in done.err
+
+
+@pytest.mark.parametrize("rows", ["", "a,1,1,P\n", "a,1,1,P\nb,2,2,Q\n", "a,,1,P\nb,,2,Q\n"])
+@pytest.mark.parametrize("flags", ["", "--shared-variance", "--adjust-for x", "--patient mrn"])
+def test_too_few_rows_are_refused(command, tmp_path, rows, flags):
+    (tmp_path / "few.csv").write_text(f"arm,value,x,mrn\n{rows}")
+    done = command("compare", tmp_path / "few.csv", "--key", "arm", "a", "b", *flags.split())
+    assert (done.code, done.out) == (2, "")

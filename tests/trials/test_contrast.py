@@ -23,7 +23,17 @@ def t_density(t, df):
 
 
 @pytest.mark.parametrize(
-    "dfs", [(1, 1), (1, 40), (7, 2.5), (math.inf, 3), (9, math.inf), (1e6, 80)]
+    "dfs",
+    [
+        (1, 1),
+        (1, 40),
+        (7, 2.5),
+        (math.inf, 3),
+        (9, math.inf),
+        (1e6, 80),
+        (5000, 5000),
+        (5000, math.inf),
+    ],
 )
 @pytest.mark.parametrize("sd", [0.05, 1.5])
 def test_the_difference_of_students_ts_matches_their_convolution(dfs, sd):

@@ -104,6 +104,15 @@ def test_a_steep_boundary_matches_a_fine_grid():
         (KNOWN, {"looks": [(10, 10), (5, 20)]}, InputError, "cannot fall"),
         (KNOWN, {"looks": [(0, 10)]}, InputError, "no forecast"),
         (KNOWN, {"true_means": [0, 40]}, InputError, "list of pairs"),
+        (KNOWN, {"rule": [RULE, RULE]}, InputError, "one for each of 1 looks"),
+        (KNOWN, {"rule": [[]]}, InputError, "list of"),
+        (
+            KNOWN,
+            {"looks": [(5, 5), (9, 9)], "rule": [(0.99, 0), (0.9, 0)]},
+            InputError,
+            "strictest",
+        ),
+        ({}, {"shared_variance": True, "true_sd": 1}, SettingsError, "differ in variance"),
         ({"sd": 88}, {}, SettingsError, "its square"),
         (KNOWN | {"half_life": 5}, {}, SettingsError, "half_life"),
         (KNOWN | {"transform": "log"}, {}, SettingsError, "transform"),
@@ -113,3 +122,60 @@ def test_unusable_designs_are_refused(arm, change, error, words):
     design = {"looks": [(10, 10)], "true_means": [(0, 0)], "rule": RULE} | change
     with pytest.raises(error, match=words):
         operating_characteristics(arm, KNOWN, **design)
+
+
+def test_obrien_and_flemings_boundary_keeps_the_type_one_error():
+    """With five looks its constant is 2.040 (Jennison and Turnbull 2000, table 2.3)."""
+    looks = [(20 * look, 20 * look) for look in range(1, 6)]
+    rule = [[(stats.norm.cdf(2.040 * (5 / look) ** 0.5), 0)] for look in range(1, 6)]
+    table = operating_characteristics(KNOWN, KNOWN, looks=looks, true_means=[(0, 0)], rule=rule)
+    assert table.success.iloc[-1] == pytest.approx(0.025, abs=5e-5)
+
+
+def test_a_look_can_be_for_futility_alone():
+    design = {"looks": [(10, 10), (30, 30)], "true_means": [(30, 0)], "true_sd": 88}
+    rules = {"rule": [[], [(0.975, 0)]], "futility": [[(0.5, 0)], []]}
+    sds = 88 * np.sqrt([2 / 10, 2 / 30])
+    means = stats.multivariate_normal([-30, -30], np.minimum.outer(sds, sds) ** 2, seed=0)
+    expected = [
+        0,
+        means.cdf([0, -stats.norm.ppf(0.975) * sds[1]]),
+        *[stats.norm.cdf(0, 30, sds[0])] * 2,
+    ]
+    nearly_known = {"variance_guess": 88**2, "variance_df": 1e7}
+    for arm, error in ((KNOWN, 1e-4), (nearly_known, 4e-3)):
+        table = operating_characteristics(arm, arm, **design, **rules)
+        assert [*table.success, *table.futility] == pytest.approx(expected, abs=error)
+
+
+def test_a_shared_variance_has_the_power_of_students_test():
+    gaps = np.array([0, 0.8, 1.5])
+    table = operating_characteristics(
+        {},
+        {},
+        looks=[(12, 4)],
+        true_means=[(gap, 0) for gap in gaps],
+        rule=[(0.975, 0)],
+        true_sd=1,
+        shared_variance=True,
+    )
+    power = stats.nct.sf(stats.t.ppf(0.975, 14), 14, gaps * 3**0.5)
+    assert table.success.to_numpy() == pytest.approx(power, abs=0.001)
+
+
+def test_an_arm_that_gains_nobody_learns_nothing_of_its_variance():
+    prior = {"prior_mean": 0, "prior_n": 3, "variance_guess": 1, "variance_df": 3}
+    table = operating_characteristics(
+        {"variance": 1},
+        prior,
+        looks=[(10, 0)],
+        true_means=[(1.5, 0)],
+        rule=[(0.9, 0)],
+        true_sd=(1, 50),
+    )
+    arms = (
+        Prior.of_settings(Settings.parse(**arm)).after(n, 0.0)
+        for arm, n in [({"variance": 1}, 10), (prior, 0)]
+    )
+    needed = Contrast(*arms).interval(0.8)[1]
+    assert table.success.item() == pytest.approx(stats.norm.sf(needed, 1.5, 10**-0.5), abs=0.003)

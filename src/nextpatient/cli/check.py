@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from nextpatient.cli import terminal
-from nextpatient.cli.flags import Command, with_settings
+from nextpatient.cli.flags import Command, read_files, with_settings
 from nextpatient.cli.report import Report, with_report
 from nextpatient.settings import Settings
 
@@ -33,7 +33,7 @@ Examples:
 @click.option("--json", "as_json", is_flag=True, help="Print every check as JSON.")
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="NUMBER", help="Of the draws.")
 @with_report
-@with_settings
+@with_settings({"columns": "check writes no rows"})
 def command(
     files: tuple[str, ...], as_json: bool, seed: int, report: Report | None, settings: Settings
 ) -> int:
@@ -46,10 +46,9 @@ def command(
     from nextpatient.analysis.checks import check_results
     from nextpatient.analysis.results import Results
     from nextpatient.analysis.review import Traces
-    from nextpatient.formats import read
     from nextpatient.jobs.assessment import gather
 
-    source = read(files, settings)
+    source = read_files(files, settings)
     with terminal.progress() as show:
         results = gather(source, source.settings, Traces if report else Results, show)
     checks = check_results(results, seed=seed)

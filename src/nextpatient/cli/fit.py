@@ -3,12 +3,14 @@
 import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
 from nextpatient.cli import terminal
 from nextpatient.cli.flags import Command, with_settings
 from nextpatient.settings import Settings
+from nextpatient.trials import PRIORS
 
 _EXAMPLES = """\b
 Examples:
@@ -16,6 +18,9 @@ Examples:
   nextpatient fit lab.xlsx --key analyte --unit unit --time taken --worth 50
   nextpatient fit lab.csv --key analyte --patient patient --personal --out personal.toml
 """
+_CHOSEN = dict.fromkeys(
+    ("transform", "half_life", *PRIORS), "fit chooses it, and you can then edit the config"
+)
 
 
 @click.command("fit", cls=Command, epilog=_EXAMPLES)
@@ -24,7 +29,6 @@ Examples:
 @click.option(
     "--worth",
     type=float,
-    default=10,
     metavar="NUMBER",
     help="How many results each prior is worth. Default 10.",
 )
@@ -32,9 +36,9 @@ Examples:
     "--personal/--no-personal",
     help="Give each patient a stream and a prior. Needs --patient.",
 )
-@with_settings
+@with_settings(_CHOSEN, used=Settings.model_fields)  # It writes the others into the config.
 def command(
-    files: tuple[str, ...], out: str | None, worth: float, personal: bool, settings: Settings
+    files: tuple[str, ...], out: str | None, worth: float | None, personal: bool, settings: Settings
 ) -> None:
     """Write a config from history.
 
@@ -45,11 +49,16 @@ def command(
     from nextpatient.formats.writing import protect
     from nextpatient.jobs.assessment import fit
 
+    if personal and worth is not None:
+        raise click.UsageError(
+            "a personal fit estimates what its prior is worth: leave out --worth"
+        )
+    options: dict[str, Any] = {} if worth is None else {"worth": worth}
     target = Path(out) if out and out != "-" else None
     config = click.get_current_context().params["config"]
     protect(target or sys.stdout.buffer, [*files, config] if config else files)
     with terminal.progress() as show:
-        fitted = fit(read(files, settings), worth=worth, personal=personal, show=show)
+        fitted = fit(read(files, settings), personal=personal, show=show, **options)
     if target:
         fitted.save(target)
     else:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nextpatient.cli import terminal
-from nextpatient.cli.flags import Command, with_given
+from nextpatient.cli.flags import Command, read_files, with_given
 from nextpatient.cli.report import Report, with_report
 from nextpatient.cli.stored import with_store
 from nextpatient.settings import Settings
@@ -49,11 +49,10 @@ def command(
     to a pipe. A summary for each key goes to standard error. A FILE of - is standard input.
     """
     from nextpatient.cli.summary import summary_text
-    from nextpatient.formats import read
     from nextpatient.jobs.history import Replay
 
     if store is None:
-        replay = Replay(read(files, Settings.parse(**given)))
+        replay = Replay(read_files(files, Settings.parse(**given)))
         if report:
             from nextpatient.analysis.review import Traces
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nextpatient.cli import terminal
-from nextpatient.cli.flags import Command, with_settings
+from nextpatient.cli.flags import OF_THE_MONITOR, Command, read_files, with_settings
 from nextpatient.cli.plot import SavePlot, with_plot
 from nextpatient.settings import Settings
 
@@ -24,6 +24,10 @@ _MEANING = (
     "median (MNPed), mean (ANPed) and p95 count results from an error's start to its alarm. "
     "A blank is beyond the horizon, and the mean counts a miss as the horizon. "
     "The error `none` shows how soon an alarm comes anyway."
+)
+_UNUSED = dict.fromkeys(
+    ("threshold", "lower_threshold", "level", "outlier_level", "calibrate", "columns"),
+    "the monitor does not use it",
 )
 
 
@@ -45,7 +49,7 @@ def _error(name: str, meaning: str) -> Callable[[Callable[..., Any]], Callable[.
 @click.option("--horizon", type=int, help="Results after which it is missed. Default 1000.")
 @click.option("--out", metavar="FILE", help="Write here: .csv, .tsv, .jsonl, .parquet or .arrow.")
 @with_plot
-@with_settings
+@with_settings(_UNUSED, used=OF_THE_MONITOR)
 def command(
     files: tuple[str, ...], out: str | None, plot: SavePlot | None, settings: Settings, **trial: Any
 ) -> None:
@@ -54,11 +58,13 @@ def command(
     The table has a row for each key and error, and is CSV to a pipe. With no errors given, a usual
     range is tried. Each key's false alarms go to standard error.
     """
-    from nextpatient.formats import read, write
+    from nextpatient.formats import write
     from nextpatient.jobs.assessment import simulate
 
+    if click.get_current_context().params["monitor"] is False:
+        raise click.UsageError("simulate measures the monitor, so leave out --no-monitor")
     given = {name: value for name, value in trial.items() if value is not None}
-    table = simulate(read(files, settings), **given)
+    table = simulate(read_files(files, settings), **given)
     if plot:  # First, since the table's reader may close the pipe.
         from nextpatient.report.detection import detection_figure
 

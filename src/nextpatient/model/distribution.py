@@ -20,6 +20,7 @@ Seed: TypeAlias = "int | np.random.Generator | None"  # As text, which spares im
 
 _MOST_STEPS = 200
 _TOLERANCE = 1e-12
+_LARGE_DF, _KNOTS = 1e4, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,14 +91,10 @@ class Distribution:
 
     def quantile(self, chance: ArrayLike) -> Any:
         """The value that has this chance below it. It lies among its components' quantiles."""
-        from scipy import special
-
         chances = np.asarray(chance, np.float64)
         side = np.where(chances > 0.5, -1.0, 1.0)  # Solve in the nearer tail, which has the digits.
         tail = np.minimum(chances, 1 - chances)
-        scores = np.where(
-            tail[..., None] == 0, -math.inf, special.stdtrit(self.dfs, tail[..., None])
-        )
+        scores = np.where(tail[..., None] == 0, -math.inf, _quantiles(self.dfs, tail))
         own = self.centres + side[..., None] * self.scales * scores
         if own.shape[-1] == 1:
             return in_reported_units(own[..., 0][()], self.power)
@@ -189,6 +186,17 @@ def solve(
         if not (last_step > small).any():
             break
     return x[()]
+
+
+def _quantiles(dfs: Floats, tail: Floats) -> Any:
+    """Those of standard t's. For large ν they are all but linear in 1/ν, so a few serve many."""
+    from scipy import special
+
+    if tail.ndim or dfs.size < 4 * _KNOTS or not _LARGE_DF <= dfs.min() < math.inf:
+        return special.stdtrit(dfs, tail[..., None])
+    knots = np.linspace(1 / dfs.max(), 1 / dfs.min(), _KNOTS)
+    with np.errstate(divide="ignore"):
+        return np.interp(1 / dfs, knots, special.stdtrit(1 / knots, tail))
 
 
 def _log_density(scores: Floats, dfs: Floats) -> Any:

@@ -1,53 +1,85 @@
-"""The table of ``nextpatient compare`` as a picture."""
+"""The table of ``nextpatient compare`` as a picture, for a monitoring committee or a laboratory."""
 
 import numpy as np
 import pyarrow as pa
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from nextpatient.analysis.sentences import on_scale
+from nextpatient.jobs.comparison import Comparison
+from nextpatient.model.types import Floats
 from nextpatient.report import look
-from nextpatient.settings import StreamSettings
+from nextpatient.trials.patients import by_level
 from nextpatient.updater.numerals import stated_percent
 
-_MOST_POINTS = 4000
+MOST_POINTS = 4000
 
 
 def contrast_figure(
-    table: pa.Table, names: tuple[str, str], margin: float, settings: StreamSettings
+    table: pa.Table, comparison: Comparison, names: tuple[str, str], margin: float, method: str
 ) -> Figure:
-    """The difference and its interval after each result, above the chances that it exceeds."""
-    counts = table["first_n"].to_numpy() + table["second_n"].to_numpy()
-    rows = np.flatnonzero(np.diff(counts, append=-1))[:: -(1 + len(counts) // _MOST_POINTS)][::-1]
-    results = counts[rows]
-    mean, lower, upper = (
-        table[f"difference_{name}"].to_numpy()[rows] for name in ("mean", "lower", "upper")
-    )
-    figure = Figure((8, 5.5), layout="constrained")
-    top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 2))
-    figure.suptitle(" less ".join(names), fontweight="bold", parse_math=False)
+    """The difference and its interval after each result, above the chance that it exceeds.
 
-    top.plot(results, mean, color=look.BLUE, label="Difference")
+    A paired contrast also has each patient's difference against their level. `table` has some of
+    the comparison's rows, in order, and `method` says how it was adjusted.
+    """
+    contrast, settings, pairs = comparison.contrast, comparison.settings[0], comparison.pairs()
+    counts = table["first_n"].to_numpy() + (0 if pairs else table["second_n"].to_numpy())
+    rows = np.flatnonzero(np.diff(counts, append=-1))
+    mean, lower, upper, chance = (
+        table[name].to_numpy()[rows]
+        for name in (
+            *("difference_mean", "difference_lower", "difference_upper"),
+            "p_difference_exceeds",
+        )
+    )
+    figure = Figure((8, 8.5 if pairs else 5.8), layout="constrained")
+    heights = (3, 2, 3.5) if pairs else (3, 2)
+    top, middle, *bottom = figure.subplots(len(heights), height_ratios=heights)
+    middle.sharex(top)
+    top.tick_params(labelbottom=False)
+    sizes = (f"{name} (n = {n:,})" for name, n in zip(names, contrast.n or (), strict=True))
+    title = "\n".join(filter(None, (" less ".join(sizes), method)))
+    figure.suptitle(title, wrap=True, parse_math=False)
+
+    # Only an untransformed difference is in the results' unit.
+    unit = comparison.rows.arms.unit
+    own_unit, scale = unit * (settings.power is None), on_scale(settings.power)
+    stated = f"{margin:.15g} {own_unit}".strip().replace("-", "−").replace("$", r"\$")
     interval = f"{stated_percent(settings.level)} interval"
-    top.fill_between(results, lower, upper, color=look.PALE_BLUE, label=interval)
-    top.axhline(margin, label="Margin", **look.THRESHOLD)
-    top.set_ylabel(f"Difference of true means{on_scale(settings.power)}")
+    top.plot(counts[rows], mean, color=look.BLUE, label="Difference")
+    top.fill_between(counts[rows], lower, upper, color=look.PALE_BLUE, label=interval)
+    top.axhline(margin, label=f"Margin, {stated}", **look.THRESHOLD)
+    look.name_axis(top.yaxis, f"Difference{scale}", own_unit)
     # The first intervals may be so wide that they would squeeze the rest out of sight.
     reach = 3 * np.nanmedian(upper - lower)
     low, high = top.get_ylim()
-    top.set_ylim(
-        max(low, min(margin, np.nanmin(mean)) - reach),
-        min(high, max(margin, np.nanmax(mean)) + reach),
-    )
+    ends = np.nanquantile(mean, [0.02, 0.98])
+    top.set_ylim(max(low, min(margin, ends[0]) - reach), min(high, max(margin, ends[1]) + reach))
 
-    for name, label, line in (
-        ("p_difference_exceeds", "True difference over margin", "-"),
-        ("p_next_exceeds", "Next patients' difference over margin", ":"),
-    ):
-        bottom.plot(results, table[name].to_numpy()[rows], line, color=look.INK, label=label)
-    bottom.set(ylim=(-0.02, 1.02), xlabel="Results in both arms", ylabel="Chance")
-    bottom.yaxis.set_major_formatter(PercentFormatter(1))
-    for axis in (top, bottom):
+    label = f"Chance that the true difference exceeds {stated}"
+    middle.plot(counts[rows], chance, color=look.INK, label=label)
+    counted = "Patients" if comparison.rows.settings.patient else "Results"
+    middle.set_xlabel("Paired patients" if pairs else f"{counted} in both arms")
+    middle.set(ylim=(-0.02, 1.02), ylabel="Chance")
+    middle.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    middle.yaxis.set_major_formatter(PercentFormatter(1))
+    if pairs:
+        _against_level(bottom[0], *pairs, settings.level)
+        bottom[0].axhline(margin, **look.THRESHOLD)
+        look.name_axis(bottom[0].xaxis, "The patient's level on both sides", unit)
+        look.name_axis(bottom[0].yaxis, f"Difference{scale}", own_unit)
+    for axis in figure.axes:
         look.tidy(axis)
         look.legend(axis)
     return figure
+
+
+def _against_level(axis: Axes, levels: Floats, differences: Floats, level: float) -> None:
+    """Bland and Altman's plot. A proportional bias shows as a slope."""
+    some = slice(None, None, 1 + len(levels) // MOST_POINTS)
+    axis.plot(levels[some], differences[some], ".", color=look.MID_BLUE, label="A patient")
+    centres, means, reaches = by_level(levels, differences, level)
+    label = f"Mean at that level, with its {stated_percent(level)} interval"
+    axis.errorbar(centres, means, reaches, fmt="s-", color=look.BLUE, markersize=4, label=label)

@@ -10,8 +10,9 @@ from nextpatient.errors import InputError
 from nextpatient.settings import Settings, StreamSettings
 from nextpatient.trials import quadrature
 from nextpatient.trials.contrast import check_one_scale
+from nextpatient.trials.linear import Joint
 from nextpatient.trials.prior import Prior
-from nextpatient.trials.rules import Criteria, Plan, check_no_forgetting, pairs
+from nextpatient.trials.rules import Plan, Rules, check_no_forgetting, pairs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,9 +24,10 @@ def operating_characteristics(
     *,
     looks: Sequence[tuple[int, int]],
     true_means: Sequence[tuple[float, float]],
-    rule: Criteria,
-    futility: Criteria = (),
+    rule: Rules,
+    futility: Rules = (),
     true_sd: float | tuple[float, float] | None = None,
+    shared_variance: bool = False,
 ) -> "pd.DataFrame":
     """How often a two-arm trial would succeed or stop for futility, and how large it would be.
 
@@ -38,12 +40,16 @@ def operating_characteristics(
     true_means : list of (float, float)
         The two arms' true means, on the model's scale, in each scenario.
     rule : list of (probability, margin)
-        A look succeeds if P(first − second > margin) > probability, for every pair.
+        A look succeeds if P(first − second > margin) > probability, for every pair. For a rule
+        that differs by look, give such a list for each. An empty one never stops the trial.
     futility : list of (probability, margin), optional
         A look that does not succeed stops the trial if P(first − second < margin) > probability,
-        for every pair.
+        for every pair. It too can be a list for each look.
     true_sd : float or (float, float), optional
         The true sd of results. It is that of `variance` if not given.
+    shared_variance : bool
+        Whether the analysis learns one variance from both arms. For an adjusted analysis, set it
+        and give as `true_sd` the sd that the covariates leave.
 
     Returns
     -------
@@ -67,13 +73,24 @@ def operating_characteristics(
     ... )
     >>> table.success.round(3).tolist()
     [0.025, 0.042, 0.054, 0.063, 0.071]
+
+    O'Brien and Fleming's boundary for two looks keeps it at 2.5%.
+
+    >>> table = operating_characteristics(
+    ...     arm, arm, looks=looks[1:4:2], true_means=[(0, 0)], rule=[[(0.9974, 0)], [(0.976, 0)]]
+    ... )
+    >>> table.success.round(4).tolist()
+    [0.0026, 0.025]
     """
     import pandas as pd
 
     arms = _arm(first), _arm(second)
     check_one_scale(arms[0].power, arms[1].power)
     priors = Prior.of_settings(arms[0]), Prior.of_settings(arms[1])
-    plan = Plan.checked(priors, looks, rule, futility)
+    joint = Joint.of_settings(*arms) if shared_variance else None
+    if arms[0].variance:  # Arms that share a known variance are still independent.
+        joint = None
+    plan = Plan.checked(priors, looks, rule, futility, joint)
     means = pairs(true_means, "true_means is a list of pairs, such as [(0, 0), (5, 0)]")
     sds = np.broadcast_to(_true_sds(arms, true_sd), means.shape)
     if quadrature.suits(plan):

@@ -16,6 +16,7 @@ from nextpatient.model.distribution import Distribution
 from nextpatient.model.types import Floats
 
 _NORMAL_DF = 1e15  # It stands in for an infinite ν beside a finite one.
+_LARGE_DF = 5000  # From here on, one t is as exact as the quadrature.
 
 
 def difference(first: Distribution, second: Distribution, rough: bool = False) -> Distribution:
@@ -29,8 +30,11 @@ def difference(first: Distribution, second: Distribution, rough: bool = False) -
     weights, variances, dfs = w1 * w2, scale1**2 + scale2**2, df1 + df2
     if not (np.isinf(df1).all() and np.isinf(df2).all()):
         df1, df2 = np.minimum(df1, _NORMAL_DF), np.minimum(df2, _NORMAL_DF)
-        ratios, shares, stretch = _nodes(df1, df2, 10.0 if rough else 28.0)
-        weights, variances = weights * shares, (scale1**2 + scale2**2 / ratios) * stretch
+        if min(df1.min(), df2.min()) >= _LARGE_DF:
+            variances, dfs = _matched(scale1, df1, scale2, df2)
+        else:
+            ratios, shares, stretch = _nodes(df1, df2, 10.0 if rough else 28.0)
+            weights, variances = weights * shares, (scale1**2 + scale2**2 / ratios) * stretch
     arrays = np.broadcast_arrays(weights, m1 - m2, np.sqrt(variances), dfs)
     weights, centres, scales, dfs = (each.reshape(*each.shape[:-3], -1) for each in arrays)
     return Distribution(weights, centres, scales, dfs)
@@ -44,6 +48,17 @@ def _arrays(distribution: Distribution) -> tuple[Floats, ...]:
         distribution.scales,
         distribution.dfs[..., :1],
     )
+
+
+def _matched(scale1: Floats, df1: Floats, scale2: Floats, df2: Floats) -> tuple[Floats, Floats]:
+    """The squared scale and ν of the one t that has the difference's variance and kurtosis.
+
+    A t's variance is scale²·ν/(ν − 2), and its fourth cumulant is 6·variance²/(ν − 4).
+    """
+    first, second = scale1**2 * df1 / (df1 - 2), scale2**2 * df2 / (df2 - 2)
+    share = first / (first + second)
+    df = 4 + 1 / (share**2 / (df1 - 4) + (1 - share) ** 2 / (df2 - 4))
+    return (first + second) * (df - 2) / df, df
 
 
 def _nodes(df1: Floats, df2: Floats, depth: float) -> tuple[Floats, Floats, Floats]:

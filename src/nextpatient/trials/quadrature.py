@@ -26,7 +26,11 @@ _MOST_STEPS = 400  # Of the smallest gain, in an arm's total. More would make to
 
 def suits(plan: Plan) -> bool:
     """Whether the variances are known, and the looks are even enough for a grid."""
-    return plan.known and bool((plan.gains.sum(0) <= _MOST_STEPS * plan.gains.min(0)).all())
+    return (
+        plan.known
+        and not plan.joint
+        and bool((plan.gains.sum(0) <= _MOST_STEPS * plan.gains.min(0)).all())
+    )
 
 
 def stopping_chances(plan: Plan, means: Floats, sds: Floats) -> Floats:
@@ -49,12 +53,12 @@ def stopping_chances(plan: Plan, means: Floats, sds: Floats) -> Floats:
         step1, step2 = np.sqrt(plan.gains[look])
         spacings = np.sqrt(plan.gains[look : look + 2].min(axis=0)) / fineness
         grid1, grid2 = map(_grid, totals, spacings)
-        ends = _ends(plan, totals, grid2, means, sds)
+        ends = _ends(plan, look, grid2, means, sds)
         # A boundary is steep where a mixture's weight shifts from one component to another.
         rises = np.abs(np.diff(ends.clip(grid1[0], grid1[-1]))) / (2.5 * spacings[0])
         if rises.max() > 1.5:
             grid2 = _grid(totals[1], spacings[1] / min(rises.max(), _MOST_REFINED))
-            ends = _ends(plan, totals, grid2, means, sds)
+            ends = _ends(plan, look, grid2, means, sds)
 
         masses = masses @ _moves(old2, grid2, step2)
         high, low = ends[:, :, None, :]
@@ -88,15 +92,16 @@ def _moves(old: Floats, new: Floats, sd: float) -> Floats:
     return chances
 
 
-def _ends(plan: Plan, totals: Floats, grid: Floats, means: Floats, sds: Floats) -> Floats:
+def _ends(plan: Plan, look: int, grid: Floats, means: Floats, sds: Floats) -> Floats:
     """For each scenario and X₂, the X₁ beyond which a look succeeds, and is futile."""
+    totals = plan.gains[: look + 1].sum(axis=0)
     seconds = means[:, 1:] + sds[:, 1:] * grid / totals[1]
     distinct, places = np.unique(seconds, return_inverse=True)
-    high = np.max([_critical(plan, totals, distinct, *each) for each in plan.success], axis=0)
-    lows = [
-        _critical(plan, totals, distinct, 1 - chance, margin) for chance, margin in plan.futility
-    ]
-    low = np.min([high, *lows], axis=0) if lows else np.full_like(high, -math.inf)
+    never = np.full_like(distinct, math.inf)
+    highs = [_critical(plan, totals, distinct, *each) for each in plan.success[look]]
+    lows = [_critical(plan, totals, distinct, 1 - p, margin) for p, margin in plan.futility[look]]
+    high = np.max(highs or [never], axis=0)
+    low = np.min([high, *(lows or [-never])], axis=0)
     ends: Floats = (np.array([high[places], low[places]]) - means[:, :1]) * totals[0] / sds[:, :1]
     return ends
 
