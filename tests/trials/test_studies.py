@@ -81,3 +81,23 @@ def test_unusable_studies_are_refused(change, words):
 def test_published_effective_sample_sizes(mixture, worth):
     prior = Prior.of_settings(Settings.parse(**KNOWN, prior_mixture=mixture))
     assert prior.effective_n(88**2) == pytest.approx(worth, abs=0.005)
+
+
+@pytest.mark.parametrize("se", [0.3, 0.01, 0.001])
+def test_the_prior_from_one_study_keeps_its_peak_and_its_tails(se):
+    """Given τ the new mean is N(0, se² + 2τ²), and one study says nothing of τ."""
+    steps = (np.arange(2000) + 0.5) / 2000 * math.asinh(4.5 / se)
+    taus = se * np.sinh(steps)
+    weights = stats.norm.pdf(taus, 0, 0.5) * np.cosh(steps)
+    weights, sds = weights / weights.sum(), np.sqrt(se**2 + 2 * taus**2)
+    x = se * np.sinh(np.linspace(0, math.asinh(9 / se), 1000))[:, None]
+    densities = stats.norm.pdf(x, 0, sds) * weights
+    slopes = (densities * x / sds**2).sum(axis=1)
+    worth = 2 * integrate.trapezoid(slopes**2 / densities.sum(axis=1), x[:, 0])
+
+    mixture = prior_from_studies(mean=0, se=se, tau_scale=0.5)
+    prior = Prior.of_settings(Settings.parse(variance=1, prior_mixture=mixture))
+    assert prior.effective_n(1) == pytest.approx(worth, rel=0.05)
+    limits = np.array([0.5, 2, 3.5, 4.5])  # The last has a chance of about 1e-4.
+    exact = stats.norm.sf(limits[:, None], 0, sds) @ weights
+    assert prior.after(0, 0.0).true_mean.above(limits) == pytest.approx(exact, rel=0.05)

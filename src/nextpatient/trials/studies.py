@@ -11,13 +11,15 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
+from scipy import optimize, special
 
 from nextpatient.errors import InputError
 from nextpatient.model.types import Floats
+from nextpatient.settings.stream import MOST_COMPONENTS
 
-_COMPONENTS = 4
-_ROUNDS = 100
+_FEWEST_COMPONENTS = 4
+_RAREST = 1e-5  # The tails are kept out to this chance.
+_CLOSE = 0.04  # An error of the log density that does not matter.
 _NODES = 200
 
 
@@ -49,7 +51,7 @@ def prior_from_studies(
     Returns
     -------
     list of dict
-        The `weight`, `mean` and `variance` of four Normal components, heaviest first.
+        The `weight`, `mean` and `variance` of four to eight Normal components, heaviest first.
 
     Examples
     --------
@@ -99,30 +101,82 @@ def _by_quadrature(
 
 
 def _reduced(weights: Floats, means: Floats, variances: Floats) -> tuple[Floats, Floats, Floats]:
-    """The nearest mixture of a few Normals, by EM over a grid. It keeps the mean and variance."""
-    centre = weights @ means
-    squares = variances + (means - centre) ** 2
-    starts = np.interp([0.15, 0.55, 0.87, 0.99], np.cumsum(weights), variances)
-    unit = math.sqrt(starts[0])
-    reach = math.asinh(9 * math.sqrt(squares[weights > 1e-12].max()) / unit)
-    steps = np.linspace(-reach, reach, 2 * _NODES)
-    points = unit * np.sinh(steps)
-    masses = np.exp(_log_terms(points, weights, means - centre, variances)).sum(axis=0)
-    masses *= np.cosh(steps) / (masses @ np.cosh(steps))
+    """A mixture of a few Normals with the same mean and variance, and nearly the same density.
 
-    weights, means, variances = np.ones(_COMPONENTS), np.zeros(_COMPONENTS), starts
-    for _ in range(_ROUNDS):
-        shares = special.softmax(_log_terms(points, weights, means, variances), axis=0) * masses
-        weights = shares.sum(axis=1)
-        means = shares @ points / weights
-        variances = np.sum(shares * (points - means[:, None]) ** 2, axis=1) / weights
-    return weights, means + centre, variances
+    The peak decides how many patients the prior is worth, and the tails how soon it gives way.
+    Neither has much mass, so it is the log density that is fitted, on a grid that is fine at the
+    peak and reaches far out. Components are added until it is close everywhere.
+    """
+    likely = weights > 1e-3 * _RAREST
+    centre = weights @ means
+    sd = math.sqrt(weights @ (variances + (means - centre) ** 2))
+    weights, means, variances = weights[likely], (means - centre)[likely] / sd, variances[likely]
+    variances = variances / sd**2
+    peak = np.argmax(weights / variances)
+    unit = math.sqrt(variances[peak])
+    reach = math.asinh(np.max(np.abs(means - means[peak]) + 6 * np.sqrt(variances)) / unit)
+    steps = np.linspace(-reach, reach, _NODES)
+    points = means[peak] + unit * np.sinh(steps)
+    exact = np.logaddexp.reduce(_log_terms(points, weights, means, variances))
+    masses = special.softmax(exact + np.log(np.cosh(steps)))
+    inside = np.minimum(np.cumsum(masses), np.cumsum(masses[::-1])[::-1]) > _RAREST
+    # A point matters for its share of the mass or of the information, p′²/p.
+    information = masses * np.gradient(exact, points) ** 2
+    cares = (masses / masses.max() + information / information.max())[inside] ** 0.2
+    points, exact = points[inside], exact[inside]
+
+    order = np.argsort(variances)
+    for count in range(_FEWEST_COMPONENTS, MOST_COMPONENTS + 1):
+        start = _binned(weights[order], means[order], variances[order], count)
+        fitted, misfit = _fitted(start, points, exact, cares)
+        if misfit < _CLOSE:
+            break
+    weights, means, variances = fitted
+    means = means - weights @ means
+    sd /= math.sqrt(weights @ (variances + means**2))
+    return weights, centre + sd * means, sd**2 * variances
+
+
+def _binned(weights: Floats, means: Floats, variances: Floats, count: int) -> Floats:
+    """A first guess: ln weight, mean and ln variance of runs of components, narrowest first."""
+    along = np.cumsum(weights**0.3)
+    along = (along / along[-1] - 0.5 * weights**0.3 / along[-1]) * count
+    runs = weights * np.exp(-8 * (along - np.arange(0.5, count)[:, None]) ** 2) + 1e-300
+    totals = runs.sum(axis=1)
+    return np.array([np.log(totals), runs @ means / totals, np.log(runs @ variances / totals)])
+
+
+def _fitted(
+    start: Floats, points: Floats, exact: Floats, cares: Floats
+) -> tuple[tuple[Floats, Floats, Floats], float]:
+    """The mixture whose log density is nearest to `exact`, and its largest weighted error."""
+
+    def mixture(flat: Floats) -> tuple[Floats, Floats, Floats]:
+        logs, means, log_variances = flat.reshape(3, -1)
+        return special.softmax(logs), means, np.exp(log_variances)
+
+    def errors(flat: Floats) -> Floats:
+        logs: Floats = np.logaddexp.reduce(_log_terms(points, *mixture(flat)))
+        return cares * (logs - exact)
+
+    def slopes(flat: Floats) -> Floats:
+        weights, means, variances = (each[:, None] for each in mixture(flat))
+        shares = special.softmax(_log_terms(points, *mixture(flat)), axis=0)
+        pulls = (points - means) / variances
+        by_parameter = shares - weights, shares * pulls, shares * (pulls**2 * variances - 1) / 2
+        return np.transpose(cares * np.concatenate(by_parameter))
+
+    scales = np.concatenate([np.ones_like(start[0]), np.exp(start[2] / 2), np.ones_like(start[0])])
+    with np.errstate(all="ignore"):
+        found = optimize.least_squares(
+            errors, start.ravel(), slopes, x_scale=scales, max_nfev=40, ftol=1e-3
+        )
+    return mixture(found.x), float(np.abs(found.fun).max())
 
 
 def _log_terms(points: Floats, weights: Floats, means: Floats, variances: Floats) -> Floats:
     """ln of each component's weighted density at each point, less a constant."""
-    with np.errstate(divide="ignore"):
-        peaks = np.log(weights / np.sqrt(variances))
+    peaks = np.log(weights / np.sqrt(variances))
     terms: Floats = peaks[:, None] - 0.5 * (points - means[:, None]) ** 2 / variances[:, None]
     return terms
 
