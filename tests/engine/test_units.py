@@ -19,23 +19,34 @@ UNITS = [
     ["mm", "MM"],
     ["nm"],
     ["nM", "nmol/L"],
-    ["mg/L FEU", "mg/L{FEU}", "MG/L (FEU)"],
-    ["mg/L DDU"],
+    ["mg/L FEU", "mg/L{FEU}", "MG/L (FEU)", "mg{FEU}/L", "mg FEU/L"],
+    ["mg/L DDU", "mg/L{DDU}", "mg{DDU}/L"],
+    ["mL/min/{1.73_m2}", "mL/min/1.73m2", "mL/min/1.73 m²", "ML/MIN/(1.73.M2)"],
+    ["mL/min"],
+    ["mg/(24.h)", "mg/24h", "mg/24 hours", "mg/{24_h}"],
+    ["mg/d", "mg/day"],
+    ["mg/g{creat}", "mg/g Creat", "mg/g creatinine", "mg/g"],
+    ["mg{N}/dL"],
+    ["{copies}/mL", "copies/mL"],
+    ["{Log_copies}/mL", "log copies/mL"],
+    ["/{HPF}", "/[HPF]", "{RBC}/[HPF]"],
+    ["/{LPF}"],
+    ["%{IFCC}"],
     ["M/uL", "10*6/uL", "mill/cmm", "x10(6)/mcL"],
     ["/uL", "cells/mm3", "{cells}/uL", "#/uL"],
     ["10^6 cells/L"],
     ["uIU/mL", "uU/ML", "µU/mL"],
     ["mg/dL", "MG/DL"],
     ["mg/L"],
-    ["mmol/L", "MMOL/L", "mM"],
+    ["mmol/L", "MMOL/L", "mM", "mmol.L-1", "mmol/L{plasma}"],
     ["mEq/L", "meq/l"],
     ["K/uL", "10*3/uL", "x10^3/µL", "10³/mm³", "THOU/CUMM", "K/cmm", "TH/uL"],
     ["10*9/L", "x10E9/L", "×10⁹/L", "10^9 cells/L"],
     ["10*12/L", "10¹²/L"],
     ["mm[Hg]", "mmHg", "mm Hg", "mm(hg)"],
-    ["%", "percent"],
+    ["%", "percent", "%{Hb}", "% Hb", "%{of_WBCs}"],
     ["kg/m2", "kg/m²", "KG/M^2"],
-    ["", " ", "N/A", "-"],
+    ["", " ", "N/A", "-", "0"],
 ]
 
 
@@ -71,6 +82,17 @@ def test_a_unit_is_shown_as_it_was_written():
     (summary,) = replay.summary.by_key()
     assert summary.statuses == {"used": 3}
     assert "mg/L FEU" in summary.meaning
+
+
+def test_an_unmapped_concept_is_no_unit_and_a_concept_is_not_printed():
+    export = io.BytesIO(b"value,unit_concept_id\n4,0\n5,0\n6,0\n5,8753\n7,8753\n90,8840\n")
+    list(replay := Replay(read(export, unit="unit_concept_id")))
+    (summary,) = replay.summary.by_key()
+    assert summary.statuses == {"used": 5, "wrong_unit": 1}
+    assert "8753" not in summary.meaning
+    assert (
+        ConjugateNormalUpdater(expected_unit="8753", unit_factors={"0": 1}).update(4, unit=0).n == 1
+    )
 
 
 def statuses(values, units, **settings):

@@ -1,6 +1,8 @@
+import bz2
 import csv
 import gzip
 import io
+import lzma
 import unicodedata
 
 import pytest
@@ -51,9 +53,38 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(load, form):
 
 
 @pytest.mark.parametrize(
+    "content",
+    [
+        "id arm value\n7 A 4.5\n8 B NA\n",
+        '"id" "arm" "value"\n7 "A" 4.5\n8 "B" NA\n',
+        '"id" "arm" "value"\n"1" 7 "A" 4.5\n"2" 8 "B" NA\n',
+        "  id arm value\n1  7   A   4.5\n2  8   B    NA\n",
+        "id arm  value\n7  A    4,5\n8  B    NA\n",
+        'Trial 3\n\nid arm value note\n7 A 4.5 "as usual"\n8 B NA "lost, sadly"\n',
+    ],
+)
+@pytest.mark.parametrize("flags", [{}, {"delimiter": "space"}])
+def test_spaces_may_part_the_fields_as_r_writes_them(load, content, flags):
+    found = load(content, key="arm", **flags)
+    assert (found["arm"], found["value"]) == (["A", "B"], [4.5, "NA"])
+
+
+def test_uneven_rows_between_spaces_get_the_flag(load):
+    with pytest.raises(InputError, match="give --delimiter space"):
+        load("arm value note\nA 4.5\nB 5 as usual\n", key="arm")
+
+
+def test_a_space_in_the_only_name_parts_nothing(load):
+    assert load("Serum value\n< 5\n6\n")["Serum value"] == ["< 5", 6]
+    assert load("x^2\n5\n")["x^2"] == [5]  # It starts as zlib does.
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         ("", "is empty"),
+        (bz2.compress(CLEAN.encode()), "compressed with bzip2"),
+        (lzma.compress(CLEAN.encode()), "compressed with xz"),
         ("a,b\n1,2\n", "no column 'value'. Its columns are 'a', 'b': name one with --value"),
         ("value,value\n1,2\n", "2 columns that could be 'value'"),
         ("1.5\n2.5\n", "--header-row 0"),

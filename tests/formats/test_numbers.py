@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nextpatient import Replay, read
 from nextpatient.errors import InputError
-from nextpatient.formats import read
 from nextpatient.updater.notation import readings
 from nextpatient.updater.values import parse_value
 
@@ -89,3 +89,9 @@ def test_plain_numbers_come_as_floats_and_anything_else_as_text():
 def test_each_comparator_that_the_updater_knows_is_seen_through(load, comparator):
     found, _ = load(column(f"{comparator}1.234", "0,5"))["value"]
     assert parse_value(found)[0] == 1234
+
+
+def test_a_power_of_ten_may_follow_either_decimal_mark():
+    for text in ("value\n1,5\n3,1 x 10^5\n", "value\n1.5\n3.1×10⁵\n"):
+        (batch,) = Replay(read(io.BytesIO(text.encode()), columns="result"))
+        assert batch["result"].to_pylist() == [1.5, 310_000]

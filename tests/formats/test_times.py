@@ -85,6 +85,7 @@ def test_points_put_the_day_first(times):
         (["13/01/2024", "01/14/2024"], "line 3: time '01/14/2024' is not in the order"),
         (["2024-01-31", "", "2024-02-30"], "most rows have no readable 'time'.*line 3"),
         (["2024-01-31 08:00 EST"], "most rows.*line 2"),
+        (["900", "101,000"], "line 3: the mark in time '101,000' may separate thousands"),
         (["08:15:10"], "most rows.*line 2"),
         (["2024-01-31 08:00", "2024-01-31 08:00Z"], "line 3 has an offset.*--timezone"),
     ],

@@ -66,3 +66,27 @@ def test_a_live_stream_that_refuses_most_rows_says_so_once_and_names_no_key(capl
     (warning,) = caplog.messages
     assert "10 more were wrong_unit" in warning
     assert "Glu" not in warning
+
+
+def test_columns_that_hold_the_lost_results_are_named(caplog):
+    rows = [(50 + n, 4 + n / 10, 4 + n / 10, "", "") for n in range(9)]
+    rows += [(70, "___", 0.3, "", ""), (71, "", "", "LESS THAN 0.01.", "Ward 3 told")]
+    statuses(Replay(read(export(rows, "age,value,valuenum,comments,note"))))
+    assert (
+        "in 'valuenum' (as in input line 11) and 'comments' (as in input line 12)." in caplog.text
+    )
+
+
+def test_other_numbers_beside_a_missing_result_are_not_named(caplog):
+    rows = [(50 + n, 3.5, 4 + n / 10) for n in range(9)] + [(70, 3.5, "")]
+    statuses(Replay(read(export(rows, "age,low,value"))))
+    assert not caplog.text
+
+
+def test_keys_that_look_alike_are_named_but_not_in_the_log(command, tmp_path, caplog):
+    keys = ["Sodium", "SODIUM", "Sodium.", "Ｓodium", "Potassium", "Vitamin D", "VitaminD"]
+    (path := tmp_path / "lab.csv").write_bytes(export([(k, 4, "g") for k in keys]).read())
+    done = command("replay", path, "--key", "unit", "--key", "test")
+    assert "streams: 'SODIUM', 'Sodium', 'Sodium.', 'Ｓodium'; 'Vitamin D', 'VitaminD'." in done.err
+    assert "Some keys differ only in case" in caplog.text
+    assert "odium" not in caplog.text

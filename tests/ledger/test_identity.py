@@ -277,6 +277,41 @@ def test_a_store_that_starts_from_a_state_knows_its_aliases(tmp_path):
         assert [batch["n"].to_pylist() for batch in replay] == [[0]]
 
 
+def analysed_on(instrument, number):
+    return hl7(order((number, "F"), filler=str(number))).replace(
+        "F|||||||", f"F|||||||{instrument}"
+    )
+
+
+def test_a_store_tells_instruments_apart_from_one_message_to_the_next(tmp_path):
+    for number, name in enumerate(["1^SITEA", "1^SITEB", "1^SITEB"]):
+        source = read(BytesIO(analysed_on(name, number).encode()), key="instrument")
+        with Store(tmp_path / "lab.db", source.settings) as store:
+            store.update_batch(next(iter(source)))
+            counts = {row["instrument"]: row["n"] for row in store.forecasts().to_pylist()}
+    assert counts == {"1": 1, "1^SITEB": 2}
+
+
+@pytest.mark.parametrize(
+    ("message", "column", "stored"),
+    [
+        (analysed_on("1^SITEB", 4), "instrument", "other"),
+        (hl7(order((4, "F"))), "time", "2025-01-01T13:00Z"),
+        (fhir(4, id=None, numbers="R1"), "patient", "https://lab.example/Patient/1"),
+    ],
+)
+def test_a_resend_is_known_of_what_format_2_read_otherwise(message, column, stored):
+    source = read(
+        BytesIO(message.encode()), key=["analyte", "instrument"][: 1 + ("SITE" in message)]
+    )
+    (batch,) = source
+    old, updater = (ConjugateNormalUpdater(source.settings) for _ in range(2))
+    old.update_batch(batch.to_pydict() | {column: [stored]})
+    updater.streams.restore(old.streams.export(old.streams.in_order()))
+    updater.ledger.restore(old.ledger.export().drop_columns("faithful"), old.ledger.export_names())
+    assert updater.update_batch(batch)["status"].to_pylist() == ["duplicate"]
+
+
 def test_a_refused_batch_leaves_no_names_behind():
     updater = ConjugateNormalUpdater(**ROLES, strict=True)
     before = updater.to_bytes()

@@ -128,6 +128,12 @@ CASES = {
         1,
         1,
     ),
+    "a correction with no unit after a withdrawal": (
+        "B F 1 K g, A F 9 K mg, A W, A C 8",
+        "used wrong_unit withdrawn wrong_unit",
+        1,
+        1,
+    ),
     "a withdrawal of another key, whose result then comes": (
         "S F 4 K - 1, S X - Na - 3, S C 5 - - 2, S F 140 Na - 1",
         "used conflict corrected duplicate",

@@ -156,3 +156,9 @@ def test_float32_results_and_counted_times_are_read_as_on_one_machine(frame):
     narrow = frame(table.set_column(1, "value", table["value"].cast(pa.float32())))
     assert final_state(narrow, **settings).to_bytes() == machine.to_bytes()
     assert machine.alarms()["time"][0].as_py().year == 2023
+
+
+def test_limits_that_only_stresc_has_are_read(frame):
+    table = {"seq": [1, 2], "LBSTRESN": [4.0, None], "LBSTRESC": ["4", "<1"]}
+    found = forecast(frame(table), value="LBSTRESN").toArrow().sort_by("seq")
+    assert found["status"].to_pylist() == ["used", "censored"]

@@ -160,3 +160,10 @@ def test_a_null_among_long_ids_does_not_rename_them():
 def test_a_key_column_alone_is_not_taken_for_results():
     with pytest.raises(InputError, match="no column named 'value'"):
         ConjugateNormalUpdater(key="key").update_batch({"key": [101, 102]})
+
+
+def test_a_lazy_frame_is_collected():
+    frame = pl.DataFrame({"key": ["K", "Na", "K"], "value": [4.0, 140.0, 5.0]})
+    expected = ConjugateNormalUpdater(key="key").update_batch(frame)
+    assert ConjugateNormalUpdater(key="key").update_batch(frame.lazy()) == expected
+    assert [*ConjugateNormalUpdater(key="key").replay(frame.lazy())] == [expected]

@@ -117,3 +117,25 @@ def test_statuses(settings, values, statuses, engine):
 def test_an_abnormal_flag_does_not_cost_the_tails_their_results(flag):
     assert parse_value(f"142{flag}") == (142, EXACT)
     assert parse_value(f"<0.01{flag}") == (0.01, BELOW)
+
+
+@pytest.mark.parametrize(
+    ("text", "unit", "expected"),
+    [
+        *(
+            (f"3.1{power}", None, (310_000, EXACT))
+            for power in (" x 10^5", "×10⁵", "*10**5", "X10E5")
+        ),
+        ("3,1 · 10(5)", None, (310_000, EXACT)),
+        ("2×10⁻³", None, (0.002, EXACT)),
+        ("< 1.5 x 10^2 copies/mL", "copies/mL", (150, BELOW)),
+        ("2.6×10⁵ IU/mL H", "IU/mL", (260_000, EXACT)),
+        (">10^5", "CFU/mL", (100_000, ABOVE)),
+        ("4.5 x 10^9/L", "10*9/L", (4.5, EXACT)),
+        ("4.5 x 10^9/L", "/L", (4.5e9, EXACT)),
+        *((text, "10^9/L", (math.nan, UNREADABLE)) for text in ("4.5 x 10^9", "10^9")),
+        *((text, None, (math.nan, UNREADABLE)) for text in ("3 x 105", "3 x 10", "10²", "110^2")),
+    ],
+)
+def test_a_power_of_ten_may_be_written_out(text, unit, expected):
+    np.testing.assert_equal(read_value(text, unit, Settings.parse()), expected)

@@ -12,10 +12,13 @@ from nextpatient.analysis import tally
 from nextpatient.analysis.sentences import alarm_sentence, crossed_sentence, crossed_side, meaning
 from nextpatient.analysis.statuses import REFUSED, REVISED, StatusCounts
 from nextpatient.engine.arrays import filled
+from nextpatient.engine.keys import split
 from nextpatient.engine.rows import INVALID, Slots
+from nextpatient.engine.units import shown
 from nextpatient.model.types import Record
 from nextpatient.settings import STATUSES, StreamSettings
 from nextpatient.updater.forecast import Forecast
+from nextpatient.updater.labels import alike
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 _SHOWN = (*REFUSED, "implausible")
@@ -107,6 +110,13 @@ class Summary:
         used = set(np.flatnonzero(np.bincount(streams.models_of(self._slots()))).tolist())
         return [key for key, model in streams.models.index.items() if key and model not in used]
 
+    @property
+    def alike_keys(self) -> list[list[str]]:
+        """Each set of spellings in a key column that may well be meant for one key."""
+        streams = self.updater.streams
+        names, count = streams.index.names()[1:], len(streams.settings.key)
+        return [each for part in split(names, count) for each in alike(part)] if len(names) else []
+
     def examples(self, status: str) -> list[str]:
         """Places and values of some rows of any key that have this status."""
         found = (rows for (_, code), rows in self._examples.items() if STATUSES[code] == status)
@@ -123,8 +133,8 @@ class Summary:
         doubts = (errors > -NormalDist().inv_cdf(_FALSE_WARNINGS / tests)) & (
             ratios > tally.TOLERANCE
         )
-        rows, shown = self._counts.having(STATUSES)[slots], self._counts.having(_SHOWN)[slots]
-        urgency = (rows, shown > 0, doubts.any(axis=1))
+        rows, named = self._counts.having(STATUSES)[slots], self._counts.having(_SHOWN)[slots]
+        urgency = (rows, named > 0, doubts.any(axis=1))
         chosen = np.lexsort((*urgency, np.isin(slots, list(self._alarm_places))))[::-1][:most]
         names = self.updater.streams.index.names()
         for name, at in sorted((names[int(slots[at])].as_py(), at) for at in chosen):
@@ -146,7 +156,7 @@ class Summary:
             return KeySummary(None, statuses, examples, None, "These rows have no key.", [])
         key = streams.key_of(slot)
         forecast = self.updater.forecast(key or None)
-        unit = streams.unit_of(slot)
+        unit = shown(streams.unit_of(slot))
         counts, settings = self._tally.records[slot], forecast.settings
         warnings, crossings = [*_warnings(counts, doubts, settings, unit)], []
         for event in (tally.EXCEEDS, tally.FALLS_SHORT):

@@ -26,6 +26,10 @@ def summary_text(summary: Summary, *, stored: bool = False) -> str:
         more = f" and {len(unused) - _MOST_NAMED:,} more" if len(unused) > _MOST_NAMED else ""
         named = ", ".join(map(repr, unused[:_MOST_NAMED]))
         lines.append(f"No row has the key of these overrides: {named}{more}.")
+    if sets := summary.alike_keys:
+        more = f"; and {len(sets) - _MOST_NAMED:,} more" if len(sets) > _MOST_NAMED else ""
+        named = "; ".join(", ".join(map(repr, each[:_MOST_NAMED])) for each in sets[:_MOST_NAMED])
+        lines.append(f"These keys look alike, but are separate streams: {named}{more}.")
     if any(stream.warnings for stream in shown):
         lines.append(
             "To see which figures can be trusted and what to do next, run `nextpatient check` with "

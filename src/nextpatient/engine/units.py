@@ -47,15 +47,20 @@ _WORDS = {
     },
     **dict.fromkeys(("min", "mins", "minute", "minutes"), "min"),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), "h"),
+    **dict.fromkeys(("day", "days"), "d"),
     "percent": "%",
     "per": "/",
     "cc": "ml",
 }
 _CHARACTERS = str.maketrans(
-    {"µ": "u", "μ": "u", "Μ": "u", "×": "x", "[": None, "]": None, "{": " ", "}": " "}
+    {"µ": "u", "μ": "u", "Μ": "u", "×": "x", "[": None, "]": None, "_": " "}
     | {raised: f"^{digit}" for digit, raised in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")}
 )
-_NO_UNIT = ("-", "--", ".", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown")
+_NO_UNIT = {"-", "--", ".", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown"}
+_NO_UNIT |= {"0", "0.0"}  # OMOP's concept for a unit that could not be mapped.
+# UCUM gives a note in braces no meaning, so one at the end of a unit is dropped. Laboratories do
+# write {FEU}, {1.73_m2}, {copies}/mL and mg{N}/dL for different units, so those are kept as words.
+_NOTE = re.compile(r"(?<=[^/. ]) ?\{(?!feu|ddu|log|ifcc|jds)[^\d{}]*\}$", re.IGNORECASE)
 # Letter case is forgiven, since many systems write MG/DL, except where it tells units apart.
 _WHERE_CASE_MATTERS = (
     (r"^([munp])M(?: ?/ ?[lL])?$", r"\1mol/l"),  # mM is millimolar, and mm is millimetres.
@@ -63,9 +68,13 @@ _WHERE_CASE_MATTERS = (
     (r"^MI?U\b(?! ?/ ?[mMdD]?[lL]\b)", "megau"),  # No result is in megaunits per volume.
 )
 _RESPELLINGS: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
-    (r"\(s\)|cells?(?=/)|^#(?=/)", ""),
+    (r"\(s\)|(cells?|[rw]bcs?|beats|breaths)(?=/)|^[#1](?=/)", ""),
+    (r"\.([a-z]+)-1\b", r"/\1"),  # UCUM multiplies with a point: mmol.L-1 and 24.h.
+    (r"(?<=\d)\.(?=[a-z])", ""),
     (r"^[x*]?10(?:\*\*|[*^e(])([0-9^]+)", lambda power: "10^" + power[1].replace("^", "")),
     (r"[()]|(?<=[a-z])\^", ""),
+    (r"(?<=[a-z%])(creat(inine)?|crea|hg?b|prot(ein)?|stool|total|vol)$", ""),  # Notes, unbraced.
+    (r"^([a-z]+)(feu|ddu)(/.+)", r"\1\3\2"),
     (r"(mm3|cmm|cu\.?mm)$", "ul"),
     (r"^(k|th|thou|thous|thousands?|x?1000)/", "10^3/"),
     (r"^(m|mil|mill|mio|millions?)/ul", "10^6/ul"),
@@ -85,7 +94,7 @@ def canonical(unit: str) -> str:
     """
     if unit.strip().lower() in _NO_UNIT:
         return ""
-    text = unit.translate(_CHARACTERS).strip()
+    text = re.sub("[{}]", " ", _NOTE.sub("", unit.translate(_CHARACTERS).strip())).strip()
     for spelling, usual in _WHERE_CASE_MATTERS:
         text = re.sub(spelling, usual, text)
     text = re.sub(r"[a-z]+", lambda word: _WORDS.get(word[0], word[0]), text.lower())
@@ -93,6 +102,11 @@ def canonical(unit: str) -> str:
     for spelling, respell in _RESPELLINGS:
         text = re.sub(spelling, respell, text)
     return text
+
+
+def shown(unit: str) -> str:
+    """A unit to put after a number. OMOP's concepts and UCUM's 1 would read as more digits."""
+    return "" if unit.isdecimal() else unit
 
 
 @formula
@@ -117,12 +131,13 @@ class Units:
             factors = {expected >> _BITS: 1.0}
             for unit, factor in stream.unit_factors.items():
                 number = self.code(unit) >> _BITS
-                if factors.setdefault(number, factor) != factor or not number:
+                if factors.setdefault(number, factor) != factor or (not number and factor != 1):
                     raise SettingsError(
                         f"unit_factors: {unit!r} is blank, or another spelling of a unit "
                         "that has a different factor. Remove it"
                     )
-                self.conversions[model, number] = factor, expected
+                if number:
+                    self.conversions[model, number] = factor, expected
 
     def code(self, spelling: str | None) -> int:
         """The code of a unit as it is written."""

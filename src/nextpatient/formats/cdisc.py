@@ -1,12 +1,14 @@
 """SAS transport files and CDISC Dataset-JSON, in which trials keep their laboratory data."""
 
 import io
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 
 from nextpatient.errors import InputError
+from nextpatient.formats import limits
 from nextpatient.formats.header import check_width, unique
 from nextpatient.formats.inputs import Input
 from nextpatient.formats.objects import DECODER, chunks_of_objects, json_texts
@@ -15,6 +17,8 @@ from nextpatient.settings import Settings
 
 _RECORD_BYTES = 80  # A transport file is padded to a whole number of these.
 _DATASET_START = b"HEADER RECORD*******MEMB"
+_ROWS_START = b"HEADER RECORD*******OBS"
+_ROW_COUNT = slice(48, 63)  # Where that record states it, in version 8.
 
 
 def read_transport(source: Input, settings: Settings) -> Table:
@@ -23,12 +27,13 @@ def read_transport(source: Input, settings: Settings) -> Table:
 
     with source.open() as file:
         data = file.read()
+    cut = InputError(f"{source.name} is cut short or damaged: copy it again, in binary mode")
     if len(data) % _RECORD_BYTES:
-        raise InputError(f"{source.name} is cut short or damaged: copy it again, in binary mode")
+        raise cut
     if data.count(_DATASET_START) > 1:
         raise InputError(f"{source.name} holds several datasets: export each to its own file")
     try:
-        columns, _ = pyreadstat.read_xport(
+        columns, about = pyreadstat.read_xport(
             io.BytesIO(data), encoding=settings.encoding, output_format="dict"
         )
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError) as why:
@@ -36,6 +41,8 @@ def read_transport(source: Input, settings: Settings) -> Table:
             f"{source.name} cannot be read as a SAS transport file ({why}): export it again or, "
             "if its text is not UTF-8, name the encoding, as in --encoding cp1252"
         ) from None
+    if not _is_whole(data, sum(about.variable_storage_width.values())):
+        raise cut
     check_width(len(columns), source.name)
     batch = pa.record_batch({name: pa.array(columns[name], from_pandas=True) for name in columns})
 
@@ -47,8 +54,36 @@ def read_transport(source: Input, settings: Settings) -> Table:
     return Table(source.name, batch.schema, chunks, counted_in="row")
 
 
+def _is_whole(data: bytes, row_bytes: int) -> bool:
+    """Whether a transport file has any rows that it states, and only padding after the last."""
+    if (at := data.find(_ROWS_START)) < 0 or not row_bytes:
+        return False
+    rows, rest = divmod(len(data) - at - _RECORD_BYTES, row_bytes)
+    stated = data[at : at + _RECORD_BYTES][_ROW_COUNT].strip()
+    padded = rest < _RECORD_BYTES and not data[len(data) - rest :].strip(b" \0")
+    return padded and not (stated.isdigit() and rows < int(stated))
+
+
+def _decompressed(source: Input) -> Input:
+    with source.open() as file:
+        stream = zlib.decompressobj()
+        try:
+            data = stream.decompress(file.read(), limits.DATASET_BYTES + 1)
+        except zlib.error:
+            data = b""
+    if len(data) > limits.DATASET_BYTES:
+        raise InputError(
+            f"{source.name} holds more than the limit of {limits.DATASET_BYTES >> 20:,} MiB: "
+            "export it as Parquet or CSV"
+        )
+    if not (data and stream.eof) or stream.unused_data:
+        raise InputError(f"{source.name} is cut short or damaged: copy it again, in binary mode")
+    return Input(data, source.name)
+
+
 def read_dataset(source: Input, settings: Settings) -> Table:
-    """Dataset-JSON 1.1, as one object or as a line of metadata and then a line for each row."""
+    """Dataset-JSON 1.1: one object, or lines of metadata and rows that may be compressed."""
+    source = _decompressed(source) if source.deflated else source
     text = "".join(json_texts(source, settings)).lstrip()
     try:
         dataset, end = DECODER.raw_decode(text)
@@ -67,12 +102,16 @@ def read_dataset(source: Input, settings: Settings) -> Table:
             f"{source.name} says that it has {stated:,.0f} records, but has {len(rows):,}: "
             "copy or export it again"
         )
+    objects = []
     for number, row in enumerate(rows, 1):
+        if isinstance(row, dict) and row.keys() <= {*names}:
+            row = [*map(row.get, names)]
         if not isinstance(row, list) or len(row) != len(names):
             raise InputError(
                 f"{source.name} row {number} is not an array of {len(names)} values, one for each "
                 "column: export it again"
             )
-    objects = [dict(zip(names, row, strict=True)) for row in rows]
+        objects.append(dict(zip(names, row, strict=True)))
     chunks = list(chunks_of_objects(objects, range(1, len(rows) + 1), settings))
-    return Table(source.name, text_schema(names), chunks.__iter__, counted_in="row")
+    # The standard has a comma only between thousands.
+    return Table(source.name, text_schema(names), chunks.__iter__, "row", decimal="point")

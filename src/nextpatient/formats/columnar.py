@@ -11,6 +11,7 @@ from nextpatient.errors import InputError
 from nextpatient.formats.header import check_width, unique
 from nextpatient.formats.inputs import Input
 from nextpatient.formats.table import BATCH_ROWS, Chunk, Table
+from nextpatient.updater.roles import matches
 
 Batches = Iterator[tuple[pa.RecordBatch, float]]
 
@@ -19,8 +20,12 @@ def read_columnar(source: Input, kind: str) -> Table:
     with _opened(source, kind) as (stored, _):
         check_width(len(stored), source.name)
         fields = zip(unique(stored.names), map(_plain, stored.types), strict=True)
-        schema = pa.schema(list(fields))
-    return Table(source.name, schema, partial(_rows, source, kind, schema), counted_in="row")
+        own = pa.schema(list(fields))
+    partitions = source.partitions if kind == "parquet" else {}
+    partitions = {name: text for name, text in partitions.items() if not matches(name, own.names)}
+    schema = pa.schema([*own, *((name, pa.string()) for name in partitions)])
+    rows = partial(_rows, source, kind, schema, [*partitions.values()])
+    return Table(source.name, schema, rows, counted_in="row")
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
@@ -32,7 +37,9 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     return pa.binary() if kind == pa.binary_view() else kind
 
 
-def _rows(source: Input, kind: str, schema: pa.Schema) -> Iterator[Chunk]:
+def _rows(
+    source: Input, kind: str, schema: pa.Schema, partitions: list[str | None]
+) -> Iterator[Chunk]:
     row = 1
     with _opened(source, kind) as (_, batches):
         for stored, progress in batches:
@@ -42,6 +49,7 @@ def _rows(source: Input, kind: str, schema: pa.Schema) -> Iterator[Chunk]:
             for start in range(0, stored.num_rows, BATCH_ROWS):
                 piece = stored.slice(start, BATCH_ROWS)
                 columns = list(map(_converted, piece.columns, schema.types))
+                columns += [pa.repeat(pa.scalar(t, pa.string()), len(piece)) for t in partitions]
                 batch = pa.RecordBatch.from_arrays(columns, schema=schema)
                 yield Chunk(batch, range(row, row + batch.num_rows), progress)
                 row += batch.num_rows

@@ -19,7 +19,7 @@ import pyarrow.csv
 
 from nextpatient.errors import InputError
 from nextpatient.formats import limits
-from nextpatient.formats.header import Header, Record, checked, find_header, value_position
+from nextpatient.formats.header import Header, Record, checked, find_header, unique, value_position
 from nextpatient.formats.inputs import Input
 from nextpatient.formats.lines import Block, blocks
 from nextpatient.formats.table import Chunk, Table, refuse_totals, text_batch, text_schema
@@ -29,6 +29,7 @@ from nextpatient.updater.notation import readings
 
 _ONE_COLUMN = "\x1f"  # A delimiter that text does not hold, so that 1,5 stays one field.
 _DELIMITERS = (",", ";", "\t", "|")
+_SAMPLE_ROWS = 20
 _MARKUP = re.compile(r"\s*<(\?xml|!doctype|html|table|\w+ xmlns)", re.IGNORECASE)
 
 
@@ -57,6 +58,8 @@ def read_delimited(source: Input, settings: Settings) -> Table:
                 raise _open_quote(source.name, line)
     spaces = _line_of(header, top).count(f"{delimiter} ")
     spaced = 0 < len(header.names) - 1 <= spaces
+    if delimiter == " ":  # One space parts each two fields, or else any number line them up.
+        spaced = _widths(top, header, _Dialect(" ", False)) != {len(header.names)}
     value = value_position(header.names, settings)
     dialect = _Dialect(delimiter, spaced, settings.ragged_rows, value)
     rows = partial(_rows, source, settings, dialect, header)
@@ -74,8 +77,38 @@ def _layout(top: list[str], settings: Settings) -> tuple[str, Header | None]:
             readings.append((delimiter, header))
             if header.fit[0] and all(header.fit):
                 break
+    if (given == " " or not (given or any(header.fit[0] for _, header in readings))) and (
+        header := _between_spaces(top, settings)
+    ):
+        return " ", header
     # Decimal commas split each row in two, and the true delimiter into more.
     return max(readings, key=lambda each: (each[1].fit, len(each[1].names)), default=(",", None))
+
+
+def _between_spaces(top: list[str], settings: Settings) -> Header | None:
+    """The header of a table with spaces between its fields, if it has a wanted name and even rows.
+
+    Names and cells hold spaces too, so nothing less shows that spaces part them. R starts each row
+    with a name that has no column name above it.
+    """
+    header = find_header(list(_records(top, 1, _Dialect(" ", True))), settings)
+    if header is None or not (header.fit[0] and header.fit[2]):
+        return None
+    width = len(header.names)
+    widths = [_widths(top, header, _Dialect(" ", spaced)) for spaced in (False, True)]
+    if {width} in widths:
+        return header
+    firsts = [line.split()[0] for line in top[header.end :] if line.strip()]
+    named = len({*firsts}) == len(firsts) and all(re.match(r'"|\d+$', each) for each in firsts)
+    if {width + 1} in widths and named:
+        return header._replace(names=unique(["", *header.names]))
+    return None
+
+
+def _widths(top: list[str], header: Header, dialect: _Dialect) -> set[int]:
+    """How many fields the first few rows have."""
+    rows = _records(top[header.end :], 1, dialect)
+    return {len(row.cells) for row in islice(rows, _SAMPLE_ROWS)}
 
 
 def _line_of(header: Header, top: list[str]) -> str:
@@ -133,7 +166,7 @@ def _body(block: Block, header_end: int, footer_rows: int) -> Block:
 def _regular(block: Block, dialect: _Dialect, names: list[str]) -> Chunk | None:
     """The rows of a block, if each line is one."""
     quoted = b'"' in block.data
-    if quoted and dialect.spaced:
+    if dialect.spaced and (quoted or dialect.delimiter == " "):
         return None
     try:
         table = pyarrow.csv.read_csv(

@@ -12,8 +12,8 @@ import tempfile
 import threading
 import weakref
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, BinaryIO, cast
@@ -21,7 +21,7 @@ from typing import IO, Any, BinaryIO, cast
 import pyarrow as pa
 
 from nextpatient.errors import InputError
-from nextpatient.formats import limits
+from nextpatient.formats import folders, limits
 
 Readable = str | os.PathLike[str] | IO[bytes]
 
@@ -35,11 +35,19 @@ _BINARY = {
     b"PK\x03\x04": "xlsx",
     b"\xd0\xcf\x11\xe0": "xlsx",
 }
+_NOT_READ = {
+    rb"BZh\d1AY&SY": "compressed with bzip2: decompress it",
+    rb"\xfd7zXZ": "compressed with xz: decompress it",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard: decompress it",
+    rb"\*\*COMPRESSED\*\*": "from SAS's PROC CPORT: export it with the XPORT engine",
+    rb"\0{12}\xc2\xea\x81\x60": "a SAS data set: export it with the XPORT engine",
+}
 _BY_SUFFIX = {
     ".parquet": "parquet",
     ".arrow": "arrow",
     ".feather": "arrow",
     ".xpt": "xpt",
+    ".dsjc": "dataset-json",
     ".hl7": "hl7",
     ".json": "json",
     ".jsonl": "json",
@@ -48,10 +56,23 @@ _BY_SUFFIX = {
 
 
 class Input:
-    """One source of bytes. A pipe is copied first, to a temporary file that has no name."""
+    """One source of bytes. A pipe is copied first, to a temporary file that has no name.
+
+    Attributes
+    ----------
+    files : sequence of Input
+        Those of a folder. Any other input has none.
+    partitions : dict
+        The columns that the file's path stands for, if it is Parquet.
+    """
+
+    size: int
+    format: str
 
     def __init__(self, source: Readable | bytes, name: str = "input") -> None:
         self._path: Path | None = None
+        self.files: Sequence[Input] = ()
+        self.partitions: dict[str, str | None] = {}
         self._content = source if isinstance(source, bytes) else None
         if isinstance(source, bytes):
             self.name = name
@@ -60,8 +81,11 @@ class Input:
             self._copy(sys.stdin.buffer)
         elif isinstance(source, str | os.PathLike):
             self.name = os.fspath(source)
+            if Path(source).is_dir():
+                self._list(Path(source))
+                return
             if Path(source).is_file():
-                self._path = Path(source)
+                self._path, self.partitions = Path(source), folders.partitions_of(Path(source))
             else:
                 with self._explained(), Path(source).open("rb") as pipe:
                     self._copy(pipe)
@@ -75,25 +99,30 @@ class Input:
             self._gzipped = file.read(2) == b"\x1f\x8b"
             self.size = file.seek(0, os.SEEK_END)
         with self.open() as file:
-            self._head = file.read(_HEAD_BYTES)
-        self._encoding = json.detect_encoding(self._head)
+            head = file.read(_HEAD_BYTES)
+        self._encoding = json.detect_encoding(head)
+        self.deflated = _is_zlib(head)
         self.marked = self._encoding != "utf-8"
         self.wide = not self._encoding.startswith("utf-8")  # UTF-16 or UTF-32.
+        self.format = self._format(head)
 
-    @property
-    def format(self) -> str:
+    def _format(self, head: bytes) -> str:
         """The format that the content shows, or failing that the suffix."""
         for magic, name in _BINARY.items():
-            if self._head.startswith(magic):
+            if head.startswith(magic):
                 return name
-        text = self._head.decode(self._encoding, "replace").lstrip()
+        for pattern, reason in _NOT_READ.items():
+            if re.match(pattern, head):
+                raise InputError(f"{self.name} is {reason}")
+        text = head.decode(self._encoding, "replace").lstrip()
         if re.match(r"(MSH|FHS|BHS)\W\W{4}", text):
             return "hl7"
         if re.match(r'(\[\s*)?\{\s*["}]|\[\s*\]', text):
             if re.search(r'"datasetJSONVersion"\s*:', text):
                 return "dataset-json"
             return "fhir" if re.search(r'"resourceType"\s*:', text) else "json"
-        return _BY_SUFFIX.get(Path(self.name.lower().removesuffix(".gz")).suffix, "csv")
+        suffix = Path(self.name.lower().removesuffix(".gz")).suffix
+        return "dataset-json" if self.deflated else _BY_SUFFIX.get(suffix, "csv")
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
@@ -117,7 +146,15 @@ class Input:
         return min(1.0, float(stored.tell() / max(self.size, 1)))
 
     def chunks(self) -> Iterator[tuple[bytes, float]]:
-        """The bytes in pieces no longer than a line may be, with the fraction read."""
+        """The bytes in pieces no longer than a line may be, with the fraction read.
+
+        Those of a folder are each file's partitions and bytes, by which a store knows it again.
+        """
+        if self.files:
+            for each in self.files:
+                yield json.dumps(each.partitions).encode(), 0.0
+                yield from each.chunks()
+            return
         with self.open() as file:
             while chunk := file.read(limits.LINE_BYTES):
                 yield chunk, self.progress(file)
@@ -129,6 +166,15 @@ class Input:
             chosen = encoding if encoding and not self.marked else self._encoding
             for data in recode(pieces, self.name, chosen):
                 yield data, self.progress(file)
+
+    def _list(self, folder: Path) -> None:
+        with self._explained():
+            self.files = [*map(Input, folders.files_in(folder))]
+        self.size, self.format = sum(file.size for file in self.files), "parquet"
+        for file in (file for file in self.files if file.format != "parquet"):
+            raise InputError(
+                f"{file.name} is not Parquet, and a folder may hold nothing else: name the files"
+            )
 
     def _copy(self, source: IO[bytes]) -> None:
         self._copied = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
@@ -153,6 +199,13 @@ class Input:
             ) from None
         except OSError as error:
             raise InputError(f"cannot read {self.name}: {error.strerror or error}") from None
+
+
+def _is_zlib(head: bytes) -> bool:
+    """Text may start with zlib's two bytes, as x^2 does, but would not go on to give an object."""
+    with suppress(zlib.error):
+        return b"{" in zlib.decompressobj().decompress(head, 8)
+    return False
 
 
 def recode(pieces: Iterator[bytes], name: str, encoding: str) -> Iterator[bytes]:

@@ -14,6 +14,8 @@ from nextpatient.settings import Settings
 
 
 def open_table(source: Input, settings: Settings) -> Table:
+    """An input's rows. For a folder, those of its first file."""
+    source = source.files[0] if source.files else source
     match kind := settings.input_format or source.format:
         case "csv" | "tsv":
             from nextpatient.formats.delimited import read_delimited

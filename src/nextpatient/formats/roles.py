@@ -8,8 +8,10 @@ import pyarrow as pa
 from nextpatient.errors import InputError
 from nextpatient.formats.numbers import NumberReader
 from nextpatient.formats.table import Chunk, Table
+from nextpatient.formats.texts import as_text
 from nextpatient.settings import Settings
-from nextpatient.updater.roles import PassedOver, plain_columns
+from nextpatient.updater.roles import PassedOver, limits_column, plain_columns
+from nextpatient.updater.values import with_limits
 
 Readers = dict[str, Callable[[Chunk], pa.Array]]
 
@@ -23,10 +25,19 @@ def role_readers(
         if column is None:
             readers[name] = lambda chunk: pa.nulls(len(chunk.batch), pa.string())
         elif name == value:
+            decimal = decimal or table.decimal
             readers[name] = NumberReader(table, column, decimal).read
+            if limits := limits_column(column, table.schema.names):
+                readers[name] = partial(_with_limits, readers[name], limits, decimal)
         else:
             readers[name] = partial(Chunk.labels, column=column)
     return readers
+
+
+def _with_limits(
+    read: Callable[[Chunk], pa.Array], limits: str, decimal: str | None, chunk: Chunk
+) -> pa.Array:
+    return with_limits(read(chunk), as_text(chunk.batch[limits]), decimal)
 
 
 def read_roles(chunk: Chunk, readers: Readers) -> pa.RecordBatch:

@@ -62,7 +62,7 @@ def read(
     Parameters
     ----------
     sources : path, "-", binary file, or a sequence of these
-        The files, in order. "-" is standard input.
+        The files, or folders of Parquet files, in order. "-" is standard input.
     settings : Settings, optional
         Which columns have which roles, and anything that the files leave in doubt.
     **changes
@@ -114,6 +114,7 @@ class Source:
         self, inputs: Sequence[Input], settings: Settings, *, time_given: bool = True
     ) -> None:
         self.names = tuple(source.name for source in inputs)
+        inputs = [file for source in inputs for file in source.files or [source]]
         self._tables = [open_table(source, settings) for source in inputs]
         self._ends = np.cumsum([0, *(max(source.size, 1) for source in inputs)])
         first = self._tables[0]

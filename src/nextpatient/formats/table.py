@@ -48,6 +48,7 @@ class Table:
     rows: Callable[[], Iterator[Chunk]]
     counted_in: str = "line"
     semicolons: bool = False  # The mark of a spreadsheet that may write 1234 as 1.234.
+    decimal: str | None = None  # The decimal mark, if the format prescribes one.
     clinical: bool = False
     pages: list[Any] = field(default_factory=list)  # Those of a FHIR search, once they are read.
 

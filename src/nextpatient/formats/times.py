@@ -34,6 +34,8 @@ class TimeReader:
         self._order: str | None = settings.date_order
         self._kinds = kinds  # The place of a time with an offset, and of one without.
         self._inferred = settings.date_order is None
+        comma = settings.decimal == "comma" or (table.semicolons and not settings.decimal)
+        self._grouping = "." if comma else ","  # The mark that would separate thousands.
         self._rows = self._unknown = 0
         self._example = ""
 
@@ -98,7 +100,8 @@ class TimeReader:
         A year or a spreadsheet's day could be either, so the other cells decide, by a majority.
         """
         lead, counts, size = 0, 0, 0.0
-        for _, texts in self._texts():
+        for rows, texts in self._texts():
+            self._refuse_thousands(rows, texts)
             cells = texts.filter(pc.match_substring_regex(texts, times.NUMBER))
             numbers = times.numbers_in(cells)
             either = _matching(cells, f"^{YEAR}$")
@@ -111,6 +114,19 @@ class TimeReader:
             lead += np.count_nonzero(dated & ~either) + spelled
             size = max(size, np.abs(numbers).max(initial=0))
         return size if counts and counts >= lead else None
+
+    def _refuse_thousands(self, rows: Chunk, texts: pa.Array) -> None:
+        """A count of 101,000 must not be taken for 101, and so come before 900."""
+        if pa.types.is_string(rows.batch[self._column].type):
+            grouped = pc.match_substring_regex(
+                texts, rf"^-?[1-9]\d{{0,2}}[{self._grouping}]\d{{3}}$"
+            )
+            if (row := grouped.index(True).as_py()) >= 0:
+                raise InputError(
+                    f"{self._table.where(rows.lines[row])}: the mark in {self._column} "
+                    f"{texts[row].as_py()!r} may separate thousands: write times without that or, "
+                    "if it is the decimal mark, give --decimal point or --decimal comma"
+                )
 
     def _repeated(self, written: Written) -> Iterator[tuple[int, int, int]]:
         """Each row whose time comes twice as clocks go back, with its first and last instants."""

@@ -125,7 +125,14 @@ def _identity(file: Any) -> tuple[int, int] | None:
 
 
 def protect(target: Any, inputs: Iterable[Readable]) -> None:
-    """Refuse to write over a file that is being read."""
+    """Refuse to write over a file that is being read, or into a folder that is."""
+    inputs = [*inputs]
+    for folder in inputs if isinstance(target, Path) else ():
+        if (
+            isinstance(folder, str | os.PathLike)
+            and Path(folder).resolve() in target.resolve().parents
+        ):
+            raise InputError(f"{target} would become a part of the input {folder}: write elsewhere")
     if (identity := _identity(target)) and any(_identity(each) == identity for each in inputs):
         name = target if isinstance(target, Path) else "the output"
         raise InputError(f"{name} is also an input, which would be lost: write to another file")

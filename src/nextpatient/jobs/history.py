@@ -16,6 +16,7 @@ from nextpatient.engine.rows import INVALID, Slots
 from nextpatient.engine.units import canonical
 from nextpatient.errors import InputError, InvalidRowError
 from nextpatient.formats import Part, Source, beside
+from nextpatient.jobs.elsewhere import Elsewhere
 from nextpatient.jobs.refusals import Refusals
 from nextpatient.settings import Settings
 from nextpatient.updater.roles import folded, unit_column
@@ -113,12 +114,20 @@ class Replay:
         self._followers = followers
         self._remarks = 0
         self._refusals = Refusals(["wrong_unit"])
+        self._elsewhere = Elsewhere(source)
         self.finished = False
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         for part in self.source.parts():
             self.progress = part.progress
             yield beside(part.original, self._emit(part))
+        if sentence := self._elsewhere.sentence():
+            _log.warning(sentence)
+        if self.summary.alike_keys:  # A key may be a patient, so the log does not name it.
+            _log.warning(
+                "Some keys differ only in case, width, spacing or a final stop. If they are one "
+                "key, spell them alike. The summary of `nextpatient replay` names them."
+            )
         self._refuse_if_mostly_unreadable()
         self.finished = True
 
@@ -137,8 +146,9 @@ class Replay:
             self._refusals.add(part.results, emitted["status"], self.source.settings)
         for follower in self._followers:
             follower.add(part.results, emitted, slots, describe)
-        invalid = filled(emitted["status"], 0) == INVALID
-        if invalid.any():
+        status = filled(emitted["status"], 0)
+        self._elsewhere.add(part, status)
+        if (invalid := status == INVALID).any():
             self._remarks += int(np.count_nonzero(invalid & remarks_in(values)))
         return emitted.select(wanted)
 

@@ -61,7 +61,7 @@ ENTRY = np.dtype(
         ("stage", "i1"),
         ("verdict", "i1"),  # A status, where USED leaves it to the step.
         ("version", "?"),  # Whether later rows of its id are compared with it.
-        # False if format 1 or 2 stored it. Those widened a float32, and could lose or shift a time.
+        # False if format 1 or 2 stored it. Those misread float32, some times and some names.
         ("faithful", "?"),
     ]
 )

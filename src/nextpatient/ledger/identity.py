@@ -27,6 +27,7 @@ from nextpatient.ledger.rules import (
     is_stamped,
     order_of,
     repeats,
+    was_misread,
 )
 from nextpatient.model.marks import formula, routine
 from nextpatient.model.types import Record, Records
@@ -85,7 +86,7 @@ def find_copy(entries: Records, entry: Record) -> tuple[int, int]:
     copy = count = 0
     at = int(entry["earlier"])
     while at:
-        if copy == 0 and _is_copy(entry, entries[at]):
+        if copy == 0 and (_is_copy(entry, entries[at]) or was_misread(entry, entries[at])):
             copy = at
         at, count = int(entries[at]["earlier"]), count + 1
     return copy, count
@@ -192,11 +193,10 @@ def _compare(new: Record, old: Record) -> int:
     found = _REPEATED if repeats(new, old) and new["stage"] != WITHDRAWAL else 0
     found |= _differs(_KEY, new["slot"], old["slot"]) | _differs(_TEST, new["test"], old["test"])
     found |= _differs(_PATIENT, new["patient"], old["patient"])
-    together = new["sent"] == old["sent"]  # A message does not list one result twice.
-    misread = not old["faithful"] and together and found & _REPEATED  # Its zone may have been lost.
-    if new["time"] != NO_TIME and old["time"] != NO_TIME and not misread:
+    if new["time"] != NO_TIME and old["time"] != NO_TIME:
         gap = abs(new["time"] - old["time"])
         found |= _TIME << (0 if gap else _AGREES) | _YEAR << (0 if gap > SAME_YEAR else _AGREES)
+    together = new["sent"] == old["sent"]  # A message does not list one result twice.
     if new["value"] == old["value"] and new["kind"] == old["kind"] and not together:
         found |= _SAME_VALUE
     if not math.isnan(old["value"]):

@@ -39,6 +39,9 @@ class Origin(msgspec.Struct, omit_defaults=True, gc=False):
     sent : str
         When it was sent. A resend may have a later time than the original.
     coding : Coding, optional
+    assigned : dict
+        For the columns `instrument` and `patient`, a name whose authority or server is left out
+        where no other has used it: the name, that authority, and any local name of the authority.
     """
 
     ids: tuple[str, ...] = ()
@@ -50,6 +53,7 @@ class Origin(msgspec.Struct, omit_defaults=True, gc=False):
     edition: str = ""
     sent: str = ""
     coding: Coding | None = None
+    assigned: dict[str, Coding] = {}
 
     def text(self) -> str:
         """As JSON."""
@@ -74,6 +78,31 @@ def coding_names(coding: Coding) -> tuple[str, str, str]:
     """The names that `analyte_of` looks up: by system, by name, and by the code alone."""
     code, system, name = coding
     return f"\tsystem\t{code}\t{system}", f"\tname\t{code}\t{name.casefold()}", f"\tcode\t{code}"
+
+
+def as_coding(column: str, assigned: Coding) -> Coding:
+    """One of `Origin.assigned` as a coding, whose code cannot be that of an analyte."""
+    return f"\t{column}\t{assigned[0]}", assigned[1], assigned[2]
+
+
+def name_in(analyte: str) -> str:
+    """The name that an `as_coding` has been given, from what `analyte_of` returned for it."""
+    return analyte.split("\t", 2)[2]
+
+
+def assign(origin: Origin, column: str, assigned: Coding, names: Names) -> str:
+    """Note who assigned a name, and return it as `analyte_of` would a code.
+
+    Examples
+    --------
+    >>> names = {}
+    >>> [assign(Origin(), "instrument", ("1", site, ""), names) for site in "ABA"]
+    ['1', '1^B', '1']
+    """
+    if not assigned[1]:
+        return assigned[0]
+    origin.assigned[column] = assigned
+    return name_in(analyte_of(as_coding(column, assigned), names))
 
 
 def analyte_of(coding: Coding, names: Names) -> str:

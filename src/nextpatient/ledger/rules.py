@@ -163,8 +163,8 @@ def _facts(entries: Records, entry: Record, result: _Result, keyed: bool) -> int
 @routine
 def _carry_out(entries: Records, entry: Record, result: _Result, facts: int, status: int) -> None:
     old, held = entries[result.placed], entries[result.pending]
+    known = result.placed or result.pending or result.last
     if entry["slot"] == 0 and (facts & _IS_BLANK or entry["stage"] in (CORRECTION, WITHDRAWAL)):
-        known = result.placed or result.pending or result.last
         entry["slot"] = entries[known]["slot"]
 
     if facts & _RESENT:
@@ -183,6 +183,8 @@ def _carry_out(entries: Records, entry: Record, result: _Result, facts: int, sta
         entry["value"], entry["kind"], entry["unit"] = held["value"], held["kind"], held["unit"]
         entry["stage"] = RELEASE
         _fill_in(entry, held)
+    elif status == USED and entry["stage"] == CORRECTION and known:
+        _fill_in(entry, entries[known])  # What it corrects was withdrawn, or is preliminary.
 
 
 @routine
@@ -298,14 +300,34 @@ def _settles(entry: Record, keyed: bool) -> bool:
 @formula
 def _says_the_same(new: Record, old: Record) -> bool:
     """A key, unit or patient that the new row leaves out is no difference."""
+    return bool(
+        _has_the_value(new, old)
+        and (new["slot"] == 0 or new["slot"] == old["slot"])
+        and (new["patient"] == 0 or new["patient"] == old["patient"])
+    )
+
+
+@formula
+def _has_the_value(new: Record, old: Record) -> bool:
     neither = math.isnan(new["value"]) and math.isnan(old["value"])
     widened = not old["faithful"] and np.float32(new["value"]) == old["value"]
     return bool(
         (new["value"] == old["value"] or neither or widened)
         and new["kind"] == old["kind"]
-        and (new["slot"] == 0 or new["slot"] == old["slot"])
         and (new["unit"] == 0 or same_unit(new["unit"], old["unit"]))
-        and (new["patient"] == 0 or new["patient"] == old["patient"])
+    )
+
+
+@formula
+def was_misread(new: Record, old: Record) -> bool:
+    """Whether format 1 or 2 stored this very message, maybe under another key, patient or time."""
+    return bool(
+        new["scope"] != 0
+        and not old["faithful"]
+        and new["stage"] == old["stage"]
+        and _has_the_value(new, old)
+        and order_of(new, old) == 0
+        and (new["sent"] == old["sent"] or new["time"] == old["time"])
     )
 
 
@@ -329,7 +351,7 @@ def repeats(new: Record, old: Record) -> bool:
     alike = stage == was or (stage != CORRECTION and was != PRELIMINARY)
     if stage == CORRECTION and old["faithful"]:  # It may correct only the ward or the time.
         alike = alike and _is_filed_alike(new, old)
-    return bool(alike and _says_the_same(new, old))
+    return bool((alike and _says_the_same(new, old)) or was_misread(new, old))
 
 
 @Kernel

@@ -99,8 +99,9 @@ def _emit(
             f"the row whose {describe(named(rows, plan.order), row)} is {_FAULTS[faults[row]]}: "
             "turn strict off to have it reported in status"
         )
-    values = pc.if_else(faulty, None, rows[plan.value])
-    rows = rows.set_column(rows.schema.get_field_index(plan.value), plan.value, values)
+    for alias in plan.results:
+        values = pc.if_else(faulty, None, rows[alias])
+        rows = rows.set_column(rows.schema.get_field_index(alias), alias, values)
     arrays, _ = share.emit(rows, columns)
     emitted = dict(zip(columns, arrays, strict=True))
     labels = pa.array(_FAULTS).take(pa.array(faults, mask=~faulty))

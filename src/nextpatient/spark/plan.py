@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Any
 from nextpatient.errors import InputError, SettingsError
 from nextpatient.settings import ReadingSettings, Settings, StreamSettings
 from nextpatient.spark.states import Saved, Start
-from nextpatient.updater.roles import find_column, find_roles, no_such_column, role_columns
+from nextpatient.updater.roles import (
+    find_column,
+    find_roles,
+    limits_column,
+    no_such_column,
+    role_columns,
+)
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -48,9 +54,10 @@ class Plan:
         return list(self.kinds)
 
     @property
-    def value(self) -> str:
-        """The alias of the column of results."""
-        return self.roles[str(self.working.value)]
+    def results(self) -> list[str]:
+        """The aliases of the column of results, and of any that has its limits."""
+        value = str(self.working.value)
+        return [self.roles[name] for name in (value, limits_column(value, [*self.roles])) if name]
 
     @property
     def keys(self) -> list[str]:
@@ -96,12 +103,15 @@ def plan_of(
             f"give order_by={[settings.time, first]}, or time=None"
         )
 
-    read = find_roles(settings, df.columns, required=()).settings
+    found = find_roles(settings, df.columns, required=())
+    read = found.settings
     roles = {
         name: _alias(df, role, name, _VALUES if role == "value" else _NAMES)
         for name, role in role_columns(read).items()
         if role != "time"
     }
+    if found.limits:
+        roles[found.limits] = _alias(df, "value", found.limits, _VALUES)
     kinds = {f"c{index}": field.dataType.typeName() for index, field in enumerate(df.schema)}
     roles |= {settings.time: order[first]} if settings.time else {}
     return Plan(settings, read.replace(), start, roles, order, kinds)

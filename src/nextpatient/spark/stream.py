@@ -129,7 +129,7 @@ def _for_pandas(df: "DataFrame", plan: Plan, alias: str) -> "Column":
     """A column in a form that pandas keeps exactly, and `_advance` casts back."""
     from pyspark.sql import functions as sql
 
-    if plan.kinds[alias] == "double" and alias == plan.value:  # Null or NaN, it is missing.
+    if plan.kinds[alias] == "double" and alias in plan.results:  # Null or NaN, it is missing.
         return df[alias]
     if plan.kinds[alias] == "timestamp":
         return sql.unix_micros(df[alias]).cast("string")

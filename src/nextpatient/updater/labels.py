@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 _PADDING = " \t\r\n\0"  # A fixed-width export may pad with NULs.
 
@@ -34,6 +35,28 @@ def labels(column: pa.Array) -> pa.Array:
         return column
     coded = column.dictionary_encode()
     return pa.array(map(label, coded.dictionary.to_pylist()), column.type).take(coded.indices)
+
+
+def alike(texts: pa.Array) -> list[list[str]]:
+    """The sets of labels that differ only in case, width, spacing or a final stop.
+
+    They stay apart, since CO is not Co, but the user should hear of them.
+
+    Examples
+    --------
+    >>> alike(pa.array(["Na", "K", "NA.", "Ｎａ", "K"]))
+    [['NA.', 'Na', 'Ｎａ']]
+    """
+    texts = texts.unique()
+    plain = texts if is_plain(texts) else pc.utf8_normalize(texts, "NFKC")
+    plain = pc.utf8_rtrim(pc.replace_substring(pc.utf8_lower(plain), " ", ""), ".。")
+    coded = plain.dictionary_encode()
+    codes = coded.indices.to_numpy()
+    rows = np.flatnonzero(np.bincount(codes)[codes] > 1)
+    sets: dict[int, list[str]] = {}
+    for code, text in zip(codes[rows].tolist(), texts.take(rows).to_pylist(), strict=True):
+        sets.setdefault(code, []).append(text)
+    return sorted(map(sorted, sets.values()))
 
 
 def is_plain(column: pa.Array) -> bool:

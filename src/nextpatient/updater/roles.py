@@ -40,6 +40,8 @@ class Roles(NamedTuple):
     """The roles that went to a plainly named column, and that column."""
     unread: dict[str, str]
     """The roles that a column is plainly named for but was not given, for `PassedOver`."""
+    limits: str | None
+    """Any `limits_column`."""
 
 
 def find_roles(
@@ -63,7 +65,8 @@ def find_roles(
     named = implied | ({} if settings.value else {"value": value_column(settings, names)})
     settings = settings.model_copy(update=named) if named else settings
     unread = {role: name for role, name in plain.items() if role not in implied}
-    return Roles(settings, columns_for(settings, names, source, required), implied, unread)
+    columns = columns_for(settings, names, source, required)
+    return Roles(settings, columns, implied, unread, limits_column(settings.value or "", names))
 
 
 def columns_for(
@@ -91,6 +94,16 @@ def value_column(settings: Settings, names: Sequence[str]) -> str:
     return names[0] if alone else "value"
 
 
+def limits_column(value: str, names: Sequence[str]) -> str | None:
+    """The column that has the censored results which a column of numbers leaves blank.
+
+    CDISC's SDTM and SEND require that of ``--STRESN``: such a result is only in ``--STRESC``.
+    """
+    name = folded(value)
+    found = matches(f"{name[:-1]}c", names) if name.endswith("stresn") else []
+    return found[0] if found else None
+
+
 def matches(wanted: str, names: Sequence[str]) -> list[str]:
     """The names that could be the wanted one. An exact match beats those that are only like it."""
     if wanted in names:  # A reader of files adds the position to a name that comes again.
@@ -112,8 +125,10 @@ def find_column(wanted: str, role: str, names: Sequence[str], source: str | None
             f"{source} has {len(found)} columns that could be {wanted!r} ({_listed(found)}): "
             f"rename all but the one for {flag}"
         )
+    spaced = len(names) == 1 and matches(wanted, names[0].replace('"', "").split())
+    remedy = "give --delimiter space if spaces part them" if spaced else f"name one with {flag}"
     raise InputError(
-        f"{source} has no column {wanted!r}. Its columns are {_listed(names)}: name one with {flag}"
+        f"{source} has no column {wanted!r}. Its columns are {_listed(names)}: {remedy}"
     )
 
 

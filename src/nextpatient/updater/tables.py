@@ -16,6 +16,7 @@ from nextpatient.updater.labels import label, labels
 from nextpatient.updater.notation import LIKE_THOUSANDS
 from nextpatient.updater.roles import PassedOver, find_roles, role_columns, unit_column
 from nextpatient.updater.roles import value_column as value_column
+from nextpatient.updater.values import with_limits
 
 # In a list of mixed types, Arrow would turn these into the type of the others.
 _KEPT_APART = (bool, np.bool_, np.float32, np.float16, date)
@@ -34,7 +35,9 @@ def as_table(data: Any, settings: Settings) -> pa.Table | pa.RecordBatch:
     for name, role in role_columns(roles.settings).items():
         own = roles.columns[name] or name
         column = given.column(own)
-        if role not in ("value", "time"):
+        if role == "value" and roles.limits:
+            clean = with_limits(whole(given, own), whole(given, roles.limits), settings.decimal)
+        elif role not in ("value", "time"):
             clean = labels(column if isinstance(column, pa.Array) else whole(given, own))
         else:
             clean = column
@@ -118,6 +121,9 @@ def _convert(data: Any, settings: Settings) -> pa.Table:
     elif isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}
 
+    polars = sys.modules.get("polars")
+    if polars and isinstance(data, polars.LazyFrame):
+        data = data.collect()
     frames = [module.DataFrame for module in map(sys.modules.get, ("pandas", "polars")) if module]
     if isinstance(data, (Mapping, *frames)):  # Whoever has a frame has imported its library.
         return _from_columns(data, settings)
@@ -131,7 +137,10 @@ def _from_columns(columns: Any, settings: Settings) -> pa.Table:
     keys = list(columns if isinstance(columns, Mapping) else columns.columns)
     names = [*map(str, keys)]
     roles = find_roles(settings, names)
-    used, value = {*roles.columns.values(), *roles.unread.values()}, roles.settings.value or ""
+    used, value = (
+        {*roles.columns.values(), *roles.unread.values(), roles.limits},
+        roles.settings.value or "",
+    )
     arrays = {
         name: _column(columns[key], value_text if name == roles.columns[value] else _cell_text)
         for key, name in zip(keys, names, strict=True)

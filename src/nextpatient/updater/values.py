@@ -22,7 +22,7 @@ from nextpatient.errors import InputError
 from nextpatient.ledger.stamps import read_each, text_list
 from nextpatient.model.types import ABOVE, BELOW, EXACT, UNREADABLE, Codes, Floats
 from nextpatient.settings import Settings
-from nextpatient.updater.notation import with_point
+from nextpatient.updater.notation import unmistakable, with_point
 
 NO_KINDS: Codes = np.zeros(0, np.int8)
 
@@ -42,7 +42,12 @@ _REPORT = re.compile(
     r" ?(?:[*!↑↓]+|hh?|ll?|\((?:hh?|ll?)\))?"  # To lose flagged results would trim the tails.
 )
 _BLANKS = frozenset(("", "-", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"))
-_AFTER_A_DIGIT = re.compile(r"(?<=\d)")
+_AFTER_A_DIGIT = re.compile(r"(?<=[\d⁰¹²³⁴-⁹])")
+_RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻−", "0123456789+--")
+_EXPONENT = r"(?:\^|\*\*?|[eE]) ?[-+−]?[0-9]{1,3}|\^?\([-+−]?[0-9]{1,3}\)|[⁺⁻]?[⁰¹²³⁴-⁹]{1,3}"
+POWER_OF_TEN = rf" ?[xX×*·⋅] ?10 ?({_EXPONENT})"
+"""What follows the digits in 3.1 x 10^5, 3.1×10⁵ and the like."""
+_BARE_POWER = re.compile(r"^([^0-9]*)(?=10 ?\^)")
 _FLAG = re.compile(r" (?:[*!↑↓]+|hh?|ll?|\((?:hh?|ll?)\))$", re.IGNORECASE)
 _LONGEST = 100
 # In OMOP's vocabulary of operators, 0 is the concept for none.
@@ -117,7 +122,8 @@ def read_value(
             return math.nan, EXACT
         # Where no unit is known, a percentage is the number that it shows.
         own = unit or (None if settings.unit or settings.anywhere("expected_unit") else "%")
-        number, kind = _before_unit(value, own or "", settings.decimal)
+        if len(value) <= _LONGEST:
+            number, kind = _with_unit(value, own or "", settings.decimal)
     if codes and kind == EXACT and number in _missing(codes)[0]:
         return math.nan, EXACT
     if comparator and not math.isnan(number):
@@ -134,13 +140,21 @@ def _missing(codes: tuple[str, ...]) -> tuple[list[float], set[str]]:
 
 
 @lru_cache(maxsize=2**14)
-def _before_unit(text: str, unit: str, decimal: str | None) -> tuple[float, int]:
-    if (name := canonical(unit)) and len(text) <= _LONGEST:
-        # A unit may start with digits, as 10^9/L does, so the number may end at any of them.
-        for end in (digit.start() for digit in _AFTER_A_DIGIT.finditer(text)):
-            if name in (canonical(text[end:]), canonical(_FLAG.sub("", text[end:]))):
-                return parse_value(text[:end], decimal)
-    return math.nan, UNREADABLE
+def _with_unit(text: str, unit: str, decimal: str | None) -> tuple[float, int]:
+    """A result that may end in its unit, or write out a power of ten."""
+    name = canonical(unit)
+    # A unit may start with digits, as 10^9/L does, so the number may end at any of them.
+    for end in (digit.start() for digit in _AFTER_A_DIGIT.finditer(text)):
+        if name and name in (canonical(text[end:]), canonical(_FLAG.sub("", text[end:]))):
+            text = text[:end]
+            break
+    if not name.startswith("10^"):  # Or else the power may be the unit's own, written twice.
+        text = re.sub(POWER_OF_TEN, _as_exponent, _BARE_POWER.sub(r"\g<1>1x", text), count=1)
+    return parse_value(text, decimal)
+
+
+def _as_exponent(power: re.Match[str]) -> str:
+    return "e" + re.sub(r"[^-0-9]", "", power[1].translate(_RAISED))
 
 
 def read_values(
@@ -162,6 +176,29 @@ def read_values(
     stated = np.where(np.isnan(values), np.int8(EXACT), stated)
     kinds = _STATED[kinds if len(kinds) else EXACT, stated]
     return np.where(kinds == UNREADABLE, np.nan, values), kinds
+
+
+def with_limits(column: pa.Array, reports: pa.Array, decimal: str | None) -> pa.Array:
+    """Results whose blanks are filled by any limits, such as ``<1``, in a column beside them.
+
+    Examples
+    --------
+    >>> reports = pa.array(["4.5", ">10,000", "LOST"])
+    >>> with_limits(pa.array([4.5, None, None]), reports, None).to_pylist()
+    ['4.5', '>10000.0', None]
+    """
+    numbers, kinds = parse_values(column, decimal)
+    rows = np.flatnonzero(np.isnan(numbers) & (kinds == EXACT if len(kinds) else True))
+    limits, sides = parse_values(reports.take(rows), decimal or "point")
+    if not len(found := np.flatnonzero((sides == BELOW) | (sides == ABOVE))):
+        return column
+    written = [f"{'<' if sides[at] == BELOW else '>'}{limits[at]}" for at in found]
+    texts = column.cast(pa.string())
+    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+        texts = unmistakable(texts)
+    chosen = np.zeros(len(column), np.bool_)
+    chosen[rows[found]] = True
+    return pc.replace_with_mask(texts, chosen, unmistakable(pa.array(written)))
 
 
 def remarks_in(column: pa.Array) -> NDArray[np.bool_]:

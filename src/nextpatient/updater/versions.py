@@ -12,12 +12,12 @@ from nextpatient.errors import InvalidRowError
 from nextpatient.ledger.entries import Received, stage_of
 from nextpatient.ledger.flow import BaseLedger
 from nextpatient.ledger.identity import ANY_ID
-from nextpatient.ledger.origins import ANALYTE, ORIGIN, Origin, origin_in
+from nextpatient.ledger.origins import ANALYTE, ORIGIN, Origin, as_coding, name_in, origin_in
 from nextpatient.ledger.rules import CONTROL, UNKNOWN
 from nextpatient.ledger.stamps import DESCRIBED, described, read_each, read_versions, text_list
 from nextpatient.model.types import Record
 from nextpatient.settings import Settings
-from nextpatient.updater.roles import value_column, with_implied_roles
+from nextpatient.updater.roles import role_columns, value_column, with_implied_roles
 from nextpatient.updater.rows import rows_of
 from nextpatient.updater.tables import whole
 
@@ -53,11 +53,12 @@ def _received(table: pa.Table | pa.RecordBatch, settings: Settings, ledger: Base
     if not origin and {ORIGIN, "version"} <= {*table.schema.names}:
         origin, version = ORIGIN, version or "version"
     origins = [*map(origin_in, text_list(whole(table, origin)))] if origin else []
-    if origins and ANALYTE in settings.key:
-        names = text_list(whole(table, ANALYTE))
-        if (analytes := _analytes(names, origins, ledger)) != names:
-            column = pa.array(analytes, pa.large_string())
-            table = table.set_column(table.schema.get_field_index(ANALYTE), ANALYTE, column)
+    assigned = {name for each in origins if each for name in each.assigned}
+    for name in sorted(role_columns(settings).keys() & {ANALYTE, *assigned}) if origins else ():
+        names = text_list(whole(table, name))
+        if (lasting := _lasting_names(name, names, origins, ledger)) != names:
+            column = pa.array(lasting, pa.large_string())
+            table = table.set_column(table.schema.get_field_index(name), name, column)
 
     rows, stages = rows_of(table, settings, ledger.streams, timed=True), np.zeros(count, np.int8)
     ids = (
@@ -82,15 +83,21 @@ def _received(table: pa.Table | pa.RecordBatch, settings: Settings, ledger: Base
     return Received(rows, stages, ids, (table, settings), fields, origins)
 
 
-def _analytes(
-    names: list[str | None], origins: list[Origin | None], ledger: BaseLedger
+def _lasting_names(
+    column: str, names: list[str | None], origins: list[Origin | None], ledger: BaseLedger
 ) -> list[str | None]:
-    """A reader tells coding systems apart within its file. The ledger knows the earlier ones."""
-    codings = [origin.coding if origin else None for origin in origins]
-    analytes = ledger.analytes_of(dict.fromkeys(filter(None, codings)))
+    """A reader tells authorities apart within its file. The ledger knows the earlier ones."""
+    if column == ANALYTE:
+        codings = [origin.coding if origin else None for origin in origins]
+        lasting = ledger.analytes_of(dict.fromkeys(filter(None, codings)))
+    else:
+        codings = [origin.assigned.get(column) if origin else None for origin in origins]
+        marked = {each: as_coding(column, each) for each in dict.fromkeys(filter(None, codings))}
+        found = ledger.analytes_of(marked.values())
+        lasting = {each: name_in(found[coding]) for each, coding in marked.items()}
     # A program may have put names of its own in the column, and those stay.
     return [
-        analytes[coding] if coding and name in (coding[0], "^".join(coding[:2])) else name
+        lasting[coding] if coding and name in (coding[0], "^".join(coding[:2])) else name
         for name, coding in zip(names, codings, strict=True)
     ]
 

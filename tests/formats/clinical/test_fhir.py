@@ -183,6 +183,92 @@ def test_patients():
     assert column("patient", data) == ["Patient/p", "Patient/p", "urn:lab|77", "urn:lab|77", None]
 
 
+def test_absolute_and_relative_references_to_one_server_are_one():
+    def entry(reference, server=None):
+        url = {"fullUrl": f"https://{server}/R4/Observation/1"} if server else {}
+        return url | {"resource": observation(subject={"reference": reference})}
+
+    data = bundle(
+        entry("Patient/7"),
+        entry("https://a.example/R4/Patient/7/_history/2", "a.example"),
+        entry("https://a.example/R4/Patient/7"),
+        entry("https://b.example/R4/Patient/7", "b.example"),
+        entry("https://c.example/Patient/7", "a.example"),
+        entry("Patient?identifier=http://h.example/Device/mrn%7C5"),
+    )
+    others = ["Patient/7^https://b.example/R4", "https://c.example/Patient/7"]
+    assert column("patient", data) == ["Patient/7"] * 3 + others + ["http://h.example/Device/mrn|5"]
+    assert {*column("result_status", data)} == {"amended"}
+
+
+@pytest.mark.parametrize("fields", [{}, {"identifier": ORDER}])
+def test_a_control_may_point_to_its_device_within_the_document(fields):
+    device = {"resourceType": "Device"} | fields
+    data = bundle(
+        observation(valueInteger=1, subject={"reference": "#d"}, contained=[device | {"id": "d"}]),
+        observation(valueInteger=1, subject={"reference": "urn:uuid:9"}),
+        {"fullUrl": "urn:uuid:9", "resource": device},
+    )
+    assert column("result_status", data) == ["not_patient"] * 2
+
+
+def notification(form, events, *entries, kind="event-notification"):
+    """`events` are each a number and the focus, if there is one."""
+    status = {"resourceType": "SubscriptionStatus", "type": kind, "notificationEvent": []}
+    parameters = [{"name": "subscription"}, {"name": "type", "valueCode": kind}]
+    for number, focus in events:
+        link = focus and {"reference": f"https://lab.example/{focus}"}
+        status["notificationEvent"].append({"eventNumber": str(number), "focus": link})
+        parts = [{"name": "event-number", "valueString": str(number)}]
+        parts += [{"name": "focus", "valueReference": link}] if link else []
+        parameters.append({"name": "notification-event", "part": parts})
+    first = {"resourceType": "Parameters", "parameter": parameters} if form == "R4" else status
+    return bundle(first, *entries, type="subscription-notification" if form == "R5" else "history")
+
+
+@pytest.mark.parametrize("form", ["R4", "R4B", "R5"])
+def test_a_notification_is_read_in_the_order_of_its_events(form):
+    results = [observation(id=str(n), valueInteger=n) for n in (2, 1, 3)]
+    deletion = {"request": {"method": "DELETE", "url": "Observation/4"}}
+    events = [(10, "Observation/2"), (9, "Observation/1"), (12, "Observation/3")]
+    data = notification(
+        form, [*events, (11, "Observation/4"), (8, "Encounter/1")], *results, deletion
+    )
+    assert column("id", data) == [f"Observation/{n}" for n in (1, 2, 4, 3)]
+    assert rows(notification(form, [], kind="heartbeat")) == []
+
+
+@pytest.mark.parametrize("form", ["R4", "R4B", "R5"])
+@pytest.mark.parametrize("events", [[], [(1, None)], [(1, "Observation/1")]])
+def test_a_notification_without_its_results_is_refused(form, events):
+    named = [{"fullUrl": "https://lab.example/Observation/1"} for _, focus in events if focus]
+    with pytest.raises(InputError, match=r"does not hold the results.*full-resource"):
+        rows(notification(form, events, *named))
+
+
+@pytest.mark.parametrize(
+    ("method", "url", "resource", "cause"),
+    [
+        (
+            "DELETE",
+            "Observation?identifier=http://lab.example/Observation/r|77",
+            None,
+            "conditional",
+        ),
+        ("DELETE", "https://lab.example/Observation?patient=7", None, "conditional"),
+        ("DELETE", "?_tag=x", None, "conditional"),
+        ("PATCH", "Observation/1", {"resourceType": "Parameters"}, "by PATCH"),
+        ("PUT", "Observation/1", None, "by PUT"),
+    ],
+)
+def test_a_change_that_cannot_be_followed_is_refused(method, url, resource, cause):
+    entry = {"request": {"method": method, "url": url}, "resource": resource}
+    with pytest.raises(InputError, match=cause):
+        rows(bundle(entry, type="transaction"))
+    entry["request"]["url"] = url.replace("Observation", "Encounter").replace("?_", "Flag?_")
+    assert rows(bundle(entry, type="transaction")) == []
+
+
 def test_instruments():
     devices = [{"reference": "Device/7"}, {"identifier": ORDER[0]}, {"display": "Left"}, None]
     data = bundle(*(observation(device=device) for device in devices))

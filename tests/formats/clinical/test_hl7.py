@@ -99,6 +99,12 @@ def test_a_correction_has_the_id_of_its_original():
         ("SN", "^10^-^20", NOT_NUMERIC + "SN"),
         ("SN", "^2^+", NOT_NUMERIC + "SN"),
         ("CWE", "260385009", NOT_NUMERIC + "CWE"),
+        ("Numeric", "3.9", "3.9"),
+        ("NM^Numeric^HL70125", "3.9", "3.9"),
+        ("Structured numeric", "<^5", "<5"),
+        ("String", "<5", "<5"),
+        ("Alphanumeric", "A1", NOT_NUMERIC + "text"),
+        ("ST", ">3.1 x 10\\S\\5", ">3.1 x 10^5"),
         ("DT", "20130128", NOT_NUMERIC + "DT"),
         ("NA", "1^2^3", NOT_NUMERIC + "NA"),
         ("ST", "≤ 0.5", "<=0.5"),
@@ -241,6 +247,12 @@ def test_the_caret_of_a_power_does_not_end_a_unit(written, expected):
 )
 def test_a_result_that_is_flagged_off_scale_is_a_limit(written, flags, expected):
     assert column("value", message(obx(f5=written, f8=flags))) == [expected]
+
+
+def test_an_instrument_is_told_apart_by_who_named_it():
+    names = ["1^SITEA", "1^SITEB", "1^SITEA^1.2.3^ISO", "1", "1^SITEB", "^^1.2.4^ISO"]
+    data = message(OBR, *(obx(f18=name) for name in names))
+    assert column("instrument", data) == ["1", "1^SITEB", "1", "1", "1^SITEB", "1.2.4"]
 
 
 def test_instrument_and_patient_class():

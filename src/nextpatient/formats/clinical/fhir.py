@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from functools import cached_property
 from typing import BinaryIO
 
 import msgspec
@@ -11,15 +10,15 @@ import pyarrow as pa
 from nextpatient.errors import InputError
 from nextpatient.formats.clinical.blocks import read_blocks
 from nextpatient.formats.clinical.documents import Cursor, not_fhir, split_documents, too_deep
-from nextpatient.formats.clinical.observations import (
-    PART,
-    WITHDRAWN,
-    Context,
-    add_rows,
-    business_id,
-    deletion,
-)
+from nextpatient.formats.clinical.notifications import events_in, in_order_of_events, lacks_results
+from nextpatient.formats.clinical.observations import PART, WITHDRAWN, Context, add_rows, deletion
 from nextpatient.formats.clinical.pages import Page, missing_pages, page_of
+from nextpatient.formats.clinical.references import (
+    Surroundings,
+    address_in,
+    business_id,
+    decode_resource,
+)
 from nextpatient.formats.clinical.resources import (
     NULL,
     Bundle,
@@ -27,14 +26,14 @@ from nextpatient.formats.clinical.resources import (
     Metadata,
     Observation,
     Outcome,
-    Reference,
+    Request,
     Resource,
 )
 from nextpatient.formats.clinical.rows import Row, Text, in_batches
 from nextpatient.ledger.origins import Names
 
 _decode_observation = msgspec.json.Decoder(Observation).decode
-_decode_resource = msgspec.json.Decoder(Resource).decode
+_CHANGES = ("POST", "PUT", "PATCH", "DELETE")
 _Json = bytes | msgspec.Raw
 
 _log = logging.getLogger("nextpatient")
@@ -67,7 +66,7 @@ def read_fhir(
 
 
 def _groups(file: BinaryIO, name: str, pages: list[Page] | None) -> Iterator[list[Row]]:
-    outside, found = _Surroundings([], None), [] if pages is None else pages
+    outside, found = Surroundings([], None), [] if pages is None else pages
     walk = _Walk(name, found)
     for documents in split_documents(read_blocks(file, name)[0], name):
         walk.rows = []
@@ -83,29 +82,6 @@ def _groups(file: BinaryIO, name: str, pages: list[Page] | None) -> Iterator[lis
         _log.warning(sentence)
 
 
-class _Surroundings:
-    """The entries of a Bundle, or the resources that one contains, as references see them."""
-
-    def __init__(self, entries: list[Entry], outer: "_Surroundings | None") -> None:
-        self.entries, self.outer = entries, outer
-        self.names: dict[str, Text] = {}
-
-    @cached_property
-    def resources(self) -> dict[Text, msgspec.Raw]:
-        return {entry.full_url: entry.resource for entry in self.entries if entry.resource}
-
-    def name_of(self, reference: str) -> Text:
-        """A lasting name for the target of a reference that holds only within this document."""
-        if reference not in self.names:
-            local = reference.startswith("#")
-            if reference not in self.resources:
-                return self.outer.name_of(reference) if self.outer else None if local else reference
-            target = _decode_resource(self.resources[reference])
-            address = None if local else _address(target, None)
-            self.names[reference] = address or _identifier(target) or (None if local else reference)
-        return self.names[reference]
-
-
 class _Walk:
     """Gathers rows from resources, and knows the line that it has reached."""
 
@@ -119,7 +95,7 @@ class _Walk:
         self,
         text: _Json,
         line: int,
-        around: _Surroundings,
+        around: Surroundings,
         url: Text = None,
         container: tuple[Text, Text, Metadata | None] | None = None,
     ) -> None:
@@ -129,7 +105,7 @@ class _Walk:
         try:
             resource = _decode_observation(text)
         except msgspec.ValidationError:
-            resource = _decode_resource(text)
+            resource = decode_resource(text)
             if resource.resource_type == "Observation":
                 raise
         address, meta = _address(resource, url), resource.meta
@@ -137,18 +113,18 @@ class _Walk:
             meta = container[2]  # A contained resource has no versions of its own.
             address = container[0] and resource.id and container[0] + PART + resource.id
         if resource.contained:
-            inside = [Entry(f"#{_decode_resource(raw).id}", raw) for raw in resource.contained]
-            around = _Surroundings(inside, around)
+            inside = [Entry(f"#{decode_resource(raw).id}", raw) for raw in resource.contained]
+            around = Surroundings(inside, around)
 
         if isinstance(resource, Observation):
             status = container[1] if container and container[1] in WITHDRAWN else resource.status
-            device = resource.device
-            instrument = (_target(device, around) or device.display) if device else None
-            patient = _target(resource.subject, around)
-            context = Context(address, status, meta, patient, instrument, line)
+            subject, device = (around.target(to, url) for to in (resource.subject, resource.device))
+            if resource.device and not device.name:
+                device = device._replace(name=resource.device.display)
+            context = Context(address, status, meta, subject, device, line)
             identity = add_rows(self.rows, resource, context, self.analytes)
         else:
-            identity = _identifier(resource) or address
+            identity = business_id(resource.identifier) or address
             report = resource.resource_type == "DiagnosticReport"
             status = str(resource.status, "utf-8").strip('"') if report else None
             if resource.resource_type == "Bundle":
@@ -162,32 +138,62 @@ class _Walk:
             for raw in resource.contained:
                 self.resource(raw, cursor.line_of(raw), around, None, (identity, status, meta))
 
-    def _bundle(self, bundle: Bundle, cursor: Cursor, outer: _Surroundings) -> None:
+    def _bundle(self, bundle: Bundle, cursor: Cursor, outer: Surroundings) -> None:
         entries = bundle.entry or []
-        around = _Surroundings(entries, outer)
+        around = Surroundings(entries, outer)
         placed = [(entry, cursor.line_of(entry.resource)) for entry in entries]
-        if bundle.type in ("searchset", "history"):
+        if (events := events_in(bundle)) is not None:
+            if lacks_results(entries, events):
+                raise self._refusal(
+                    "the notification does not hold the results that it reports. Set the "
+                    "Subscription's payload content to full-resource."
+                )
+            placed = [placed[at] for at in in_order_of_events(entries, events)]
+        elif bundle.type in ("searchset", "history"):
             self.pages.append(page_of(bundle, f"{self.name}, line {self.line}"))
         elif bundle.type in ("batch-response", "transaction-response"):
             for response in filter(None, (entry.response for entry in entries)):
                 if response.status and response.status.startswith(("4", "5")):
                     raise self._failure(response.status[:3])
-        if bundle.type == "history":  # It lists the newest version first.
+        if bundle.type == "history" and events is None:  # It lists the newest version first.
             placed.reverse()
         for entry, line in placed:
-            deletes = (
-                entry.request.url if entry.request and entry.request.method == "DELETE" else None
-            )
+            if entry.request and entry.request.method in _CHANGES:
+                self._request(entry, entry.request, line)
             if entry.resource and entry.resource != NULL:
                 self.resource(entry.resource, line, around, entry.full_url)
-            elif deleted := _observation_at(deletes):
-                self.rows.append(deletion(deleted, entry.response, line))
+
+    def _request(self, entry: Entry, request: Request, line: int) -> None:
+        """Follow a deletion, and refuse any other change to an Observation that is not given."""
+        given = entry.resource if entry.resource != NULL else None
+        if given and request.method != "PATCH":
+            return
+        address = address_in(request.url)
+        of_any_type = (request.url or "").startswith("?")
+        if not (address.type == "Observation" or of_any_type) or address.id == "_search":
+            return
+        if request.method != "DELETE":
+            if not given or decode_resource(given).resource_type != "Observation":
+                raise self._refusal(
+                    f"an entry changes an Observation by {request.method}, but does not hold it. "
+                    "Send the whole resource."
+                )
+        elif address.id:
+            self.rows.append(deletion(f"Observation/{address.id}", entry.response, line))
+        else:
+            raise self._refusal(
+                "a conditional delete names its Observations by a search, which cannot be run "
+                "here. Delete each by its id, or send it with the status entered-in-error."
+            )
+
+    def _refusal(self, reason: str) -> InputError:
+        return InputError(f"{self.name}, line {self.line}: {reason}")
 
     def _failure(self, code: Text) -> InputError:
         """Only the code is quoted, since a server's own words may name a patient."""
-        return InputError(
-            f"{self.name}, line {self.line}: the server reports an error ({(code or '')[:40]!r}), "
-            "so results are missing. Fetch them again."
+        return self._refusal(
+            f"the server reports an error ({(code or '')[:40]!r}), so results are missing. "
+            "Fetch them again."
         )
 
 
@@ -195,27 +201,5 @@ def _address(resource: Observation | Resource, url: Text) -> Text:
     """Type and id, without the server: bulk exports omit it, and must match Bundles."""
     if resource.id:
         return f"{resource.resource_type}/{resource.id}"
-    return _observation_at(url) or url
-
-
-def _observation_at(url: Text) -> Text:
-    *_, kind, name = "", *(url or "").partition("/_history/")[0].split("/")
-    return f"{kind}/{name}" if kind == "Observation" else None
-
-
-def _identifier(resource: Resource) -> Text:
-    given = resource.identifier or []
-    return business_id(given if isinstance(given, list) else [given])
-
-
-def _target(link: Reference | None, around: _Surroundings) -> Text:
-    """A lasting name for the patient or the device that a reference points to."""
-    if link is None:
-        return None
-    if reference := link.reference:
-        if reference[0] != "#" and reference[:4] != "urn:":
-            return reference.partition("/_history/")[0]
-        if name := around.name_of(reference):
-            return name
-    identifier = link.identifier
-    return (business_id([identifier]) or identifier.value) if identifier else None
+    address = address_in(url)
+    return f"Observation/{address.id}" if address.type == "Observation" and address.id else url

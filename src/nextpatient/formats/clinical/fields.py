@@ -14,6 +14,9 @@ _TIME = re.compile(r"(\d{4})(\d\d)?(\d\d)?(\d\d)?(\d\d)?(?:(\d\d)(\.\d+)?)?([-+]
 # Three characters, a caret and an exponent: any after 10, and a small one after a unit.
 _POWER = re.compile(r"\D10\^[-+]?\d|..(?:[^\W\d]|[)\]])\^(?:-\d|[234])(?![\d*])")
 _TEXT_TYPES = ("ST", "TX", "FT", "")
+_NUMBER_IN_WORDS = re.compile(
+    r"(STRUCTURED )?NUM(ERIC(AL)?|BER)?|INT(EGER)?|DECIMAL|REAL|FLOAT|DOUBLE"
+)
 
 
 @lru_cache(maxsize=4096)
@@ -49,10 +52,23 @@ def unit(field: str, syntax: Syntax) -> Text:
 
 
 @lru_cache(maxsize=256)
-def instrument(field: str, syntax: Syntax) -> Text:
-    """OBX-18. Its repetitions, such as a model and a serial number, name one analyser together."""
-    parts = (syntax.components(each, 1)[0] for each in field.split(syntax.repetition))
-    return "~".join(filter(None, parts)) or None
+def instrument(field: str, syntax: Syntax) -> Coding:
+    """OBX-18: a name, who assigned it, and that authority's local name.
+
+    Its repetitions, such as a model and a serial number, name one analyser together.
+    """
+    each = [syntax.components(entity, 3) for entity in field.split(syntax.repetition)]
+    name = "~".join(number for number, _, _ in each if number)
+    local = "~".join(dict.fromkeys(local for _, local, _ in each if local))
+    universal = "~".join(dict.fromkeys(universal for _, _, universal in each if universal))
+    return (name, universal or local, local) if name else (universal or local, "", "")
+
+
+@lru_cache(maxsize=64)
+def value_type(field: str, syntax: Syntax) -> str:
+    """OBX-2. The codes of table 0125 have two or three letters, and some senders write words."""
+    kind = syntax.components(field, 1)[0].upper()
+    return "SN" if _NUMBER_IN_WORDS.fullmatch(kind) else kind if len(kind) <= 3 else "ST"
 
 
 @lru_cache(maxsize=256)
@@ -109,10 +125,9 @@ def time(field: str, default_offset: str, syntax: Syntax) -> Text:
 
 
 def value(kind: str, field: str, measured: bool, syntax: Syntax) -> Text:
-    """OBX-5, of the type in OBX-2, as a number with any comparator."""
+    """OBX-5, of a `value_type`, as a number with any comparator."""
     if kind == "NM" and field.replace(".", "", 1).isdecimal():
         return field
-    kind = syntax.text(kind).upper()
     field = field.strip().rstrip(syntax.repetition + syntax.component)
     if not field or field == NULL:
         return None

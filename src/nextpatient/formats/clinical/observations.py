@@ -1,15 +1,14 @@
 """The rows of one FHIR Observation: one for its value, and one for each component."""
 
-from collections.abc import Sequence
 from operator import attrgetter
 
 from msgspec import Raw, Struct, structs
 
+from nextpatient.formats.clinical.references import Target, business_id
 from nextpatient.formats.clinical.resources import (
     NULL,
     Component,
     Concept,
-    Identifier,
     Metadata,
     Observation,
     Response,
@@ -25,7 +24,7 @@ from nextpatient.formats.clinical.rows import (
     number_in,
     off_scale,
 )
-from nextpatient.ledger.origins import Coding, Names, Origin, analyte_of
+from nextpatient.ledger.origins import Coding, Names, Origin, analyte_of, assign
 
 PART = "#"
 """Stands between the id of a resource and that of its component or contained resource."""
@@ -46,37 +45,28 @@ _OTHER_KINDS = {
 }
 
 
-def business_id(identifiers: Sequence[Identifier]) -> Text:
-    """The official identifier, or else the first. Only one with a system is unique."""
-    chosen = None
-    for identifier in identifiers:
-        if identifier.system and identifier.value and identifier.use != "old":
-            if identifier.use == "official":
-                return f"{identifier.system}|{identifier.value}"
-            chosen = chosen or f"{identifier.system}|{identifier.value}"
-    return chosen
-
-
 class Context(Struct, gc=False):
     """What is known of an Observation from the resources around it."""
 
     address: Text
     status: Text
     meta: Metadata | None
-    patient: Text
-    instrument: Text
+    subject: Target
+    device: Target
     line: int
 
 
 def add_rows(rows: list[Row], observation: Observation, context: Context, analytes: Names) -> Text:
     """Add an Observation's rows, and return its id."""
-    _, status, meta, patient, instrument, line = structs.astuple(context)
+    _, status, meta, subject, device, line = structs.astuple(context)
     whole = _analyte(observation.code)
     identity, origin = _identified(observation, whole[0], context)
     status = _STATUSES.get(status, status) if status else NO_STATUS
     withdrawn = status in WITHDRAWN
-    if not _is_of_patient(observation, patient):
+    if not _is_of_patient(observation, subject):
         status = NOT_PATIENT
+    patient = _named(subject, "patient", origin, analytes)
+    instrument = _named(device, "instrument", origin, analytes)
     time = observation.effective_date_time or _other_time(observation)
     version = meta.last_updated if meta else None
 
@@ -104,6 +94,12 @@ def add_rows(rows: list[Row], observation: Observation, context: Context, analyt
         add(analyte, *((None, None) if withdrawn else _value(component, observation)))
         origin.parts = ()
     return identity
+
+
+def _named(target: Target, column: str, origin: Origin, names: Names) -> Text:
+    if not (target.name and target.server):
+        return target.name
+    return assign(origin, column, (target.name, target.server, ""), names)
 
 
 def _parts(codes: list[Text]) -> list[str]:
@@ -148,16 +144,13 @@ def _identified(observation: Observation, code: Text, context: Context) -> tuple
     return f"{business}|{code}", origin
 
 
-def _is_of_patient(observation: Observation, patient: Text) -> bool:
+def _is_of_patient(observation: Observation, subject: Target) -> bool:
     """A control's subject is its analyser, and the label HTEST marks test data."""
     meta = observation.meta
     for label in (*(meta.security or ()), *(meta.tag or ())) if meta else ():
         if label.code == "HTEST":
             return False
-    if observation.subject and observation.subject.type in _OTHER_SUBJECTS:
-        return False
-    kind = (patient or "").rpartition("/")[0].rpartition("/")[2]
-    return kind not in _OTHER_SUBJECTS
+    return subject.type not in _OTHER_SUBJECTS
 
 
 def _other_time(observation: Observation) -> Text:

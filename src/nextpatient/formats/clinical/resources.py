@@ -132,6 +132,28 @@ class Bundle(_Element):
     entry: list[Entry] | None = None
 
 
+class NotificationEvent(_Element):
+    event_number: str | int | None = None
+    focus: Reference | None = None
+
+
+class Parameter(_Element):
+    name: str | None = None
+    value_code: str | None = None
+    value_string: str | None = None
+    value_reference: Reference | None = None
+    part: list["Parameter"] = []
+
+
+class Status(_Element):
+    """A SubscriptionStatus, or the Parameters that stand for one in R4."""
+
+    resource_type: str
+    type: str | None = None
+    notification_event: list[NotificationEvent] = []
+    parameter: list[Parameter] = []
+
+
 class Issue(_Element):
     severity: str | None = None
     code: str | None = None

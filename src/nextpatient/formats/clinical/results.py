@@ -14,7 +14,7 @@ from nextpatient.formats.clinical.rows import (
     off_scale,
 )
 from nextpatient.formats.clinical.segments import PADDING
-from nextpatient.ledger.origins import Names, Origin, analyte_of
+from nextpatient.ledger.origins import Names, Origin, analyte_of, assign
 
 # OBX-11, table 0085.
 _STATUSES = {
@@ -63,10 +63,11 @@ class ResultReader:
             # A segment that stops at the value or the unit may have been cut short.
             if not letter and count > 7:
                 letter = _ORDER_STATUSES.get(order.status, "")
-        value = fields.value(obx[2], obx[5], bool(fields.unit(obx[6], syntax) or obx[7]), syntax)
+        kind = fields.value_type(obx[2], syntax)
+        value = fields.value(kind, obx[5], bool(fields.unit(obx[6], syntax) or obx[7]), syntax)
         if "<" in obx[8] or ">" in obx[8]:
             value = off_scale(value, fields.flags(obx[8], syntax))
-        is_remark = value.startswith(NOT_NUMERIC) if value else obx[2] not in ("NM", "SN")
+        is_remark = value.startswith(NOT_NUMERIC) if value else kind not in ("NM", "SN")
         value = None if letter in _WITHOUT_RESULT else value
         order.results += not is_remark
         return Result(line, order, obx, letter, value, is_remark)
@@ -86,6 +87,10 @@ class ResultReader:
             value, status = NOT_NUMERIC + "not in a message of results", "final"
         elif letter != "N":  # Not asked for: this says nothing about a result that is added later.
             identity = self._identify(result, code, time, status, origin)
+        instrument = None
+        if obx[18]:
+            assigned = fields.instrument(obx[18], syntax)
+            instrument = assign(origin, "instrument", assigned, self._analytes) or None
         return (
             analyte_of(coding, self._analytes) if coding else code,
             label,
@@ -96,7 +101,7 @@ class ResultReader:
             status if order.of_patient else NOT_PATIENT,
             identity,
             order.reported,
-            fields.instrument(obx[18], syntax),
+            instrument,
             order.patient_class,
             origin.text(),
             result.line,

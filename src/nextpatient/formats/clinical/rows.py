@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from nextpatient.ledger.origins import ANALYTE, Origin
 from nextpatient.updater.values import NOT_NUMERIC as NOT_NUMERIC
+from nextpatient.updater.values import POWER_OF_TEN
 
 _TEXTS = (
     *("analyte", "analyte_name", "value", "unit", "time", "patient", "result_status", "id"),
@@ -28,7 +29,9 @@ Row = tuple[Text, Text, Text, Text, Text, Text, Text, Text, Text, Text, Text, Te
 
 _BATCH_ROWS = 8192
 _ROW_TYPE = pa.struct(SCHEMA)
-_WRITTEN_NUMBER = re.compile(r"([<>]=?|[≤≥])?\s*([-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))")
+_WRITTEN_NUMBER = re.compile(
+    rf"([<>]=?|[≤≥])?\s*([-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+|{POWER_OF_TEN})?)"
+)
 _SPELLINGS = {"≤": "<=", "≥": ">=", None: ""}
 
 
