@@ -325,6 +325,14 @@ def test_versions_in_any_order_end_as_in_the_updater(seed):
         assert each.interval() == pytest.approx(updater.compare("a", "b").interval())
 
 
+def test_a_correction_of_only_a_covariate_counts():
+    rows = trial().assign(ref=range(80), state="F")
+    later = rows[:1].assign(state="C", age=500)
+    expected = least_squares(pd.concat([later, rows[1:]]), ["age"]).params["a"]
+    settings = {"key": "arm", "id": "ref", "result_status": "state", "adjust_for": "age"}
+    assert compare(pd.concat([rows, later]), "a", "b", **settings).mean == pytest.approx(expected)
+
+
 def test_times_follow_the_settings_and_are_accounted_for():
     rows = pd.DataFrame(hospital(0, 60))
     rows = rows[rows.time.dt.day <= 12]

@@ -101,3 +101,18 @@ def test_the_prior_from_one_study_keeps_its_peak_and_its_tails(se):
     limits = np.array([0.5, 2, 3.5, 4.5])  # The last has a chance of about 1e-4.
     exact = stats.norm.sf(limits[:, None], 0, sds) @ weights
     assert prior.after(0, 0.0).true_mean.above(limits) == pytest.approx(exact, rel=0.05)
+
+
+def test_known_and_learned_variances_take_the_prior_as_it_is():
+    def worths(prior, **settings):
+        return [n for *_, n in Settings.parse(prior_mixture=prior, **settings).prior_components]
+
+    prior = prior_from_studies(**STUDIES, tau_scale=44)
+    expected = np.array([88**2 / part["variance"] for part in prior])
+    assert worths(prior) == pytest.approx(expected)
+    assert worths(prior, variance=44**2) == pytest.approx(expected / 4)
+    studies = {"mean": STUDIES["mean"], "se": 88 / np.sqrt(STUDIES["n"]), "tau_scale": 44}
+    for more in ({"n": STUDIES["n"]}, {"sd": 88}):
+        assert worths(prior_from_studies(**studies, **more)) == pytest.approx(expected)
+    guess = {"variance_guess": 88**2, "variance_df": 4}
+    assert worths(prior_from_studies(**studies), **guess) == pytest.approx(expected)

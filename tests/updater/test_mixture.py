@@ -215,6 +215,20 @@ def test_streams_that_cannot_be_compared_are_refused():
             lab.compare("a", other)
 
 
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"overrides": {"bb": {"variance": 1}}}, "'bb' would be lost"),
+        ({"patient": "mrn"}, "ignore"),
+    ],
+)
+def test_a_contrast_loses_no_setting(settings, words):
+    trial = ConjugateNormalUpdater(key="arm", **settings)
+    trial.update_batch({"arm": [*"abab"], "value": [1, 2, 3, 5], "mrn": [1, 2, 3, 4]})
+    with pytest.raises(ValueError, match=words):
+        trial.compare("a", "b")
+
+
 def test_a_transform_makes_the_true_mean_a_median():
     for transform, word in (("none", "mean"), ("log", "median")):
         settings = {"variance": 1, "threshold": 2, "columns": "p_mean_exceeds"}
@@ -229,7 +243,7 @@ def test_a_transform_makes_the_true_mean_a_median():
         ("prior_mixture = []", "from 1 to 8"),
         ("prior_mixture = [{weight=0.5, mean=0, n=1}]", "add up to 1"),
         ("prior_mixture = [{weight=1, mean=0, sd=1}]", "not an sd"),
-        ("prior_mixture = [{weight=1, mean=0, variance=1, n=1}]", "either"),
+        ("prior_mixture = [{weight=1, mean=0}]", "either"),
         ("prior_mixture = [{weight=1, mean=0, variance=1}]", "needs a known variance"),
         ("prior_mixture = [{weight=1, mean=0, n=1}]\nprior_mean = 0\nprior_n = 1", "give one"),
         ("prior_mean = 0\nprior_n = 9\nrobust_weight = 0.1\nmonitor = true", "monitor cannot go"),

@@ -26,7 +26,10 @@ MOST_COMPONENTS = 8
 
 
 class Component(BaseModel):
-    """One Normal of a `prior_mixture`. Its width is a variance, or how many results it is worth."""
+    """One Normal of a `prior_mixture`. Its width is a variance, or how many results it is worth.
+
+    If it has both, the first serves a known variance, and the second a learned one.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -125,10 +128,9 @@ class StreamSettings(BaseModel):
         """The weight, mean and κ₀ of each part of the prior on the mean. A flat one has κ₀ = 0."""
         parts = [(1.0, self.prior_mean or 0.0, self.prior_weight)]
         if self.prior_mixture:
-            total, known = sum(part.weight for part in self.prior_mixture), self.variance or 0.0
+            total = sum(part.weight for part in self.prior_mixture)
             parts = [
-                (part.weight / total, part.mean, part.n or known / (part.variance or 1.0))
-                for part in self.prior_mixture
+                (part.weight / total, part.mean, self._worth(part)) for part in self.prior_mixture
             ]
         if robust := self.robust_weight:
             centre = sum(weight * mean for weight, mean, _ in parts)
@@ -151,7 +153,7 @@ class StreamSettings(BaseModel):
     def _usable_mixture(cls, value: Any, validate: Any) -> Any:
         try:
             parts = validate(value)
-            if any((part.variance is None) == (part.n is None) for part in parts or ()):
+            if any(part.variance is None and part.n is None for part in parts or ()):
                 raise ValueError
         except ValueError:
             raise ValueError(
@@ -188,6 +190,12 @@ class StreamSettings(BaseModel):
             raise ValueError("restart_on_alarm needs alarms: set monitor too")
         return self
 
+    def _worth(self, part: Component) -> float:
+        """A part's κ₀, or 0 if nothing says how its variance compares with that of results."""
+        if part.n and not (self.variance and part.variance):
+            return part.n
+        return (self.variance or self.variance_guess or 0.0) / (part.variance or 1.0)
+
     def _check_priors(self) -> None:
         weights = [name for name in ("prior_variance", "prior_n") if getattr(self, name)]
         if len(weights) == 2:
@@ -220,10 +228,10 @@ class StreamSettings(BaseModel):
                 f"monitor cannot go with {name}, since an alarm's chances would not be the "
                 "mixture's: leave one of them out"
             )
-        if not self.variance and any(part.variance for part in self.prior_mixture or ()):
+        if not all(map(self._worth, self.prior_mixture or ())):
             raise ValueError(
-                "a variance in prior_mixture needs a known variance: give variance too, or give "
-                "each part an n (the variance of results over its own) to have the variance learned"
+                "a variance in prior_mixture needs a known variance or a variance_guess. Or give "
+                "each part an n, as prior_from_studies does if it has the studies' n or sd"
             )
 
     def _check_limits(self) -> None:

@@ -44,7 +44,7 @@ def prior_from_studies(
     n, sd : array_like
         Each study's number of patients, and the sd of their results. One sd may serve for all.
     se : array_like
-        Each mean's standard error, in place of `n` and `sd`.
+        Each mean's standard error, in place of `n`, `sd` or both.
     overall_mean : (float, float), optional
         Mean and sd of a Normal prior on the mean over all studies. Without it that prior is flat.
 
@@ -52,6 +52,7 @@ def prior_from_studies(
     -------
     list of dict
         The `weight`, `mean` and `variance` of four to eight Normal components, heaviest first.
+        Unless only `se` is given, each also has the `n` that a learned variance needs.
 
     Examples
     --------
@@ -60,11 +61,11 @@ def prior_from_studies(
     -49.8
     """
     means = _numbers("mean", mean, positive=False)
-    if (n is None, sd is None) != (se is not None,) * 2:
-        raise InputError("give the studies' n and sd, or else their se")
-    given = {"se": se} if se is not None else {"sd": sd, "n": n}
-    spread, *count = (_numbers(name, each, len(means)) for name, each in given.items())
-    errors = spread / np.sqrt(count[0]) if count else spread
+    given = {"n": n, "sd": sd, "se": se}
+    known = {k: _numbers(k, each, len(means)) for k, each in given.items() if each is not None}
+    if len(known) != 2 and known.keys() != {"se"}:
+        raise InputError("give the studies' n and sd, or else their se with at most one of those")
+    errors = known["se"] if se is not None else known["sd"] / np.sqrt(known["n"])
     _numbers("tau_scale", tau_scale, 1)
     centre, width = (0.0, math.inf) if overall_mean is None else overall_mean
     if not (math.isfinite(centre) and width > 0):
@@ -72,7 +73,12 @@ def prior_from_studies(
 
     exact = _by_quadrature(means, errors, tau_scale, centre, width)
     components = sorted(zip(*(each.tolist() for each in _reduced(*exact)), strict=True))
-    return [{"weight": w, "mean": m, "variance": v} for w, m, v in reversed(components)]
+    parts = [{"weight": w, "mean": m, "variance": v} for w, m, v in reversed(components)]
+    if len(known) == 1:
+        return parts
+    counts = known["n"] if n is not None else (known["sd"] / errors) ** 2
+    of_results = float(np.average(counts * errors**2, weights=counts))
+    return [part | {"n": of_results / part["variance"]} for part in parts]
 
 
 def _by_quadrature(

@@ -90,6 +90,18 @@ def check_comparable(streams: Streams, first: bytes, second: bytes) -> None:
         )
 
 
+def check_overrides_used(streams: Streams, first: bytes, second: bytes) -> None:
+    """Refuse an override that has no stream, if it may have been meant for one of two arms."""
+    overridden, arms = streams.settings.overrides.keys(), {parts_of(n)[0] for n in (first, second)}
+    if overridden and arms - overridden:
+        present = {streams.key_of(slot)[0] for slot in streams.in_order().tolist()}
+        for name in sorted(overridden - present - arms):
+            raise InputError(
+                f"the overrides of {name!r} would be lost, since no result has that key: check its "
+                "spelling, or take them out"
+            )
+
+
 def add_sites(pooled: Streams, sites: Sequence[Streams]) -> None:
     """Teach empty streams all that some sites have learned. Priors are settings: not added."""
     if len(set(map(id, sites))) < len(sites):

@@ -204,11 +204,22 @@ class ConjugateNormalUpdater:
         """
         from nextpatient.trials.contrast import Contrast
 
+        for name in ("adjust_for", "patient"):
+            if getattr(self.settings, name):
+                raise SettingsError(
+                    f"an updater's contrast would ignore {name}: give the results to "
+                    "nextpatient.compare"
+                )
+
         def work() -> Contrast:
-            pooling.check_comparable(self.streams, self.name_of(first), self.name_of(second))
+            names = self.name_of(first), self.name_of(second)
+            pooling.check_comparable(self.streams, *names)
+            pooling.check_overrides_used(self.streams, *names)
             arms = self.forecast(first), self.forecast(second)
             settings = tuple(arm.settings for arm in arms)
-            return Contrast(arms[0].distribution, arms[1].distribution, settings)
+            return Contrast(
+                arms[0].distribution, arms[1].distribution, settings, keys=(first, second)
+            )
 
         return self._transaction.run(work)
 
