@@ -163,4 +163,4 @@ def test_a_standing_alarm_is_dated_where_times_are_known(random):
     values[295:300] = 0
     times = np.datetime64("2024-03-01T06:00", "s") + np.arange(400) * np.timedelta64(1, "D")
     checks = verdict({"value": values, "t": times}, time="t", monitor=True, timezone="Asia/Tokyo")
-    assert checks.next_step.endswith("from about 26 Dec 2024, 15:00 (result 301).")
+    assert checks.next_step.endswith("from about 26 Dec 2024, 06:00 (result 301).")

@@ -25,7 +25,7 @@ def as_text(column: pa.Array) -> pa.Array:
             pass
     try:
         return pa.array(map(_spelled, column.to_pylist()), pa.string())
-    except ValueError:  # Python's own times cannot hold nanoseconds.
+    except (ValueError, KeyError):  # Python's own times lack nanoseconds, or know no such zone.
         raise InputError(
             f"a column of {column.type} cannot be written as text: write Parquet or Arrow"
         ) from None

@@ -108,8 +108,9 @@ def batches_of(data: Any) -> Iterator[Any]:
 
 
 def _is_batch(data: Any) -> bool:
-    protocols = ("__arrow_c_stream__", "__arrow_c_array__")
-    return isinstance(data, list | np.ndarray) or any(hasattr(data, name) for name in protocols)
+    protocols = ("__arrow_c_stream__", "__arrow_c_array__", "__array__")
+    has_protocol = any(hasattr(data, name) for name in protocols)
+    return isinstance(data, list) or (has_protocol and not isinstance(data, np.generic))
 
 
 def _convert(data: Any, settings: Settings) -> pa.Table:
