@@ -11,6 +11,7 @@ import sqlite3
 import statistics
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -199,7 +200,7 @@ def batches() -> str:
 def long_histories() -> str:
     """What the page and the actions cost on one stream, which has drifted at its end."""
     rows = []
-    for size in (10_000, 200_000):
+    for size in (10_000, 1_000_000):
         values = np.random.default_rng(1).normal(140, 3, size) + 6 * (np.arange(size) > size - 50)
         with (
             tempfile.TemporaryDirectory() as folder,
@@ -216,15 +217,15 @@ def long_histories() -> str:
             steps = (
                 partial(draw, 200),
                 partial(draw, None),
-                partial(draw, None),
                 partial(store.acknowledge, alarm_id),
                 partial(store.set_thresholds, threshold=146),
             )
-            rows.append([f"{size:,}", *map(milliseconds, steps)])
-    headings = ["Results", "Card", "Whole chart", "Again", "Acknowledge", "New threshold"]
+            rows.append([f"{size:,}", *map(milliseconds, steps), megabytes(steps[1])])
+    headings = ["Results", "Card", "Whole chart", "Acknowledge", "New threshold", "Chart's MB"]
     return (
         "### The page and its actions on a long history\n\nMilliseconds of CPU for one stream. "
-        "Results wait only for a new threshold.\n\n" + table(headings, rows)
+        "Results wait only for a new threshold. The memory is the peak of Python and NumPy.\n\n"
+        + table(headings, rows)
     )
 
 
@@ -232,6 +233,14 @@ def milliseconds(step: Callable[[], object]) -> float:
     start = time.process_time()
     step()
     return (time.process_time() - start) * 1e3
+
+
+def megabytes(step: Callable[[], object]) -> float:
+    tracemalloc.start()
+    step()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
 
 
 def sections() -> Iterator[str]:

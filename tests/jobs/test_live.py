@@ -34,11 +34,11 @@ def test_lines_give_the_rows_of_a_batch_however_they_arrive(nulls):
         (b'{"value": 1}{"value": 2}', "not a JSON object"),
         pytest.param(b"[" * 100_000, "not a JSON object", id="deep"),
         pytest.param(b'{"value": 1, "a": ' + b"[" * 900 + b"]" * 900 + b"}", "nested", id="nested"),
-        pytest.param(b'{"value": 1, "a": [%b]}' % (b"9" * 5000), "not a JSON object", id="digits"),
+        pytest.param(b'{"value": [%b]}' % (b"9" * 5000), "not a JSON object", id="digits"),
         (b'{"value": "\x81"}', "not UTF-8"),
         (b'{"\\ud800": 1, "value": 1}', "not text"),
         (b'{"heartbeat": 1}', "no field 'value'"),
-        (b'{"Value": 1, "VALUE": 2}', "more than one"),
+        (b'{"Value": 1, "VALUE": 2}', "2 columns"),
     ],
 )
 def test_a_bad_line_is_invalid_and_on_record(tmp_path, line, error):
@@ -63,6 +63,15 @@ def test_a_number_never_depends_on_the_other_lines(decimal, expected):
     for blocks in (lines, [b"".join(lines * 20)]):
         rows = answers(ConjugateNormalUpdater(columns=["result"], decimal=decimal), *blocks)
         assert [row["result"] for row in rows[:5]] == expected
+
+
+def test_the_senders_fields_come_back_as_they_were():
+    fields = b'"value":4.20,"ok":true,"no":null,"s":"4.2","big":12345678901234567890123,"e":1E-2'
+    fields += b',"nested":{"a":[7.10,false,"x"]}'
+    live = Live(ConjugateNormalUpdater(columns=["n"]))
+    assert b"".join(live.answers(b"{%b}\n" % fields)) == b'{%b,"n":1}\n' % fields
+    (odd,) = answers(ConjugateNormalUpdater(), b'{"value": NaN, "a": ["\\ud800", -Infinity]}\n')
+    assert (odd["value"], odd["a"]) == ("NaN", ["?", "-Infinity"])
 
 
 def test_strict_answers_the_lines_before_the_invalid_one():

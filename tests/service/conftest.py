@@ -1,11 +1,14 @@
 import http.client
+import http.server
 import json
 import os
+import queue
 import random
 import re
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, closing
 from datetime import datetime, timedelta
 from importlib.util import find_spec
@@ -32,8 +35,9 @@ class Service:
         launch = LAUNCH.format(limits=limits or {}, prelude=prelude)
         command = [sys.executable, "-c", launch, "serve", "--store", store, "--port", "0"]
         self.store, self.token = store, token
+        mllp = [] if "--no-mllp" in flags else ["--mllp-port", "0"]
         self.process = subprocess.Popen(
-            [*map(str, command), "--mllp-port", "0", *map(str, flags)],
+            [*map(str, command), *mllp, *map(str, flags)],
             stderr=subprocess.PIPE,
             text=True,
             env=os.environ | ({"NEXTPATIENT_TOKEN": token} if token else {}),
@@ -148,3 +152,32 @@ def oru():
         ).encode()
 
     return message
+
+
+class Hook(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        message = json.loads(self.rfile.read(int(self.headers["content-length"])))["message"]
+        status = self.server.status
+        self.server.messages[status].put(message)
+        if status is None:
+            self.server.released.wait(60)
+        else:
+            self.send_response(status)
+            self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hook():
+    """Answers with its `status`, or with None not at all, and keeps the messages under that."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
+        server.status, server.released = 200, threading.Event()
+        server.messages = {status: queue.Queue() for status in (200, 500, None)}
+        server.url = f"json://127.0.0.1:{server.server_port}/alarms"
+        server.next = lambda status=200: server.messages[status].get(timeout=60)
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.released.set()
+        server.shutdown()

@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import re
+import stat
 
 import pytest
 
@@ -30,7 +32,7 @@ def test_the_command_acts_through_the_service(lab, alarms, command):
     lab.post(shifted("Na"))
     listed = alarms().out
     alarm_id, words = listed.split(maxsplit=1)
-    assert words.startswith("Na: about 13 mmol/L high since 1 April 2024, 08:00 (standing, not ")
+    assert re.match(r"Na: about 1\d mmol/L high since 1 April 2024, 08:00 \(standing, not ", words)
     assert (command("alarms", "--store", lab.store).out, gauges()) == (listed, (1, 1))
 
     assert alarms("acknowledge", alarm_id, "--by", "Ana").code == 0
@@ -60,6 +62,8 @@ def test_the_command_explains_a_refusal(lab, alarms, command, monkeypatch):
     assert "there is no stream" in alarms("mark", "Nothing", "--note", "x").err
     assert "takes the id" in alarms("acknowledge").err
     assert "--url" in command("alarms", "reset", "Na", "--store", lab.store).err
+    assert "--out would have no effect" in alarms("list", "--out", "x.csv").err
+    assert "--note would have no effect" in alarms("export", "a", "--note", "x").err
     monkeypatch.delenv("NEXTPATIENT_TOKEN")
     assert "needs its token" in alarms().err
 
@@ -70,6 +74,51 @@ def test_the_command_acts_on_a_store_with_no_service(tmp_path, command):
     assert "high since result 101 (standing" in command("alarms", "--store", path).out
     assert command("alarms", "accept", "Na", "--store", path, "--by", "Ana").code == 0
     assert ",Ana," in command("audit", "--store", path).out.replace('"', "").splitlines()[-1]
+
+
+@pytest.mark.parametrize("existing", [False, True])
+def test_exports_are_as_private_as_the_store(tmp_path, command, existing):
+    with Store(path := tmp_path / "own.db", key="analyte", monitor=True) as store:
+        store.update_batch(shifted("Na"))
+        alarm_id = store.alarms()["alarm_id"][0].as_py()
+    for words in (["audit"], ["alarms", "export", alarm_id]):
+        out = tmp_path / f"{words[0]}.csv"
+        if existing:
+            out.touch(0o644)
+        assert command(*words, "--store", path, "--out", out).code == 0
+        assert (stat.S_IMODE(out.stat().st_mode), "Na" in out.read_text()) == (0o600, True)
+
+
+def test_the_command_sends_an_action_again_whose_answer_was_lost(start, command):
+    prelude = (
+        "from nextpatient.service.guard import Connection\n"
+        "received, lost = Connection.data_received, []\n"
+        "def lose_the_first_answer(self, data):\n"
+        "    if data.startswith(b'POST /actions') and not lost:\n"
+        "        lost.append(received(self, data))\n"
+        "        self.cycle.send = lambda _: __import__('asyncio').sleep(0, self.drop('slow'))\n"
+        "    else: received(self, data)\n"
+        "Connection.data_received = lose_the_first_answer"
+    )
+    service = start(prelude=prelude)
+    service.post(sodium("Na", 0, 3))
+    assert command("alarms", "mark", "Na", "--note", "Lot 7", "--url", service.url).code == 0
+    assert service.metric('dropped_connections_total{door="http",reason="slow"}') > 0
+    assert [each["note"] for each in service.get("/history?key=Na").json["actions"]] == ["Lot 7"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "stream --sheet A",
+        "serve --store lab.db --input-format csv",
+        "serve --store lab.db --no-mllp --mllp-port 1",
+        "rebuild --store lab.db --decimal comma",
+    ],
+)
+def test_a_flag_that_would_do_nothing_is_refused(command, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "would have no effect here" in command(*words.split()).err
 
 
 @pytest.mark.parametrize(

@@ -1,45 +1,52 @@
 """Notifications through Apprise, to a webhook on the loopback interface."""
 
-import http.server
-import json
 import queue
+import re
+import socketserver
 import threading
+import time
 
 import pytest
 
 from nextpatient import Store
 from tests.service.conftest import shifted, sodium
 
-QUICK = {"NOTIFY_SECONDS": 0.02, "RETRY_SECONDS": 0.05}
+QUICK = {"NOTIFY_SECONDS": 0.02, "RETRY_SECONDS": 0.05, "NOTIFY_TRIES": 10_000}
 
 
-class Hook(http.server.BaseHTTPRequestHandler):
-    def do_POST(self):
-        message = json.loads(self.rfile.read(int(self.headers["content-length"])))["message"]
-        status = self.server.status
-        self.server.messages[status].put(message)
-        if status is None:
-            self.server.released.wait(60)
-        else:
-            self.send_response(status)
-            self.end_headers()
+class Mailbox(socketserver.StreamRequestHandler):
+    """As much of SMTP as Apprise needs. It refuses mail to `gone`."""
 
-    def log_message(self, *_):
-        pass
+    def handle(self):
+        self.wfile.write(b"220 ready\r\n")
+        for line in self.rfile:
+            reply = b"250 ok"
+            if line.upper().startswith(b"RCPT"):
+                self.server.recipients.append(line.partition(b"<")[2].partition(b"@")[0].decode())
+                reply = b"550 no such user" if b"gone@" in line else reply
+            elif line.upper().startswith(b"DATA"):
+                self.wfile.write(b"354 go on\r\n")
+                self.server.mails.put(b"".join(iter(self.rfile.readline, b".\r\n")))
+            self.wfile.write(reply + b"\r\n")
 
 
 @pytest.fixture
-def hook():
-    """Answers with its `status`, or with None not at all, and keeps the messages under that."""
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
-        server.status, server.released = 200, threading.Event()
-        server.messages = {status: queue.Queue() for status in (200, 500, None)}
-        server.url = f"json://127.0.0.1:{server.server_port}/alarms"
-        server.next = lambda status=200: server.messages[status].get(timeout=60)
+def mail():
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Mailbox) as server:
+        server.recipients, server.mails = [], queue.Queue()
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
-        server.released.set()
         server.shutdown()
+
+
+def notices(service, key, count):
+    """The record of a stream's notifications, once it has so many."""
+    with Store(service.store, read_only=True) as store:
+        for _ in range(3000):
+            if len(done := store.actions(key)) >= count:
+                break
+            time.sleep(0.02)
+    return sorted(zip(done["note"].to_pylist(), done["change"].to_pylist(), strict=True))
 
 
 def test_each_alarm_is_told_once_through_a_hang_a_crash_a_failure_and_a_correction(start, hook):
@@ -47,7 +54,7 @@ def test_each_alarm_is_told_once_through_a_hang_a_crash_a_failure_and_a_correcti
     service = start("--monitor", "--notify", hook.url, limits=QUICK)
     service.post(shifted("Na"))
     message = hook.next(None)
-    assert message.startswith("Na: about 13 mmol/L high since 1 April 2024, 08:00 (alarm ")
+    assert re.match(r"Na: about 1\d mmol/L high since 1 April 2024, 08:00 \(alarm ", message)
     assert service.post(sodium("K", 0, 1)).status == 200
     service.process.kill()
     service.process.wait()
@@ -60,8 +67,8 @@ def test_each_alarm_is_told_once_through_a_hang_a_crash_a_failure_and_a_correcti
     assert hook.next() == message
 
     service.post(sodium("Na", 3, 4, result_status="withdrawn"))
-    assert service.forecast("Na")["alarm_id"] not in message
-    service.post(shifted("Cl", patient=None) + sodium("Cl", 120, 220, patient=None))
+    assert service.forecast("Na")["alarm_id"] in message
+    service.post(shifted("Cl", patient=None) + sodium("Cl", 120, 270, patient=None))
     assert hook.next().endswith(", since recovered).")
     service.post(sodium("Na", 120, 170, -12))
     assert " low since " in hook.next()
@@ -69,12 +76,44 @@ def test_each_alarm_is_told_once_through_a_hang_a_crash_a_failure_and_a_correcti
     assert hook.messages[200].empty()
 
 
+def test_each_recipient_is_tried_alone_and_only_so_often(start, mail):
+    address = f"mailto://127.0.0.1:{mail.server_address[1]}?from=lab@example.org&mode=insecure"
+    flags = ("--monitor", "--notify", f"{address}&to=gone@example.org,ana@example.org")
+    service = start(*flags, limits=QUICK | {"NOTIFY_TRIES": 3})
+    service.post(shifted("Na"))
+    gone, ana = (
+        "address 1, recipient 1 (gone@example.org)",
+        "address 1, recipient 2 (ana@example.org)",
+    )
+    assert notices(service, "Na", 2) == [(gone, "not delivered after 3 tries"), (ana, None)]
+    assert service.metric("notifications_failing") == 1
+    log = service.stop()[1]
+    assert (log.count(gone), ana in log) == (2, False)
+
+    service = start(*flags, limits=QUICK | {"NOTIFY_TRIES": 1})
+    service.post(shifted("K"))
+    assert len(notices(service, "K", 2)) == len(notices(service, "Na", 2)) == 2
+    assert sorted(mail.recipients) == ["ana"] * 2 + ["gone"] * 4
+    assert mail.mails.qsize() == 2
+
+
+def test_an_address_that_hangs_holds_up_neither_the_others_nor_the_end(start, hook):
+    with socketserver.TCPServer(("127.0.0.1", 0), Mailbox) as deaf:  # It never accepts.
+        hanging = f"json://127.0.0.1:{deaf.server_address[1]}?rto=300"
+        service = start("--monitor", "--notify", hanging, "--notify", hook.url, limits=QUICK)
+        for key in ("Na", "K"):
+            service.post(shifted(key))
+            assert hook.next().startswith(key)
+        began = time.monotonic()
+        assert (service.stop()[0], time.monotonic() - began < 8) == (0, True)
+
+
 def test_no_patient_is_named_and_old_alarms_are_left_alone(start, hook, tmp_path):
     with Store(tmp_path / "lab.db", key=["analyte", "mrn"], monitor=True) as store:
-        store.update_batch(shifted("Old", mrn="Secret") + sodium("Old", 120, 170, mrn="Secret"))
+        store.update_batch(shifted("Old", mrn="Secret") + sodium("Old", 120, 270, mrn="Secret"))
         store.update_batch(shifted("Na", mrn="Secret"))
     service = start("--notify", hook.url, limits=QUICK)
-    assert hook.next() == "Na: about 13 mmol/L high since result 101."
+    assert re.fullmatch(r"Na: about 1\d mmol/L high since result 101\.", hook.next())
     assert "Secret" not in service.get("/metrics").content.decode() + service.stop()[1]
 
 

@@ -1,6 +1,10 @@
 import json
+import time
+import tracemalloc
 from contextlib import closing
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
 from nextpatient import Store
@@ -65,6 +69,67 @@ def test_a_long_history_is_thinned_but_keeps_its_extremes(tmp_path, monkeypatch)
     )  # "<10" and ">8" may lie either side.
 
 
+def test_a_history_takes_no_more_memory_for_being_longer(tmp_path):
+    peaks = []
+    with Store(tmp_path / "lab.db", threshold=9) as store:
+        for count in (50_000, 150_000):
+            store.update_batch(np.random.default_rng(count).normal(5, 2, count))
+            with store.review() as review:
+                tracemalloc.start()
+                before, arrow = pa.total_allocated_bytes(), []
+                course = review.course
+                review.course = lambda *a, course=course, arrow=arrow: (
+                    arrow.append(pa.total_allocated_bytes()) or each for each in course(*a)
+                )
+                drawn = charts.chart(review, b"", review.stored.stream(), None)
+                peaks.append(tracemalloc.get_traced_memory()[1] + max(arrow) - before)
+                tracemalloc.stop()
+    assert (drawn["total"], 600 <= len(drawn["results"]) <= 1200) == (200_000, True)
+    assert peaks[1] < 1.5 * peaks[0]
+
+
+def test_nothing_waits_for_a_history(start):
+    prelude = (
+        "import threading; from nextpatient.store.review import Review; course = Review.course\n"
+        "def held(self, name, last):\n"
+        "    for stretch in course(self, name, last):\n"
+        "        yield stretch\n"
+        "        last or print('held', file=sys.stderr, flush=True) or threading.Event().wait()\n"
+        "Review.course = held"
+    )
+    service = start("--key", "test", "--monitor", prelude=prelude)
+    service.post(shifted("long"))
+    with closing(service.connection()) as waiting:
+        waiting.request("GET", "/history?key=long")
+        assert "held\n" in iter(service.process.stderr.readline, "")
+        alarm_id = service.forecast("long")["alarm_id"]
+        assert service.act("acknowledge", alarm_id=alarm_id).status == 204
+        assert service.post({"test": "long", "value": 25}).status == 200
+        assert service.forecast("long")["acknowledged_by"] == "Ana"
+        assert service.get("/history?key=long&last=5").json["total"] == 5
+
+
+def test_a_converted_result_at_the_threshold_has_not_crossed_it(tmp_path):
+    settings = {"unit": "unit", "expected_unit": "g", "unit_factors": {"dg": 0.1}}
+    with Store(tmp_path / "lab.db", threshold=5.3, **settings) as store:
+        store.update_batch({"value": [40, 45, 53, 53, 54], "unit": ["dg"] * 5})
+        with store.review() as review:
+            drawn = charts.chart(review, b"", review.stored.stream(), None)
+    assert [point["crossed"] for point in drawn["results"]] == [False] * 4 + [True]
+    assert drawn["crossings"]["p_exceed"]["observed"] == 1
+
+
+def test_the_time_of_the_last_commit_survives_a_restart(start):
+    service = start()
+    assert service.metric("last_commit_timestamp_seconds") == 0
+    service.post({"analyte": "K", "value": 4})
+    last = service.metric("last_commit_timestamp_seconds")
+    time.sleep(1.1)
+    service.act("reset", key="K")
+    service.stop()
+    assert start().metric("last_commit_timestamp_seconds") == pytest.approx(last, abs=1)
+
+
 @pytest.mark.parametrize(
     "path", ["/forecasts?limit=10001", "/alarms?offset=-1", "/forecasts?key=A", "/results"]
 )
@@ -78,7 +143,8 @@ def test_corrections_reach_forecasts_and_alarms(lab):
     lab.post(rows)
     assert lab.get("/alarms?search=wrong").json["total"] == 1
     lab.post([row | {"test": "moved", "result_status": "corrected"} for row in rows[200:]])
-    assert lab.get("/alarms?search=wrong").json["total"] == 0
+    (alarm,) = lab.get("/alarms?search=wrong").json["alarms"]
+    assert (alarm["outcome"], alarm["needs_attention"]) == ("corrected", True)
     assert_as_in_the_store(lab)
     lab.post({"site": None, "test": None, "id": "wrong0", "result_status": "withdrawn"})
     assert lab.forecast("A&key=wrong")["n"] == 199

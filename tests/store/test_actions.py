@@ -1,28 +1,17 @@
 """Actions on synthetic streams whose faults are known."""
 
-import random
 import shutil
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError, Store
-from nextpatient.store.history import Histories
+from nextpatient.store.actions import Request
 from tests.histories import ROLES, VERSIONED, faultless, history, state_of
 from tests.released.make import HERE
-
-SETTINGS = {"key": "key", "id": "id", "result_status": "state", "time": "time", "monitor": True}
-START = datetime(2024, 4, 1, tzinfo=UTC)
-
-
-def results(first, stop, bias=0.0, key="Na", state="F"):
-    return [
-        {"key": key, "id": f"{key}{at}", "state": state, "time": START + timedelta(hours=at)}
-        | {"value": round(random.Random(at).gauss(140, 2) + bias, 1)}
-        for at in range(first, stop)
-    ]
+from tests.store.faults import SETTINGS, last_alarm, results
 
 
 @pytest.fixture
@@ -33,67 +22,12 @@ def store(tmp_path):
         yield store
 
 
-def last_alarm(store):
-    return store.alarms("Na").to_pylist()[-1]
-
-
 def acknowledged(store):
     return [row["alarm_id"] for row in store.actions("Na").to_pylist() if row["by"] == "Ana"]
 
 
 def audit(store):
     return pa.Table.from_batches(store.audit()).to_pylist()
-
-
-@pytest.mark.parametrize(
-    "move",
-    [
-        lambda store: store.update_batch(results(3, 4, state="W")),
-        lambda store: store.update_batch(results(100, 106, state="C")),
-        lambda store: store.rebuild(valid_range=(138, 200)),
-        lambda store: store.rebuild(false_alarm_every=1e8),
-    ],
-    ids=["withdrawal", "correction", "fewer results", "stricter"],
-)
-def test_an_acknowledgement_follows_its_alarm(store, move):
-    old = last_alarm(store)["alarm_id"]
-    store.acknowledge(old, "Ana", "Running controls")
-    move(store)
-    new = last_alarm(store)["alarm_id"]
-    assert new != old
-    with Store(store.path, read_only=True) as reader:
-        assert acknowledged(reader) == [new]
-        assert reader.affected(old).equals(reader.affected(new))
-
-
-def test_an_alarm_acknowledged_at_once_is_followed_when_a_correction_delays_it(tmp_path, store):
-    raised = last_alarm(store)
-    with Store(tmp_path / "other.db", **SETTINGS) as other:
-        other.update_batch(results(0, 100) + results(100, raised["n"], 6))
-        other.acknowledge(raised["alarm_id"], "Ana")
-        other.update_batch(results(raised["n"], 120, 6) + results(100, 106, state="C"))
-        assert last_alarm(other)["n"] > raised["n"]
-        assert acknowledged(other) == [last_alarm(other)["alarm_id"]]
-
-
-def test_an_id_that_nobody_acted_on_still_resolves(store):
-    old = last_alarm(store)["alarm_id"]
-    store.update_batch(results(100, 104, state="C"))
-    store.acknowledge(old, "Ana")
-    assert acknowledged(store) == [last_alarm(store)["alarm_id"]] != [old]
-    with pytest.raises(InputError, match="no alarm 'nothing'"):
-        store.acknowledge("nothing", "Ana")
-
-
-def test_a_later_alarm_is_not_acknowledged_even_if_it_has_the_same_id(store):
-    old = last_alarm(store)["alarm_id"]
-    store.acknowledge(old, "Ana")
-    store.update_batch(results(100, 120, state="W"))
-    assert acknowledged(store) == [None]
-    with pytest.raises(InputError, match="removed"):
-        store.affected(old)
-    store.update_batch([row | {"id": f"{row['id']}b"} for row in results(100, 120, 6)])
-    assert (last_alarm(store)["alarm_id"], acknowledged(store)) == (old, [None])
 
 
 @pytest.mark.parametrize("then", [[(0, 60), (6, 20)], [(-6, 40)]], ids=["again", "overcorrected"])
@@ -106,45 +40,64 @@ def test_the_next_alarm_is_not_acknowledged(store, then):
     assert (last_alarm(store)["alarm_id"] != old, acknowledged(store)) == (True, [old])
 
 
-def test_affected_results_lead_to_the_audit_through_resets_and_corrections(store):
-    store.reset("Na", "Ben", "New method")
-    unusable = [{"key": "Na", "id": "x", "value": None, "state": "F", "time": None}]
-    store.update_batch(unusable + results(200, 300) + results(0, 100) + results(300, 320, 6))
-    store.update_batch(results(205, 207, state="W") + results(310, 311, 7, state="C"))
-    store.update_batch(results(320, 400))
-    alarm, trail = last_alarm(store), {row["number"]: row for row in audit(store)}
-    rows = store.affected(alarm["alarm_id"]).to_pylist()
-    assert alarm["outcome"] == "recovered"
-    assert [row["n"] for row in rows] == [*range(alarm["earliest_start"], alarm["ended"] + 1)]
-    assert {f"Na{at}" for at in range(300, 320)} <= {row["id"] for row in rows}
-    by_n = {row["n"]: row for row in rows}
-    assert trail[by_n[alarm["n"]]["number"]]["alarm"] == "mean_up"
-    assert by_n[alarm["start"]]["time"] == alarm["start_time"]
-    assert all(trail[row["number"]]["value"] == row["value"] for row in rows)
-    (corrected,) = (row for row in rows if row["id"] == "Na310")
-    assert corrected["result"] == results(310, 311, 7)[0]["value"]
+def test_a_second_acknowledgement_is_told_of_the_first(store):
+    alarm_id = last_alarm(store)["alarm_id"]
+    for _ in range(2):
+        store.acknowledge(alarm_id, "Ana", "Running controls")
+    with pytest.raises(InputError, match=r"Ana acknowledged this alarm on .*Running controls"):
+        store.acknowledge(alarm_id, "Ben")
+    with pytest.raises(InputError, match="no alarm 'nothing'"):
+        store.acknowledge("nothing", "Ana")
+    assert store.actions("Na")["by"].to_pylist() == ["Ana"]
 
 
-def test_a_history_that_is_kept_agrees_with_the_results_that_stand(tmp_path):
-    sent, true = history(3, 300, "AB", revised=0.03)
+ACTIONS = {
+    "accepted the new level": lambda store, by, request: store.accept("Na", by, request=request),
+    "added a mark": lambda store, by, request: store.mark("Na", "Lot 7", by, request=request),
+    "reset this stream": lambda store, by, request: store.reset("Na", by, request=request),
+    "changed the thresholds": lambda store, by, request: store.set_thresholds(
+        "Na", by, request=request, threshold=140 + len(by)
+    ),
+}
+
+
+@pytest.mark.parametrize("done", ACTIONS)
+def test_a_request_is_done_once_and_not_over_another_persons(store, done):
+    store.mark("K", "On another stream", "Cy")
+    for _ in range(2):
+        ACTIONS[done](store, "Ana", Request("first", after=0))
+    with pytest.raises(InputError, match=f"^Ana {done} on "):
+        ACTIONS[done](store, "Bernd", Request("second", after=0))
+    assert store.actions("Na")["by"].to_pylist() == ["Ana"]
+
+
+def test_two_people_may_each_change_another_limit(store):
+    store.set_thresholds("Na", "Ana", request=Request(after=0), threshold=147)
+    store.set_thresholds("Na", "Ben", request=Request(after=0), lower_threshold=133)
+    limits = store.forecast("Na").settings
+    assert (limits.lower_threshold, limits.threshold) == (133, 147)
+
+
+def course(store, name, last=None):
+    with store.review() as review:
+        return pa.Table.from_batches([each.results for each in review.course(name, last)])
+
+
+def test_a_course_agrees_with_the_results_that_stand(tmp_path):
+    sent, true = history(3, 900, "AB", revised=0.03)
     with Store(tmp_path / "lab.db", **VERSIONED) as store:
-        for start in range(0, len(sent), 20):
-            store.update_batch(sent[start : start + 20])
-            with store.review() as review:
-                kept = review.history(b"A").results
-                assert kept.equals(Histories().read(review.database, b"A").results)
-    true = true.filter(pc.equal(true["key"], "A"))
-    emitted = ConjugateNormalUpdater(**ROLES).update_batch(true)
+        for start in range(0, len(sent), 100):
+            store.update_batch(sent[start : start + 100])
+        whole, last = course(store, b"A"), course(store, b"A", 30)
+    emitted = ConjugateNormalUpdater(**ROLES).update_batch(true.filter(pc.equal(true["key"], "A")))
     ranked = [each in ("used", "censored", "implausible") for each in emitted["status"].to_pylist()]
-    assert kept["patient"].to_pylist() == true.filter(ranked)["patient"].to_pylist()
-    assert kept["upper"].to_pylist()[1:] == emitted.filter(ranked)["upper"].to_pylist()[:-1]
+    assert whole["upper"].to_pylist()[1:] == emitted.filter(ranked)["upper"].to_pylist()[:-1]
+    assert last.drop_columns("n").to_pylist() == whole.drop_columns("n").to_pylist()[-30:]
 
 
-def test_a_history_gains_a_result_that_a_correction_moves_into_its_stream(store):
-    for rows, count in (([], 120), ([results(0, 1, key="K", state="C")[0] | {"key": "Na"}], 121)):
-        store.update_batch(results(0, 1) + rows)
-        with store.review() as review:
-            assert len(review.history(b"Na").results) == count
+def test_a_course_gains_a_result_that_a_correction_moves_into_its_stream(store):
+    store.update_batch([results(0, 1, key="K", state="C")[0] | {"key": "Na"}])
+    assert len(course(store, b"Na")) == 121
 
 
 def test_alarms_are_found_among_results_that_follow_a_snapshot_or_a_saved_state(tmp_path):
@@ -169,7 +122,7 @@ def test_accepting_ends_the_alarm_for_good(store):
     assert acknowledged(store) == [last_alarm(store)["alarm_id"]]
     before = len(store)
     for refused in (("Na",), ("K",), ("Na", None, "", alarm_id)):
-        with pytest.raises(InputError, match="stands"):
+        with pytest.raises(InputError, match="nothing to accept"):
             store.accept(*refused)
     assert len(store) == before
 
@@ -236,7 +189,7 @@ def test_the_settings_that_started_a_store_still_open_it_after_a_new_threshold(t
     [
         (lambda store: store.mark("Cl", "Lot 7"), "no stream"),
         (lambda store: store.mark("Na", " "), "say what"),
-        (lambda store: store.reset("Na", " "), "say who"),
+        (lambda store: store.reset("Na", " "), "give your name"),
         (lambda store: store.reset("Na", note="x" * 3000), "shorten"),
         (lambda store: store.set_thresholds("Na", lower_threshold=150), "swap"),
         (lambda store: store.set_thresholds("Na", half_life=5), "no other"),

@@ -1,5 +1,7 @@
 """A flipped bit is found, and never becomes a wrong forecast."""
 
+import random
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -64,3 +66,64 @@ def test_what_cannot_be_mended_is_refused(path, table, column):
     for use in (correct, Store.rebuild, lambda store: [*store.audit()]):
         with pytest.raises(StateError, match=f"in its {table}: restore"), Store(path) as store:
             use(store)
+
+
+def pages_of(path, index):
+    """The bytes of an index that are in use: its pages' headers, pointers and cells."""
+    with closing(sqlite3.connect(path)) as connection:
+        (size,) = connection.execute("PRAGMA page_size").fetchone()
+        query = "SELECT rootpage FROM sqlite_master WHERE name = ?"
+        waiting, content, used = (
+            [*connection.execute(query, [index]).fetchone()],
+            path.read_bytes(),
+            [],
+        )
+    while waiting:
+        start = (waiting.pop() - 1) * size
+
+        def number(at, width, start=start):
+            return int.from_bytes(content[start + at : start + at + width])
+
+        head, cells = 12 if number(0, 1) == 2 else 8, number(3, 2)
+        if head == 12:
+            waiting += [number(8, 4), *(number(number(12 + 2 * at, 2), 4) for at in range(cells))]
+        used.append(
+            (range(start, start + head + 2 * cells), range(start + number(5, 2), start + size))
+        )
+    return used
+
+
+@pytest.mark.parametrize("index", ["versions", "sqlite_autoindex_streams_1", "blocks_by_place"])
+def test_a_flipped_bit_in_an_index_is_harmless_or_refused_and_rebuild_mends_it(tmp_path, index):
+    rows = [
+        {"key": f"K{at % 8}", "id": f"R{at}", "value": at % 7, "state": "F"} for at in range(800)
+    ]
+    later = rows + [row | {"value": 9, "state": "C"} for row in rows[:8]]
+    settings = {"key": "key", "id": "id", "result_status": "state", "calibrate": False}
+    with Store(whole := tmp_path / "whole.db", **settings) as store:
+        store.update_batch(rows)
+
+    def carry_on(store):
+        forecasts = [store.forecast(f"K{at}").n for at in range(8)]
+        return forecasts, store.update_batch(later).to_pylist()
+
+    with Store(shutil.copy(whole, tmp_path / "unharmed.db")) as store:
+        expected = carry_on(store)
+    draw, refusals = random.Random(index), 0
+    for turn in range(12):
+        content = bytearray(whole.read_bytes())
+        content[draw.choice(draw.choice(pages_of(whole, index))[turn % 2])] ^= 1 << draw.randrange(
+            8
+        )
+        (path := tmp_path / f"{turn}.db").write_bytes(content)
+        with Store(path) as store:
+            try:
+                found = carry_on(store)
+            except StateError as error:
+                found, refusals = str(error), refusals + 1
+            if isinstance(found, str):
+                assert "`nextpatient rebuild`" in found
+                store.rebuild()
+                found = carry_on(store)
+        assert found == expected
+    assert refusals >= 4

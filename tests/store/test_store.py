@@ -11,7 +11,7 @@ import pytest
 
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError, StateError, Store, read
 from nextpatient.ledger import flow
-from nextpatient.store import blocks, cells, ledger
+from nextpatient.store import blocks, cells, ledger, results
 from nextpatient.store.database import refuse_network_share
 from nextpatient.store.ledger import StoredLedger
 from tests.histories import MODELS, ROLES, VERSIONED, faultless, history, pieces, state_of
@@ -40,6 +40,15 @@ def audit(store):
     return trail.filter(trail["number"].is_valid())
 
 
+def as_in_memory(rows):
+    """What a store and an updater both emit. Only a store has a record of answers and alarms."""
+    own = ("alarm", "drift")
+    return [
+        row["status"] == "duplicate" or {name: row[name] for name in row if name not in own}
+        for row in rows
+    ]
+
+
 @pytest.mark.parametrize("model", MODELS)
 def test_a_store_that_restarts_emits_what_an_updater_does(path, model, monkeypatch):
     monkeypatch.setattr(StoredLedger, "chunk_rows", 70)
@@ -49,7 +58,7 @@ def test_a_store_that_restarts_emits_what_an_updater_does(path, model, monkeypat
     for piece in pieces(sent, 5, most=500):
         with Store(path) as store:
             rows += store.update_batch(piece).to_pylist()
-    assert rows == expected.to_pylist()
+    assert as_in_memory(rows) == as_in_memory(expected.to_pylist())
     with Store(path, read_only=True) as store:
         assert state_of(store.updater()) == faultless(true, **model)
         assert audit(store).select(expected.column_names).to_pylist() == rows
@@ -86,11 +95,11 @@ def test_a_far_correction_reads_few_rows_and_learns_in_slices(path, came, monkey
         if came == "before a rebuild":
             store.rebuild()
 
-    read, learned, read_entries, learn = [], [], ledger.read_entries, flow.learn
+    read, learned, read_entries, learn = [], [], results.read_entries, flow.learn
     with Store(path) as store:
         store.update_batch([sent[0] | {"unit": "so that mg/L has another code"}])
         monkeypatch.setattr(
-            ledger, "read_entries", lambda *a: read.append(len(got := read_entries(*a))) or got
+            results, "read_entries", lambda *a: read.append(len(got := read_entries(*a))) or got
         )
         monkeypatch.setattr(flow, "learn", lambda s, e: learned.append(len(e)) or learn(s, e))
         sent[1] |= {"value": "9"}
@@ -372,7 +381,7 @@ def test_any_jumble_of_versions_agrees_with_the_updater_and_may_be_resent(path, 
         rows = [
             row for piece in pieces(sent, seed) for row in store.update_batch(piece).to_pylist()
         ]
-        assert rows == expected
+        assert as_in_memory(rows) == as_in_memory(expected)
         assert set(store.update_batch(sent)["status"].to_pylist()) == {"duplicate"}
         assert state_of(store.updater()) == state_of(updater)
         store.rebuild()

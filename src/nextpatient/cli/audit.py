@@ -2,6 +2,8 @@
 
 import click
 
+from nextpatient.cli.stored import export
+
 _EXAMPLES = """\b
 Examples:
   nextpatient audit --store lab.db --out audit.parquet
@@ -19,13 +21,7 @@ def command(store: str, out: str | None, output_format: str | None) -> None:
     It has every row received, what was emitted for it at the time, and which row replaced it.
     Among them are the actions and the changes of settings. A writer may go on meanwhile.
     """
-    from nextpatient.formats import write
     from nextpatient.store import Store
-    from nextpatient.store.database import files_of
 
-    with (
-        Store(store, read_only=True) as opened,
-        write(out or "-", output_format=output_format, inputs=files_of(store)) as writer,
-    ):
-        for batch in opened.audit():
-            writer.write(batch)
+    with Store(store, read_only=True) as opened:
+        export(opened.audit(), out, output_format, store)

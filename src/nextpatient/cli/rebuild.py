@@ -1,17 +1,20 @@
 """``nextpatient rebuild``."""
 
+from functools import partial
 from typing import Any
 
 import click
 
 from nextpatient.cli.flags import Command, with_given
 from nextpatient.cli.terminal import printable
+from nextpatient.settings import ReadingSettings
 
 _EXAMPLES = """\b
 Examples:
   nextpatient rebuild --store lab.db --half-life 200 --monitor
   nextpatient rebuild --store lab.db --unset half_life --unset overrides --config new.toml
 """
+_NOT_KEPT = {*ReadingSettings.model_fields, "strict", "columns"} - {"timezone"}
 
 
 @click.command("rebuild", cls=Command, epilog=_EXAMPLES)
@@ -21,7 +24,7 @@ Examples:
 )
 @click.option("--by", metavar="NAME", help="Who, for the audit. By default, the login name.")
 @click.option("--note", metavar="TEXT", default="", help="Why, for the audit.")
-@with_given
+@partial(with_given, unused=dict.fromkeys(_NOT_KEPT, "a store does not keep it"))
 def command(store: str, unset: tuple[str, ...], given: dict[str, Any], **record: Any) -> None:
     """Change a store's settings, and learn again from its ledger.
 

@@ -1,5 +1,6 @@
 """``nextpatient serve``."""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -13,6 +14,7 @@ Examples:
   nextpatient serve --store lab.db --config configs/laboratory.toml --monitor
   nextpatient serve --store lab.db --host 10.1.2.3 --token-file token --mllp-allow 10.1.2.0/24
 """
+_UNUSED = {"input_format": "each body has its Content-Type", "sheet": "it takes no workbooks"}
 _PORT = click.IntRange(0, 65535)
 
 
@@ -43,7 +45,7 @@ _PORT = click.IntRange(0, 65535)
     envvar="NEXTPATIENT_NOTIFY",
     help="Tell this Apprise address of each new alarm. By default, NEXTPATIENT_NOTIFY holds them.",
 )
-@with_given
+@partial(with_given, unused=_UNUSED)
 def command(
     store: str, token_file: str | None, no_mllp: bool, given: dict[str, Any], **options: Any
 ) -> None:
@@ -55,5 +57,10 @@ def command(
     from nextpatient.service import serve
 
     if no_mllp:
+        source = click.get_current_context().get_parameter_source
+        for name in ("mllp_port", "mllp_allow"):
+            if source(name) != click.core.ParameterSource.DEFAULT:
+                flag = f"--{name.replace('_', '-')}"
+                raise click.UsageError(f"{flag} would have no effect here: --no-mllp is given")
         options["mllp_port"] = None
     serve(store, token=read_token(token_file), **options, **given)

@@ -1,8 +1,8 @@
-"""The flags that name a store, or give the token of its service."""
+"""What the commands on a store share: their flags, its token, and their exports."""
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,24 @@ def read_token(file: str | None) -> str | None:
     if file:
         return Path(file).read_text("utf-8-sig", "replace").strip()
     return os.environ.get("NEXTPATIENT_TOKEN")
+
+
+def export(batches: Iterable[Any], out: str | None, kind: str | None, store: str | None) -> None:
+    """Write what was read from a store. Like the store, a file is readable by its owner only."""
+    from nextpatient.formats.writing import protect, write
+    from nextpatient.store.database import files_of
+
+    kept = files_of(store) if store else []
+    if out and out != "-" and Path(out).is_file():  # It would hand on its own permissions.
+        protect(Path(out), kept)
+        Path(out).chmod(0o600)
+    mask = os.umask(0o077)
+    try:
+        with write(out or "-", output_format=kind, inputs=kept) as writer:
+            for batch in batches:
+                writer.write(batch)
+    finally:
+        os.umask(mask)
 
 
 def with_store(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,6 +3,7 @@
 import signal
 import sys
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import click
@@ -15,11 +16,12 @@ Examples:
   echo '{"value": 0.35}' | nextpatient stream --variance 0.7 --threshold 0.3
   tail -n +1 -F results.jsonl | nextpatient stream --store lab.db --key analyte --id id
 """
+_OF_TABLES = ("input_format", "sheet", "delimiter", "header_row", "footer_rows", "ragged_rows")
 
 
 @click.command("stream", cls=Command, epilog=_EXAMPLES)
 @with_store
-@with_given
+@partial(with_given, unused=dict.fromkeys(_OF_TABLES, "it reads only JSON Lines"))
 def command(store: str | None, start_from: str | None, given: dict[str, Any]) -> None:
     """Answer JSON Lines as they arrive.
 

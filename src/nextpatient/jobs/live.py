@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import IO, Any, NamedTuple
 
+import msgspec
 import pyarrow as pa
 
 from nextpatient.errors import InputError, InvalidRowError, SettingsError
 from nextpatient.formats import limits
-from nextpatient.formats.header import matches
 from nextpatient.formats.lines import as_utf8
 from nextpatient.formats.objects import DECODER, as_written, chunks_of_objects
 from nextpatient.formats.rendering import JSON, json_objects
@@ -24,7 +24,7 @@ from nextpatient.jobs.refusals import Refusals
 from nextpatient.jobs.warming import warm_up
 from nextpatient.store import Store
 from nextpatient.updater.labels import label
-from nextpatient.updater.roles import PassedOver, implied_roles, plain_columns, role_columns
+from nextpatient.updater.roles import PassedOver, find_roles, role_columns
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 _READ_BYTES = 2**16
@@ -66,7 +66,7 @@ class Live:
     --------
     >>> live = Live(ConjugateNormalUpdater(columns=["status", "n"]))
     >>> print(b"".join(live.answers(b'{"value": 4}\n4\n')).decode(), end="")
-    {"value":"4","status":"used","n":1}
+    {"value":4,"status":"used","n":1}
     {"line":2,"error":"it is not a JSON object: 4","status":"invalid","n":1}
     """
 
@@ -155,14 +155,15 @@ class Live:
                 return None
             names, fields, unread = self._layout(tuple(found))
             key = [fields[name] or "" for name in self._settings.key]
-            shown = dict(zip(names, map(as_written, found.values()), strict=True))
+            shown = dict(zip(names, map(_as_sent, found.values()), strict=True))
             if unread and (fault := self._passed_over.fault(unread, key, partial(_cells, found))):
                 raise _NotAResultError(fault[1])
+            roles = {name: _unnested(found.get(field)) for name, field in fields.items()}
         except _NotAResultError as reason:
             return self._refused(number, line, str(reason))
         except (ValueError, RecursionError):
             return self._refused(number, line, "it is not a JSON object")
-        return _Line(number, shown, {name: found.get(field) for name, field in fields.items()})
+        return _Line(number, shown, roles)
 
     def _object_in(self, line: bytes) -> dict[Any, Any] | None:
         """A line's object, or None if the line is blank."""
@@ -191,19 +192,18 @@ class Live:
             raise _NotAResultError(f"it has more than {limits.COLUMNS:,} fields")
         if any(as_written(name) != name for name in names):
             raise _NotAResultError("the name of a field is not text")
-        found = {name: matches(name, names) for name in self._roles}
-        for name in (name for name, fields in found.items() if len(fields) > 1):
-            raise _NotAResultError(f"it has more than one field that could be {name!r}")
-        if not (found[self._value] or found.get(settings.result_status or "")):
+        try:
+            roles = find_roles(settings, names, "it", required=())
+        except InputError as error:
+            raise _NotAResultError(str(error)) from None
+        fields = {name: roles.columns.get(name) for name in self._roles}
+        if not (fields[self._value] or fields.get(settings.result_status or "")):
             raise _NotAResultError(f"it has no field {self._value!r}")  # A withdrawal needs none.
-        if settings.id and not found[settings.id] and not self._warned:
+        if settings.id and not fields[settings.id] and not self._warned:
             self._warned = True
             _log.warning(f"A line with no field {settings.id!r} counts again if it is resent.")
-        fields = {name: next(iter(each), None) for name, each in found.items()}
-        implied, plain = implied_roles(settings, names), plain_columns(settings, names)
-        fields |= {getattr(settings, role) or role: name for role, name in implied.items()}
-        unread = {role: name for role, name in plain.items() if role not in implied}
-        return input_names(names, settings.emitted), fields, unread
+        fields |= {getattr(settings, role) or role: name for role, name in roles.implied.items()}
+        return input_names(names, settings.emitted), fields, roles.unread
 
     def _refused(self, number: int, line: bytes, reason: str) -> _Line:
         """A bad line goes through as an unreadable value, so that a store has it on record too."""
@@ -220,6 +220,22 @@ class Live:
         if self._settings.decimal is None:  # Unlike a file's, other lines do not show the mark.
             readers[self._value] = partial(Chunk.labels, column=self._value)
         return read_roles(whole, readers)
+
+
+def _as_sent(cell: Any) -> Any:
+    """A value from `DECODER` that is written back as it came, with a number's own digits."""
+    kind = type(cell)
+    if kind is str:
+        return cell if cell.isascii() else as_written(cell)
+    if kind is bytes:  # NaN and Infinity are not JSON, so they go back as text.
+        return msgspec.Raw(cell) if cell[-1:].isdigit() else cell.decode()
+    if kind is dict:
+        return dict(zip(map(as_written, cell), map(_as_sent, cell.values()), strict=True))
+    return [*map(_as_sent, cell)] if kind is list else cell
+
+
+def _unnested(cell: Any) -> Any:
+    return as_written(cell) if type(cell) in (dict, list) else cell
 
 
 def _cells(found: dict[str, Any], name: str) -> list[str | None]:

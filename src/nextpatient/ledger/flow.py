@@ -1,29 +1,31 @@
 """The ledger's flow: judge a batch, take the step, relearn whatever it revises, and record it.
 
 A value is never subtracted, since that loses the digits of all the others. The stream goes back to
-a snapshot from before the value, and learns what now stands from there on.
+a snapshot from before the value, and learns what now stands from there on. Whatever else learns
+from a ledger, such as a rebuild or a chart, does so through `replay` too.
 """
 
 import bisect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain, islice, pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from nextpatient.engine.arrays import filled
 from nextpatient.engine.keys import grown
+from nextpatient.engine.records import with_fields_of
 from nextpatient.engine.rows import IMPLAUSIBLE, INVALID, USED, WRONG_UNIT, Rows, Slots
 from nextpatient.engine.streams import Streams
 from nextpatient.ledger.entries import Received, blank_entries, by_place, rows_in, standing_at
 from nextpatient.ledger.identity import filed_id, names_of
 from nextpatient.ledger.origins import Coding, Names, analyte_of, coding_names
 from nextpatient.ledger.rules import ACCEPT, CORRECTED, RESET, Numbers, link
-from nextpatient.ledger.stamps import times_in
 from nextpatient.ledger.versions import Judged
 from nextpatient.model.types import EXACT, Codes, Records
-from nextpatient.settings import Settings
 
 SNAPSHOT_EVERY = 256
 """The fewest entries of a stream between two of its snapshots."""
@@ -64,6 +66,7 @@ class BaseLedger(ABC):
         """Take a batch. Returns these and the logged columns, and the entry, for each row."""
         judged = self._enter(received)
         emitted = self._advance(judged, tuple(dict.fromkeys((*columns, *self.logged))))
+        emitted = self._answered(received, judged, emitted)
         self._record(received, judged, emitted)
         own = emitted if isinstance(judged.given, slice) else emitted.take(judged.given)
         return own, judged.entries[judged.given]
@@ -79,6 +82,17 @@ class BaseLedger(ABC):
     def relearn(self, slot: int) -> None:
         """Learn a stream again from its first entry, as after a change of its settings."""
         self._relearn(slot, self._past(slot, 1, blank_entries(0)), 1, self.count)
+
+    def go_back(self, slot: int, place: int) -> Iterable[Records]:
+        """Put a stream back to before a place, and give the entries to `replay` from there."""
+        past = self._past(slot, place, blank_entries(0))
+        return self._go_back(slot, past, place, self.count)[1]
+
+    def standing_after(
+        self, slot: int, number: int, now: int, batch: Records
+    ) -> tuple[int, Iterable[Records]]:
+        """How many of a stream's entries after a place stand `now`, and those in slices."""
+        return self._standing(slot, by_place(self._entries_after(slot, number, batch)), number, now)
 
     def link(self, entries: Records) -> None:
         """Make some entries the latest of the ledger and of their streams."""
@@ -102,9 +116,9 @@ class BaseLedger(ABC):
         self._register(dict(islice(names.items(), known, None)))
         return analytes
 
-    def times_in(self, column: pa.Array, settings: Settings) -> Numbers:
-        """A column of times in microseconds. One that cannot be read is only unknown."""
-        return times_in(column)
+    @abstractmethod
+    def snapshot_before(self, slot: int, place: int) -> tuple[int, pa.RecordBatch | None]:
+        """The number and the content of a stream's last snapshot before a place, or 0 and None."""
 
     @abstractmethod
     def _look_up(self, names: list[str]) -> Names:
@@ -139,16 +153,40 @@ class BaseLedger(ABC):
         """If a place of a stream is among those packed, put one entry there, or none."""
 
     @abstractmethod
-    def _snapshot_before(self, slot: int, place: int) -> tuple[int, pa.RecordBatch | None]:
-        """The number and the content of a stream's last snapshot before a place, or 0 and None."""
-
-    @abstractmethod
     def _drop_snapshots(self, slot: int, place: int) -> None:
         """Drop a stream's snapshots from a place on."""
 
     @abstractmethod
     def _take_snapshots(self, slots: Slots, number: int) -> None:
         """Keep a copy of some streams, which have learned all places up to a number."""
+
+    # A store keeps a record of its alarms and answers, and these let it have its say.
+
+    def _followed(self, batch: Records, rows: slice, emitted: pa.RecordBatch) -> pa.RecordBatch:
+        """What to emit for some rows of a batch, given what the step has just emitted."""
+        return emitted
+
+    def _answered(
+        self, received: Received, judged: Judged, emitted: pa.RecordBatch
+    ) -> pa.RecordBatch:
+        """What to answer for a whole batch, given what has been emitted for it."""
+        return emitted
+
+    def _before_revision(self, slot: int) -> Any:
+        """What `_after_revision` needs to know of a stream as it is now."""
+        return self._alarm_kinds(slot)
+
+    def _after_revision(self, slot: int, place: int, batch: Records, now: int, before: Any) -> Any:
+        """The code of the kind of any new alarm that relearning a stream has brought, or None."""
+        after = self._alarm_kinds(slot)
+        return after[-1] if len(after) > len(before) else None
+
+    def _acceptances(self, slot: int, number: int) -> list[int]:
+        """The places, from a number on, after which a stream is accepted even with no entry."""
+        return []
+
+    def _alarm_kinds(self, slot: int) -> list[int]:
+        return self.streams.alarm_kinds(slot) if "alarm" in self.streams.settings.available else []
 
     def _enter(self, received: Received) -> Judged:
         if self._shared is None:
@@ -183,7 +221,7 @@ class BaseLedger(ABC):
         others = np.flatnonzero(verdicts != USED)
         rows.values[others], rows.kinds[others] = math.nan, EXACT
         if not len(others):
-            return streams.advance(rows, columns)
+            return self._followed(entries, slice(None), streams.advance(rows, columns))
 
         revisions = self._revisions(judged)
         earliest: dict[int, int] = {}
@@ -198,18 +236,19 @@ class BaseLedger(ABC):
                 if verdicts[start] == CORRECTED and streams.settings.key and not entry["slot"]:
                     verdicts[start] = INVALID
                 for slot in slots:
-                    watched = "alarm" in columns and slot == entry["slot"]
-                    before = len(streams.alarm_kinds(slot)) if watched else 0
+                    before, now = self._before_revision(slot), int(entry["number"])
                     arrives = int(entry["place"] > 0 and entry["slot"] == slot)
                     self._repack(slot, place, entries[start : start + arrives])
-                    status = self._relearn(slot, pasts[slot], place, int(entry["number"]))
+                    status = self._relearn(slot, pasts[slot], place, now)
                     if status in (INVALID, WRONG_UNIT, IMPLAUSIBLE):
                         verdicts[start] = status
-                    if watched and len(after := streams.alarm_kinds(slot)) > before:
-                        alarms[start] = after[-1]
-            batches.append(streams.advance(rows.take(slice(start, stop)), columns))
-        emitted = _relabelled(pa.concat_batches(batches), "status", others, verdicts[others])
-        return _relabelled(emitted, "alarm", [*alarms], [*alarms.values()]) if alarms else emitted
+                    kind = self._after_revision(slot, place, entries, now, before)
+                    if kind is not None and slot == entry["slot"] and "alarm" in columns:
+                        alarms[start] = kind
+            part = slice(start, stop)
+            batches.append(self._followed(entries, part, streams.advance(rows.take(part), columns)))
+        emitted = relabelled(pa.concat_batches(batches), "status", others, verdicts[others])
+        return relabelled(emitted, "alarm", [*alarms], [*alarms.values()]) if alarms else emitted
 
     def _revisions(self, judged: Judged) -> dict[int, tuple[int, set[int]]]:
         """For each row that revises the past: from which place, and in which streams."""
@@ -222,7 +261,7 @@ class BaseLedger(ABC):
 
     def _past(self, slot: int, place: int, batch: Records) -> Records:
         """The entries that it takes to relearn a stream from a place, in the order of places."""
-        return by_place(self._entries_after(slot, self._snapshot_before(slot, place)[0], batch))
+        return by_place(self._entries_after(slot, self.snapshot_before(slot, place)[0], batch))
 
     def _go_back(
         self, slot: int, past: Records, place: int, now: int
@@ -231,11 +270,19 @@ class BaseLedger(ABC):
 
         Returns how many of the entries since then stand `now`, and those entries in slices.
         """
-        number, snapshot = self._snapshot_before(slot, place)
+        number, snapshot = self.snapshot_before(slot, place)
         if snapshot is None:
             self.streams.erase(only(slot))
         else:
             self.streams.restore(snapshot)
+        count, slices = self._standing(slot, past, number, now)
+        if accepted := self._acceptances(slot, number):
+            return count + len(accepted), _with_acceptances(slices, slot, accepted)
+        return count, slices
+
+    def _standing(
+        self, slot: int, past: Records, number: int, now: int
+    ) -> tuple[int, Iterable[Records]]:
         count, packed = self._packed_after(slot, number)
         first, last = (bisect.bisect_right(past["place"], each) for each in (number, now))
         recent = standing_at(past[first:last], now)
@@ -264,21 +311,37 @@ class BaseLedger(ABC):
         return status
 
 
+def replay(
+    streams: Streams, entries: Records, columns: tuple[str, ...]
+) -> Iterator[tuple[Records, pa.RecordBatch]]:
+    """Learn from entries that stand, in order, and carry out the actions among them.
+
+    Yields the entries in parts, each with what it emits. An action is the first of its part.
+    """
+    rows, stages = rows_in(entries), entries["stage"].copy()
+    actions = sorted(at for stage in ACTIONS for at in np.flatnonzero(stages == stage).tolist())
+    for turn, (start, stop) in enumerate(pairwise([0, *actions, len(entries)])):
+        if turn:
+            ACTIONS[int(stages[start])](streams, only(rows.slots[start]))
+        yield entries[start:stop], streams.advance(rows.take(slice(start, stop)), columns)
+
+
 def learn(streams: Streams, entries: Records) -> Codes:
-    """Learn from entries in order, carry out the actions among them, and return their statuses."""
-    rows, statuses = rows_in(entries), list[Codes]()
-    for start, stop in pairwise([0, *actions_in(entries), len(entries)]):
-        if statuses:
-            ACTIONS[int(entries["stage"][start])](streams, only(rows.slots[start]))
-        emitted = streams.advance(rows.take(slice(start, stop)), ("status",))
-        statuses.append(emitted.column(0).indices.to_numpy())
-    return np.concatenate(statuses)
+    """`replay` some entries to their end, and return their statuses."""
+    parts = replay(streams, entries, ("status",))
+    return np.concatenate([filled(emitted.column(0), 0) for _, emitted in parts])
 
 
-def actions_in(entries: Records) -> list[int]:
-    """Where the `ACTIONS` are among some entries."""
-    stages = entries["stage"].copy()
-    return sorted(at for stage in ACTIONS for at in np.flatnonzero(stages == stage).tolist())
+def _with_acceptances(slices: Iterable[Records], slot: int, places: list[int]) -> Iterator[Records]:
+    """Some slices, with an entry that accepts the stream after each of some places."""
+    waiting = blank_entries(len(places))
+    waiting["slot"], waiting["stage"], waiting["place"] = slot, ACCEPT, places
+    for entries in slices:
+        count = np.searchsorted(waiting["place"], entries["place"][-1], "right")
+        due, waiting = with_fields_of(entries.dtype, waiting[:count]), waiting[count:]
+        yield by_place(np.concatenate([entries, due])) if count else entries
+    if len(waiting):
+        yield waiting
 
 
 def only(slot: int) -> Slots:
@@ -286,11 +349,11 @@ def only(slot: int) -> Slots:
     return np.array([slot], np.uint32)
 
 
-def _relabelled(
-    emitted: pa.RecordBatch, name: str, rows: Numbers | list[int], codes: Codes | list[int]
+def relabelled(
+    emitted: pa.RecordBatch, name: str, rows: Numbers | list[int] | slice, codes: Codes | list[int]
 ) -> pa.RecordBatch:
     """A batch in which some rows have other labels in one column."""
-    indices = emitted[name].indices.fill_null(-1).to_numpy().copy()
+    indices = filled(emitted[name], -1).copy()
     indices[rows] = codes
     labels = pa.DictionaryArray.from_arrays(indices, emitted[name].dictionary, mask=indices < 0)
     return emitted.set_column(emitted.schema.get_field_index(name), name, labels)

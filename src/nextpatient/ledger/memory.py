@@ -96,7 +96,7 @@ class Ledger(BaseLedger):
     def _repack(self, slot: int, place: int, entries: Records) -> None:
         """Nothing is packed, as entries in memory are quick to read."""
 
-    def _snapshot_before(self, slot: int, place: int) -> tuple[int, pa.RecordBatch | None]:
+    def snapshot_before(self, slot: int, place: int) -> tuple[int, pa.RecordBatch | None]:
         earlier = self._snapshots_before(slot, place)
         return earlier[-1] if earlier else (0, None)
 

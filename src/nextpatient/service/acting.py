@@ -1,12 +1,14 @@
 """An action as the page, HTTP and `nextpatient alarms` all ask for it."""
 
+import hashlib
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from nextpatient.errors import InputError
 from nextpatient.settings.stream import Number
 from nextpatient.store import Store
+from nextpatient.store.actions import Request
 from nextpatient.store.settings import THRESHOLDS
 
 
@@ -22,6 +24,14 @@ class Action(BaseModel):
     alarm_id: str | None = None
     threshold: Number | None = None
     lower_threshold: Number | None = None
+    request_id: str | None = Field(None, description="Any unique text. It makes a retry safe.")
+    after: int | None = Field(
+        None,
+        ge=0,
+        lt=2**63,
+        description="The `last_action` of the stream in /forecasts. If someone has since done the "
+        "like, this is refused with 409.",
+    )
 
     @classmethod
     def parse(cls, text: str | bytes) -> Self:
@@ -42,21 +52,27 @@ class Action(BaseModel):
         """The key, with a part for each key column."""
         return (self.key,) if isinstance(self.key, str) else tuple(self.key)
 
+    @property
+    def request(self) -> Request:
+        """An id that comes again with other fields is another request."""
+        content = self.model_dump_json(exclude={"after"}, exclude_unset=True).encode()
+        return Request(self.request_id and hashlib.sha256(content).hexdigest(), self.after)
+
     def carry_out(self, store: Store) -> None:
         """Do it, and record it."""
-        key = self.parts or None
+        key, request = self.parts or None, self.request
         if self.limits and self.action != "threshold":
             raise InputError(f"{self.action} changes no threshold: use the action threshold")
         match self.action:
             case "acknowledge":
                 if not self.alarm_id:
                     raise InputError("say which alarm to acknowledge: give its alarm_id")
-                store.acknowledge(self.alarm_id, self.by, self.note)
+                store.acknowledge(self.alarm_id, self.by, self.note, request=request)
             case "accept":
-                store.accept(key, self.by, self.note, self.alarm_id)
+                store.accept(key, self.by, self.note, self.alarm_id, request=request)
             case "mark":
-                store.mark(key, self.note, self.by)
+                store.mark(key, self.note, self.by, request=request)
             case "reset":
-                store.reset(key, self.by, self.note)
+                store.reset(key, self.by, self.note, request=request)
             case "threshold":
-                store.set_thresholds(key, self.by, self.note, **self.limits)
+                store.set_thresholds(key, self.by, self.note, request=request, **self.limits)

@@ -9,14 +9,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextpatient.analysis.statuses import REFUSED
 from nextpatient.engine.keys import SEPARATOR, parts_of
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError
+from nextpatient.ledger.times import INSTANT
 from nextpatient.service import limits
 from nextpatient.service.wording import summary
 from nextpatient.settings import COLUMNS
-from nextpatient.store import Store, actions, reading
-from nextpatient.store.activity import REFUSED, activity
+from nextpatient.store import Store, actions, incidents, reading
+from nextpatient.store.activity import activity
+from nextpatient.store.incidents import Incident
 from nextpatient.store.review import Review
 from nextpatient.store.settings import last_edition, of_the_model
 
@@ -26,10 +29,6 @@ _FEWEST_TO_JUDGE = 50  # With fewer results, the monitor may miss even a large s
 _FEWEST_REFUSED = 3
 _QUIET_GAPS = 3  # A stream is quiet after so many times the longest of its recent gaps.
 _FEWEST_GAPS = 20
-_NO_ALARMS = pa.schema(
-    [("name", pa.large_binary()), ("n", pa.int64())]
-    + [(name, pa.string()) for name in ("alarm_id", "outcome", "summary")]
-).empty_table()
 
 
 class Board:
@@ -48,7 +47,7 @@ class Board:
     def __init__(self, store: Store) -> None:
         self._store, self._lock = store, threading.Lock()
         self._seen = (0, 0, 0)  # The edition of the settings, the last row and the last action.
-        self._forecasts = self._alarms = _NO_ALARMS
+        self._forecasts = self._alarms = pa.table({})
 
     def forecasts(
         self,
@@ -64,6 +63,7 @@ class Board:
         standing = pc.is_valid(forecasts["alarm_id"])
         needs = {
             "unacknowledged": pc.and_(standing, pc.is_null(forecasts["acknowledged_by"])),
+            "unseen": pc.greater(forecasts["unseen"], 0),
             "losing": forecasts["losing"],
             "alarmed": standing,
             "quiet": quiet,
@@ -73,6 +73,8 @@ class Board:
         table = forecasts.append_column("quiet", quiet).append_column("urgency", [urgency])
         chosen = self._chosen(table, key, search)
         counts: dict[str, Any] = {name: int(mask.sum()) for name, mask in masks.items()}
+        counts["unseen"] = pc.sum(forecasts["unseen"]).as_py() or 0
+        counts["unacknowledged"] += counts["unseen"]
         counts["monitored"] = pc.sum(forecasts["monitor"]).as_py() or 0
         counts["judged"] = pc.sum(forecasts["judged"]).as_py() or 0
         counts["revision"] = pc.max(forecasts["revision"]).as_py()
@@ -91,14 +93,11 @@ class Board:
         """How many alarms match, and a page of them, by key and then in order."""
         chosen = self._chosen(self.all_alarms(), key, search)
         chosen = chosen.filter(pc.is_null(chosen["outcome"])) if standing else chosen
-        page = _page(chosen, ["name", "n"], offset, limit)
-        with self._store.review() as review:
-            who = _acknowledged(review, [*map(self.name_of, page["key"].to_pylist())])
-        names = pa.array(map(who.get, page["alarm_id"].to_pylist()), pa.string())
-        return {"total": len(chosen)}, page.append_column("acknowledged_by", names)
+        page = _page(chosen, ["name"], offset, limit)  # The sort is stable.
+        return {"total": len(chosen)}, page.drop_columns("serial")
 
     def all_alarms(self) -> pa.Table:
-        """Every alarm, with its stream's `name` and its `summary`."""
+        """Every alarm, with its stream's `name`, and its `serial` in the store's record."""
         return self._current()[1]
 
     def name_of(self, key: Sequence[str]) -> bytes:
@@ -122,11 +121,11 @@ class Board:
             now = last_edition(database), database.last_number(), actions.last_serial(database)
             if now[0] != self._seen[0]:  # Other settings may change every stream, and the columns.
                 nothing = Streams(of_the_model(review.stored)).export(np.zeros(0, np.uint32))
-                self._forecasts, self._alarms = self._described(review, nothing, 0)
+                self._forecasts, self._alarms = self._described(review, nothing, now)
                 self._seen = now[0], 0, 0
             if now != self._seen:
                 changed = reading.states_since(database, *self._seen[1:])
-                if fresh := [self._described(review, states, sum(now)) for states in changed]:
+                if fresh := [self._described(review, states, now) for states in changed]:
                     forecasts, alarms = map(pa.concat_tables, zip(*fresh, strict=True))
                     names = forecasts["name"].combine_chunks()
                     self._forecasts = _replaced(self._forecasts, names, forecasts)
@@ -135,7 +134,7 @@ class Board:
             return self._forecasts, self._alarms
 
     def _described(
-        self, review: Review, states: pa.RecordBatch, revision: int
+        self, review: Review, states: pa.RecordBatch, now: tuple[int, int, int]
     ) -> tuple[pa.Table, pa.Table]:
         """The forecasts and the alarms of some stored streams."""
         stored, names = review.stored, states["name"].to_pylist()
@@ -144,36 +143,67 @@ class Board:
         wanted = ("n", *stored.emitted, *self._store.settings.emitted)
         columns = tuple(n for n in stored.available if n in wanted and not COLUMNS[n].of_row)
         models = [streams.models.each[model].settings for model in streams.models_of(slots)]
+        found = review.incidents(names)
+        predicted = incidents.with_drift(streams.forecasts(slots, columns), names, found)
         forecasts = {
             "name": states["name"],
             "unit": states["unit"],
-            **dict(zip(columns, streams.forecasts(slots, columns).columns, strict=True)),
+            **dict(zip(columns, predicted.columns, strict=True)),
             **{
                 n: pa.array([getattr(model, n) for model in models], pa.float64())
                 for n in _SETTINGS
             },
             "monitor": pa.array([model.monitor for model in models], pa.bool_()),
-            "revision": pa.array(np.full(len(slots), revision)),
+            "revision": pa.array(np.full(len(slots), sum(now))),
+            "last_action": pa.array(np.full(len(slots), now[2])),
             **_feed(activity(review.database, names)),
         }
 
         enough = pc.greater_equal(forecasts["n"], _FEWEST_TO_JUDGE)
         forecasts["judged"] = pc.and_(forecasts["monitor"], enough)
 
-        alarms = _NO_ALARMS
-        if stored.anywhere("monitor"):
-            alarms, zone = reading.alarms_of(streams, slots), self._store.settings.timezone
-            units = dict(zip(names, states["unit"].to_pylist(), strict=True))
-            said = [summary(alarm, units[alarm["name"]], zone) for alarm in alarms.to_pylist()]
-            alarms = alarms.append_column("summary", pa.array(said, pa.string()))
-        standing = alarms.filter(pc.is_null(alarms["outcome"]))
-        who = _acknowledged(review, standing["name"].to_pylist())
-        own = standing.take(pc.index_in(states["name"], standing["name"]))
-        forecasts |= {"alarm_id": own["alarm_id"], "alarm_summary": own["summary"]}
-        acknowledged = map(who.get, own["alarm_id"].to_pylist())
+        alarms = self._listed(review, found)
+        return pa.table(forecasts | _headlines(states["name"], alarms)), alarms
+
+    def _listed(self, review: Review, found: list[Incident]) -> pa.Table:
+        """Some incidents, with what has been done about them."""
+        done = review.actions(sorted({each.name for each in found}))
+        who = {each.incident: each.by for each in done if each.stage == "acknowledge"}
+        attended = {each.incident for each in done if each.stage in actions.ATTENDING}
+        zone, recorded = self._store.settings.timezone, incidents.as_batch(found)
+        waiting = [not (each.historic or each.alarm_id in attended) for each in found]
         return pa.table(
-            forecasts | {"acknowledged_by": pa.array(acknowledged, pa.string())}
-        ), alarms
+            {
+                "name": pa.array([each.name for each in found], pa.large_binary()),
+                **dict(zip(recorded.schema.names, recorded.columns, strict=True)),
+                "ended_time": pa.array([each.ended_time for each in found], INSTANT),
+                "summary": pa.array([summary(each, zone) for each in found], pa.string()),
+                "acknowledged_by": pa.array(
+                    [who.get(each.alarm_id) for each in found], pa.string()
+                ),
+                "needs_attention": pa.array(waiting, pa.bool_()),
+                "serial": pa.array([each.serial for each in found], pa.int64()),
+            }
+        )
+
+
+def _headlines(names: pa.Array, alarms: pa.Table) -> dict[str, Any]:
+    """For each stream, its standing alarm, and those that ended before anyone had seen them."""
+    stands = pc.is_null(alarms["outcome"])
+    standing, unseen = (
+        alarms.filter(stands),
+        alarms.filter(pc.and_not(alarms["needs_attention"], stands)),
+    )
+    own = standing.take(pc.index_in(names, standing["name"]))
+    owners = pc.index_in(unseen["name"], names).to_numpy()
+    latest = unseen[::-1].take(pc.index_in(names, unseen["name"][::-1]))
+    return {
+        "alarm_id": own["alarm_id"],
+        "alarm_summary": own["summary"],
+        "acknowledged_by": own["acknowledged_by"],
+        "unseen": np.bincount(owners, minlength=len(names)),
+        "unseen_summary": latest["summary"],
+    }
 
 
 def _feed(lately: pa.Table) -> dict[str, Any]:
@@ -187,17 +217,6 @@ def _feed(lately: pa.Table) -> dict[str, Any]:
         **{f"lately_{name}": lately[name] for name in ("taken", *REFUSED)},
         "losing": (refused > taken) & ((refused >= _FEWEST_REFUSED) | (results == 0)),
         "quiet_from": np.where(results > _FEWEST_GAPS, received + wait, np.inf),
-    }
-
-
-def _acknowledged(review: Review, names: Sequence[bytes]) -> dict[str, str]:
-    """Who last acknowledged each alarm of some streams."""
-    where = "WHERE stage = 'acknowledge' AND name = ?"
-    return {
-        action.anchor.alarm_id: action.by
-        for name in {*names}
-        for action in review.followed(name, actions.read(review.database, where, name))
-        if action.anchor
     }
 
 

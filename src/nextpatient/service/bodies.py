@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from nextpatient.errors import InputError
 from nextpatient.formats import clinical
-from nextpatient.formats.header import find_column, matches, value_name
 from nextpatient.formats.inputs import Input
 from nextpatient.formats.readers import open_table
 from nextpatient.formats.roles import read_roles, refuse_passed_over, role_readers
@@ -19,7 +18,7 @@ from nextpatient.formats.times import TimeReader
 from nextpatient.service import sizes
 from nextpatient.service.limits import RefusedError
 from nextpatient.settings import ROLES, Settings
-from nextpatient.updater.roles import PassedOver, implied_roles, role_columns
+from nextpatient.updater.roles import PassedOver, find_roles, role_columns
 
 # A browser sends text/plain and forms to any site without asking it first, so they are not here.
 MEDIA_TYPES = {
@@ -68,9 +67,8 @@ class Bodies:
         self._settings = settings
         self._roles_of = functools.lru_cache(64)(self._find_roles)
         self._reading = functools.lru_cache(64)(settings.replace)
-        # The metrics count these, whichever columns the answers have.
-        counted = (name for name in ("status", "alarm") if name in settings.available)
-        self.columns = settings.columns and tuple(dict.fromkeys((*settings.columns, *counted)))
+        # The metrics count statuses, whichever columns the answers have.
+        self.columns = settings.columns and tuple(dict.fromkeys((*settings.columns, "status")))
         own = settings.key and set(settings.key) <= set(clinical.SCHEMA.names)
         self._clinical = self._with(clinical.ROLES | ({"key": settings.key} if own else {}))
         self._clinical_names = [*role_columns(self._clinical)]
@@ -113,23 +111,20 @@ class Bodies:
     def _find_roles(self, names: tuple[str, ...]) -> tuple[Settings, dict[str, str | None]]:
         """The roles that some columns have, and the column for each name. None is all nulls."""
         settings = self._settings
-        named = {role: getattr(settings, role) for role in ROLES}
-        named |= implied_roles(settings, names) | {"value": value_name(names, settings)}
-        present = {role for role, name in named.items() if name and matches(name, names)}
+        found = find_roles(settings, names, _NAME, required=())
+        named = {role: getattr(found.settings, role) for role in ROLES}
+        present = {role for role, name in named.items() if found.columns.get(name)}
         # A withdrawal has no value, and a status with no id must not go unread.
         needed = {"value", "id"} if "result_status" in present else set()
         for name in (*settings.key, *([] if needed else [named["value"]])):
-            if not matches(name, names):
+            if not found.columns.get(name):
                 raise InputError(
                     f"{_NAME} has no field {name!r}, which this store needs in every result. "
                     f"Its fields are {', '.join(repr(each[:60]) for each in names[:40])}"
                 )
         stated = present | needed | {role for role, name in named.items() if name == ""}
         roles = self._with({"key": settings.key} | {role: named[role] for role in stated})
-        return roles, {
-            name: find_column(name, role, names, _NAME) if matches(name, names) else None
-            for name, role in role_columns(roles).items()
-        }
+        return roles, {name: found.columns.get(name) for name in role_columns(roles)}
 
     def _with(self, roles: dict[str, object]) -> Settings:
         # Not validated alone: the store lays these over its own settings, and checks the whole.

@@ -1,106 +1,171 @@
-"""What the page draws of one stream. However long its history, the answer stays small."""
+"""What the page draws of one stream. However long its history, the work takes bounded memory."""
 
-from itertools import pairwise
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from nextpatient.engine.arrays import filled
+from nextpatient.engine.rows import Integers
+from nextpatient.engine.units import canonical
 from nextpatient.formats.rendering import json_objects
+from nextpatient.model.exceedance import is_beyond
+from nextpatient.model.types import BELOW
+from nextpatient.service import wording
 from nextpatient.settings import StreamSettings
-from nextpatient.store import actions, reading
-from nextpatient.store.history import History, count_up_to
+from nextpatient.store import actions, activity, reading, results
+from nextpatient.store.database import Database
 from nextpatient.store.review import Review
 
 MOST_POINTS, MOST_LISTED = 1200, 200
 
-_SHOWN = ("n", "number", "id", "patient", "time", "value", "unit", "status", "result")
+_SHOWN = ("number", "id", "patient", "time", "value", "unit")
+_OF_REFUSED = ("number", "id", "time", "value", "unit", "status")
+
+Objects = list[dict[str, Any]]
 
 
-def chart(review: Review, name: bytes, limits: StreamSettings, last: int | None) -> dict[str, Any]:
-    """A stream's `last` results or all of them, with the corrections and actions among them."""
-    history = review.history(name, (lambda each: len(each.results) >= last) if last else None)
-    results = history.results.slice(max(len(history.results) - (last or np.inf), 0))
-    whole = history.start == 0 and len(results) == len(history.results)
-    first = 0 if whole else results["place"][0].as_py()
+def chart(
+    review: Review, name: bytes, limits: StreamSettings, last: int | None, zone: str | None = None
+) -> dict[str, Any]:
+    """A stream's `last` results or all, with the alarms, corrections and actions among them.
 
-    points = results.take(_outline(results["result"].to_numpy()))
-    columns = {name: points[name] for name in (*_SHOWN, "censoring")}
-    columns |= {
-        end: pc.coalesce(points[f"calibrated_{end}"], points[end]) for end in ("lower", "upper")
-    }
-    done = actions.read(review.database, "WHERE name = ? AND number >= ?", name, first)
-    done = done[-MOST_LISTED:]
-    placed = _n_at(history, [action.number for action in done])
-    return {
-        "total": len(results),
-        "results": _objects(pa.table(columns)),
-        "crossings": crossings(results, limits),
-        "corrections": _corrections(review, name, history, first),
-        "actions": json_objects(actions.as_batch(done).append_column("n", placed)),
-    }
+    Results from before a reset are left out if they were in another unit.
+    """
+    database = review.database
+    found, done = review.incidents([name])[-MOST_LISTED:], review.actions([name])[-MOST_LISTED:]
+    replaced = results.last_replaced(database, name, MOST_LISTED)
+    old = reading.described(database, database.checked("results", replaced))
+    spans = [(each.began, each.raised, each.last or 0) for each in found]
+    places = [*(each.number for each in done), *old["place"].to_pylist(), *np.ravel(spans)]
 
+    outline, unit, earlier_unit, now = _Outline(limits, places), "", None, ""
+    for now, stretch in review.course(name, last):
+        if now and unit and canonical(now) != canonical(unit):
+            outline, earlier_unit = _Outline(limits, places), unit
+        unit = now or unit
+        outline.add(stretch)
+    first = outline.first_place if earlier_unit or outline.total == last else 0
+    n_at = outline.n_at()
 
-def crossings(results: pa.Table, limits: StreamSettings) -> dict[str, dict[str, Any]]:
-    """For each limit, how many results crossed it and how many each forecast expected to."""
-    counts, values = {}, results["result"].to_numpy()
-    above, below = (
-        np.asarray(pc.is_in(results["censoring"], pa.array([side]))) for side in ("above", "below")
-    )
-    for chance, limit, sign, beyond, short in (
-        ("p_exceed", limits.threshold, 1, above, below),
-        ("p_below", limits.lower_threshold, -1, below, above),
-    ):
-        if limit is not None:
-            past = sign * (values - limit)
-            # A result of "<10" does not say whether it crossed 5.
-            known = ~(beyond & (past < 0)) & ~(short & (past > 0))
-            known &= np.asarray(pc.is_valid(results[chance]))
-            counts[chance] = {
-                "results": int(known.sum()),
-                "observed": int(np.count_nonzero(known & ((past > 0) | beyond))),
-                "model": pc.sum(results[chance].filter(known)).as_py(),
-                "calibrated": pc.sum(results[f"calibrated_{chance}"].filter(known)).as_py(),
-            }
-    return counts
-
-
-def _outline(values: Any) -> Any:
-    """All of a few results, or else the lowest, the highest and two others of each short run."""
-    if len(values) <= MOST_POINTS:
-        return np.arange(len(values))
-    edges = np.linspace(0, len(values), MOST_POINTS // 4 + 1).astype(int)
-    chosen = [
-        (start + values[start:stop].argmin(), start + values[start:stop].argmax(), start, stop - 1)
-        for start, stop in pairwise(edges)
+    alarms = [
+        {"alarm_id": each.alarm_id, "summary": wording.summary(each, zone)}
+        | {"start": n_at[each.began], "n": n_at[each.raised]}
+        | {"ended": None if each.last is None else n_at[each.last]}
+        for each in found
+        if each.reaches(first)
     ]
-    return np.unique(chosen)
-
-
-def _corrections(review: Review, name: bytes, history: History, first: int) -> list[dict[str, Any]]:
-    """The latest results that were replaced or withdrawn, each with what became of it."""
-    rows, database = history.rows, review.database
-    old = rows.filter(pc.is_valid(rows["replaced_by"]) if len(rows) else [])
-    old = old.filter(pc.greater_equal(old["place"], first)).sort_by("replaced_by")[-MOST_LISTED:]
-    query = "SELECT * FROM results WHERE number IN"
-    found = database.checked("results", database.among(query, old["replaced_by"].to_pylist()))
-    new = reading.described(database, found)
-    new = new.append_column("moved", pa.array([each != name for each in found["name"]], pa.bool_()))
-    new = new.take(pc.index_in(old["replaced_by"].combine_chunks(), new["number"]))
-    columns = {"n": _n_at(history, old["place"].to_numpy())}
-    columns |= {each: old[each] for each in ("id", "time", "value", "unit", "result")}
-    columns |= {
-        f"new_{each}": new[each] for each in ("value", "unit", "stage", "moved", "received")
+    done = [each for each in done if each.number >= first or earlier_unit]
+    placed = pa.array([n_at[each.number] for each in done], pa.int64())
+    return {
+        "total": outline.total,
+        "earlier_unit": earlier_unit,
+        "results": _points(database, outline),
+        "crossings": outline.crossings,
+        "alarms": alarms,
+        "corrections": [*_corrections(database, name, old, first, n_at)],
+        "actions": json_objects(actions.as_batch(done).append_column("n", placed)),
+        "refused": [*_refused(database, name, now, limits)],
     }
-    return _objects(pa.table(columns))
 
 
-def _n_at(history: History, numbers: Any) -> pa.Array:
-    """How many results stand up to each of some rows of the ledger."""
-    earlier = history.results["n"][0].as_py() - 1 if len(history.results) else 0
-    return pa.array(earlier + count_up_to(history.results["place"], numbers), pa.int64())
+class _Outline:
+    """All of a few results, or else the lowest, the highest and the two ends of each short run."""
+
+    def __init__(self, limits: StreamSettings, places: list[int]) -> None:
+        self.total = self.first_place = self._earlier = 0
+        self.points: pa.RecordBatch | None = None
+        self.crossings: dict[str, dict[str, Any]] = {}
+        self._limits, self._run = limits, 1
+        self._places = np.array(places, np.int64)
+        self._counts = np.zeros(len(places), np.int64)
+
+    def add(self, stretch: pa.RecordBatch) -> None:
+        """Take in the next results."""
+        if not len(stretch):
+            return
+        places = stretch["place"].to_numpy()
+        if not self.total:
+            self.first_place, self._earlier = int(places[0]), stretch["n"][0].as_py() - 1
+        self.total += len(stretch)
+        self._counts += np.searchsorted(places, self._places, "right")
+        stretch = stretch.append_column("crossed", pa.array(self._count_crossings(stretch)))
+        points = stretch if self.points is None else pa.concat_batches([self.points, stretch])
+        # Each run is two of the last ones, so the points that those kept are enough to choose from.
+        while self.total > MOST_POINTS and 4 * -(-self.total // self._run) > MOST_POINTS:
+            self._run *= 2
+        runs = (points["n"].to_numpy() - self._earlier - 1) // self._run
+        self.points = points.take(_extremes(runs, points["result"].to_numpy()))
+
+    def n_at(self) -> dict[int, int]:
+        """For each of the places that were given, the `n` of the last result up to it."""
+        return dict(
+            zip(self._places.tolist(), (self._earlier + self._counts).tolist(), strict=True)
+        )
+
+    def _count_crossings(self, stretch: pa.RecordBatch) -> NDArray[np.bool_]:
+        """Count those that crossed each limit, and those expected to. Returns which did."""
+        values, kinds = stretch["result"].to_numpy(), filled(stretch["censoring"], -BELOW) + BELOW
+        crossed, limits = np.zeros(len(stretch), np.bool_), self._limits
+        sides = ("p_exceed", limits.threshold, 1), ("p_below", limits.lower_threshold, -1)
+        for chance, limit, side in sides:
+            if limit is None:
+                continue
+            certainly, possibly = is_beyond(values, kinds, limit, side)
+            known = (certainly == possibly) & np.asarray(pc.is_valid(stretch[chance]), np.bool_)
+            crossed |= certainly
+            added = {
+                "results": int(known.sum()),
+                "observed": int((known & certainly).sum()),
+                "model": pc.sum(stretch[chance].filter(known)).as_py(),
+                "calibrated": pc.sum(stretch[f"calibrated_{chance}"].filter(known)).as_py(),
+            }
+            counts = self.crossings.setdefault(chance, dict.fromkeys(added))
+            counts |= {n: (counts[n] or 0) + more for n, more in added.items() if more is not None}
+        return crossed
 
 
-def _objects(table: pa.Table) -> list[dict[str, Any]]:
-    return [row for batch in table.to_batches() for row in json_objects(batch)]
+def _extremes(runs: Integers, values: Any) -> Integers:
+    """Where the first, the last, the lowest and the highest of each run are."""
+    firsts = np.flatnonzero(np.diff(runs, prepend=-1))
+    lasts, by_size = np.append(firsts[1:], len(runs)) - 1, np.lexsort((values, runs))
+    return np.unique([firsts, lasts, by_size[firsts], by_size[lasts]])
+
+
+def _points(database: Database, outline: _Outline) -> Objects:
+    if (points := outline.points) is None:
+        return []
+    originals = results.numbered(database, points["place"].to_pylist())
+    found = results.succeeded(database, originals, database.last_number())
+    rows = reading.with_patients_named(database, database.checked("results", found))
+    columns = {"n": points["n"]} | {name: rows[name] for name in _SHOWN}
+    columns |= {name: points[name] for name in ("status", "result", "censoring", "crossed")}
+    for end in ("lower", "upper"):
+        columns[end] = pc.coalesce(points[f"calibrated_{end}"], points[end])
+    return json_objects(pa.record_batch(columns))
+
+
+def _corrections(
+    database: Database, name: bytes, old: pa.RecordBatch, first: int, n_at: dict[int, int]
+) -> Iterator[dict[str, Any]]:
+    """Some results that were replaced or withdrawn, each with what became of it."""
+    found = database.checked("results", results.numbered(database, old["replaced_by"].to_pylist()))
+    later = json_objects(reading.described(database, found))
+    for was, now, owner in zip(json_objects(old), later, found["name"], strict=True):
+        if was["place"] >= first:
+            yield (
+                {"n": n_at[was["place"]], "new_moved": owner != name}
+                | {each: was[each] for each in ("id", "time", "value", "unit", "result")}
+                | {f"new_{each}": now[each] for each in ("value", "unit", "stage", "received")}
+            )
+
+
+def _refused(
+    database: Database, name: bytes, unit: str, limits: StreamSettings
+) -> Iterator[dict[str, Any]]:
+    for row in json_objects(activity.refused(database, name)):
+        reason, remedy = wording.refusal(row, unit, limits)
+        yield {each: row[each] for each in _OF_REFUSED} | {"reason": reason, "remedy": remedy}

@@ -14,8 +14,9 @@ from nextpatient.service.access import Access
 from nextpatient.service.intake import Intake, log_fault
 from nextpatient.service.limits import RefusedError
 from nextpatient.service.metrics import Metrics
+from nextpatient.store.actions import OvertakenError
 
-_SCRIPTS = ("page", "api", "words", "card", "chart", "stream")
+_SCRIPTS = ("page", "api", "words", "patch", "card", "chart", "labels", "forms", "alarms", "stream")
 PAGE_FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
@@ -69,6 +70,8 @@ class Guard:
 def _refusal(error: Exception, on_fault: Callable[[Exception], None]) -> RefusedError:
     if isinstance(error, RefusedError):
         return error
+    if isinstance(error, OvertakenError):
+        return RefusedError(409, str(error))
     if isinstance(error, NextpatientError):
         return RefusedError(503 if isinstance(error, StateError) else 422, str(error))
     on_fault(error)

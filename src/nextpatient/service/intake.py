@@ -15,7 +15,7 @@ from nextpatient.service.board import Board
 from nextpatient.service.bodies import Bodies, Delivery
 from nextpatient.service.events import Events
 from nextpatient.service.metrics import Metrics
-from nextpatient.store import Store
+from nextpatient.store import Store, reading
 from nextpatient.store.commits import Batch
 
 _log = logging.getLogger("nextpatient")
@@ -32,7 +32,9 @@ class Intake:
 
     def __init__(self, store: Store) -> None:
         self.store, self.bodies = store, Bodies(store.settings)
-        self.metrics, self.events = Metrics(), Events()
+        self.metrics, self.events = Metrics(store.alarm_count()), Events()
+        with store.review() as review:
+            self.metrics.last_commit.set(reading.last_received(review.database) or 0)
         self.metrics.ledger_rows.set_function(store.__len__)
         self.metrics.listeners.set_function(self.events.listeners.__len__)
         self.board = Board(store)

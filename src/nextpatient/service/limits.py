@@ -21,7 +21,8 @@ STOP_SECONDS = 10
 
 QUIET_SECONDS = 3600.0  # No stream counts as quiet sooner.
 NOTIFY_SECONDS = 1.0  # Between looks for new alarms.
-RETRY_SECONDS = 300.0  # The longest wait before a failed notification is tried again.
+RETRY_SECONDS = 1800.0  # The longest wait before a failed notification is tried again.
+NOTIFY_TRIES = 40  # These take about 15 hours.
 
 
 class RefusedError(Exception):

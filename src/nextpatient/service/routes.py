@@ -18,7 +18,7 @@ from starlette.exceptions import HTTPException
 from nextpatient.formats.rendering import JSON as ENCODER
 from nextpatient.formats.rendering import json_objects
 from nextpatient.jobs.warming import warm_up
-from nextpatient.service import answers, charts, limits, schemas
+from nextpatient.service import answers, behind, charts, limits, schemas
 from nextpatient.service.access import Access
 from nextpatient.service.acting import Action
 from nextpatient.service.guard import PAGE_FILES, Guard
@@ -124,23 +124,29 @@ def _add_streams(app: FastAPI, intake: Intake) -> None:
         offset: Offset = 0,
         limit: Limit = 1000,
     ) -> Response:
-        """The alarms as they are after any corrections, by key and then in order."""
+        """Every alarm that the store has had, by key and then in order."""
         return _paged("alarms", *board.alarms(key, search, standing, offset, limit))
+
+    @app.get("/alarms/{alarm_id}/digest", responses=schemas.refusals(422))
+    def digest(alarm_id: str) -> Response:
+        """The counts of an alarm's rerun list and its first rows, as the page shows them."""
+        return _json(behind.digest(store.affected_batches(alarm_id)))
 
     @app.get("/alarms/{alarm_id}/affected", responses=schemas.refusals(422))
     def affected(alarm_id: str, request: Request) -> Response:
         """The results from an alarm's earliest start until it ended, in the type to Accept."""
-        with store.review() as review:
-            rows = review.affected(review.find(alarm_id))
+        # A slow reader must not keep a commit open, so the list is read whole.
+        rows = pa.concat_batches([*store.affected_batches(alarm_id)])
         media_type = answers.accepted(request.headers.get("accept", ""))
         return StreamingResponse(answers.pieces(rows, media_type), media_type=media_type)
 
     @app.get("/history", responses=schemas.paged("results"))
     def history(key: Key, last: Annotated[int | None, Query(ge=1)] = None) -> Response:
-        """One stream's results as they now stand, with its corrections, actions and crossings."""
+        """One stream's results as they now stand, with what else the page draws of it."""
         with store.review() as review:
             settings = review.stored.stream(next(iter(key), None))
-            return _json(charts.chart(review, board.name_of(key), settings, last))
+            name, zone = board.name_of(key), store.settings.timezone
+            return _json(charts.chart(review, name, settings, last, zone))
 
 
 def _add_actions(app: FastAPI, intake: Intake, posting: Posting) -> None:
@@ -150,7 +156,7 @@ def _add_actions(app: FastAPI, intake: Intake, posting: Posting) -> None:
         "/actions",
         status_code=204,
         response_class=Response,
-        responses=schemas.refusals(),
+        responses=schemas.refusals() | schemas.refusals(409),
         openapi_extra=schemas.body(Action.model_json_schema()),
     )
     async def act(request: Request) -> None:
@@ -178,7 +184,7 @@ def _add_operations(app: FastAPI, intake: Intake) -> None:
     @app.get("/metrics", response_class=Response)
     def metrics() -> Response:
         """Prometheus metrics, which name no key, patient or result."""
-        intake.metrics.show(intake.board.forecasts(limit=0)[0])
+        intake.metrics.show(intake.board.forecasts(limit=0)[0], intake.board.all_alarms())
         return Response(generate_latest(intake.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 

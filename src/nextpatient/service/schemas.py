@@ -11,6 +11,7 @@ Schema = dict[str, Any]
 _TYPES = {"number": "number", "count": "integer", "switch": "boolean", "label": "string"}
 _REFUSALS = {
     408: "The body came too slowly",
+    409: "Someone else has just done this, or something that it would undo",
     413: "The body is past a limit",
     415: "The Content-Type is not one of those listed",
     422: "The request cannot be read without guessing",
@@ -20,11 +21,11 @@ _ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "requir
 
 
 def refusals(*codes: int) -> dict[int | str, Schema]:
-    """The responses for some refusals, or for all."""
+    """The responses for some refusals, or for those of any body."""
     content = {answers.JSON: {"schema": _ERROR}}
     return {
         code: {"description": f"{_REFUSALS[code]}. Nothing has changed.", "content": content}
-        for code in codes or _REFUSALS
+        for code in codes or (408, 413, 415, 422, 503)
     }
 
 

@@ -91,10 +91,10 @@ def serve(
         )
     access = Access(host, token, mllp_allow, mllp=mllp_port is not None)
     from nextpatient.service.intake import Intake
-    from nextpatient.service.notifying import Notifier, addresses
+    from nextpatient.service.notifying import Notifier, recipients
     from nextpatient.service.server import Server
 
-    senders = addresses([notify] if isinstance(notify, str) else notify)
+    senders = recipients([notify] if isinstance(notify, str) else notify)
     if not (start_from or (Path(store).exists() and Path(store).stat().st_size)):
         settings = _for_a_new_store(settings) | settings
     with ExitStack() as stack:
@@ -115,6 +115,8 @@ def serve(
             _log.info(_fields(opened))
             if not access.loopback:
                 _log.warning("Nothing is encrypted: use a private network or a TLS proxy.")
+            if senders:
+                notifier.start()
             if ready:
                 ready(Running(url, mllp.getsockname()[1] if mllp else None, stop))
 
@@ -124,8 +126,8 @@ def serve(
         intake = stack.enter_context(closing(Intake(opened)))
         warm_up(opened.settings, intake.bodies.columns or opened.settings.emitted, stored=True)
         if senders:
-            notifier = stack.enter_context(closing(Notifier(opened, intake.board, senders)))
-            intake.metrics.undelivered.set_function(lambda: notifier.failing)
+            notifier = stack.enter_context(closing(Notifier(opened, senders)))
+            intake.metrics.undelivered.set_function(lambda: bool(notifier.failing))
         server = Server(intake, access, mllp, announce)
         server.run([http])
 

@@ -1,27 +1,28 @@
 """What each stream's latest rows say of its feed: how many are refused, and how often they come."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from nextpatient.analysis.statuses import REFUSED, refusals_in
+from nextpatient.engine.arrays import filled
 from nextpatient.engine.rows import NO_TIME, Integers
-from nextpatient.formats.clinical.rows import NOT_NUMERIC
-from nextpatient.formats.times import INSTANT
+from nextpatient.ledger.times import INSTANT
+from nextpatient.model.types import Codes
 from nextpatient.settings import STATUSES
-from nextpatient.store import cells, reading
-from nextpatient.store.database import Database
+from nextpatient.store import cells, reading, results
+from nextpatient.store.database import Columns, Database
+from nextpatient.store.numbering import COUNTED
 
-REFUSED = ("invalid", "wrong_unit", "conflict")
 LATELY, WINDOW = 20, 200
 """The rows over which refusals are counted, and those over which gaps are measured."""
-
-_RANKED = [*map(STATUSES.index, reading.RANKED.to_pylist())]
 
 # A resend is no version of its result. It is passed over, or a resent file would fill the window.
 _LATEST = f"""
 WITH RECURSIVE chain(link, age) AS (
-    SELECT head, 1 FROM streams WHERE name = ? UNION ALL
+    SELECT ?, 1 UNION ALL
     SELECT previous, age + (id IS NULL OR version) FROM results, chain
     WHERE number = link AND previous < number AND age < {WINDOW}
 ) SELECT results.* FROM chain CROSS JOIN results ON number = link WHERE id IS NULL OR version
@@ -44,18 +45,35 @@ def activity(database: Database, names: Sequence[bytes]) -> pa.Table:
     return pa.concat_tables(_of_some(database, names[at : at + _STREAMS_AT_ONCE]) for at in starts)
 
 
+def refused(database: Database, name: bytes) -> pa.RecordBatch:
+    """Those of a stream's last `WINDOW` rows that were refused, newest first, as in the audit."""
+    found = database.checked("results", _latest(database, [name])[0])
+    rows = reading.described(database, found)
+    unreadable = pa.array([text is not None for text in found["unreadable"]], pa.bool_())
+    rows = rows.append_column("unreadable", unreadable)
+    return rows.filter(_refusals(found, filled(rows["status"], -1)) >= 0)
+
+
+def _latest(database: Database, names: Sequence[bytes]) -> list[list[Any]]:
+    """The last rows of each of some streams, newest first."""
+    heads = results.heads_of(database, names)
+    return [database.all(_LATEST, heads.get(name, 0)) for name in names]
+
+
+def _refusals(rows: Columns, status: Codes) -> Codes:
+    return refusals_in(status, pa.array(rows["unreadable"], pa.string()))
+
+
 def _of_some(database: Database, names: Sequence[bytes]) -> pa.Table:
-    latest = [database.all(_LATEST, name) for name in names]  # Each has its newest row first.
+    latest = _latest(database, names)
     found = database.checked("results", [row for rows in latest for row in rows])
     records = cells.records_in(database, found, _READ)
     stream = np.arange(len(names)).repeat([*map(len, latest)] or 0)
     age, status = np.arange(len(stream)) - np.searchsorted(stream, stream), records["status"]
 
-    ranked = np.isin(status, _RANKED)
-    # A result that is no number, and does not claim to be one, was read rightly.
-    remark = np.array([(text or "").startswith(NOT_NUMERIC) for text in found["unreadable"]], bool)
-    lately = (age < LATELY) & ~remark
-    counted = {name: lately & (status == STATUSES.index(name)) for name in REFUSED}
+    ranked = np.isin(status, COUNTED)
+    lately, refusals = age < LATELY, _refusals(found, status)
+    counted = {name: lately & (refusals == STATUSES.index(name)) for name in REFUSED}
     counted |= {"taken": lately & ranked, "results": ranked}
     columns = {n: np.bincount(stream[mask], minlength=len(names)) for n, mask in counted.items()}
 

@@ -19,6 +19,8 @@ from nextpatient.ledger.entries import ENTRY, ROW_FIELDS, blank_entries, by_plac
 from nextpatient.model.types import Records
 from nextpatient.store import cells
 from nextpatient.store.database import Columns, Database
+from nextpatient.store.indexes import look_up
+from nextpatient.store.schema import BLOCKS
 
 BLOCK_RESULTS = 2048
 """The most results that a block starts with. A correction writes its whole block again."""
@@ -27,7 +29,7 @@ _SLICE_RESULTS = 16_384
 _FIELDS = ("place", "stage", *(name for name, _ in ROW_FIELDS.values()))
 _BLANK = with_fields_of(np.dtype([(name, ENTRY[name]) for name in _FIELDS]), blank_entries(1))
 _LAST, _SIZE = 1, 2  # Where those columns are in a row.
-_FROM = "FROM blocks WHERE name = ? AND last >= ?"
+_FROM = "name = ? AND last >= ? ORDER BY last"
 
 
 class Blocks:
@@ -48,9 +50,7 @@ class Blocks:
 
     def replace(self, slot: int, place: int, entries: Records) -> None:
         """Put one entry, or none, in place of whatever a stream has at a place."""
-        found = self._database.all(
-            f"SELECT * {_FROM} ORDER BY last LIMIT 1", self._names[slot], place
-        )
+        found = look_up(self._database, BLOCKS, f"{_FROM} LIMIT 1", self._names[slot], place)
         old = self._unpacked(found, slot)
         kept = old.compress(old["place"] != place)
         packed = by_place(np.concatenate([kept, with_fields_of(_BLANK.dtype, entries)]))
@@ -59,16 +59,17 @@ class Blocks:
     def after(self, slot: int, place: int) -> tuple[int, Iterator[Records]]:
         """How many results a stream has after a place, and those results in slices."""
         database, wanted = self._database, (self._names[slot], place + 1)
-        slices = self._slices(database.chunks(1, f"SELECT * {_FROM} ORDER BY last", *wanted), slot)
+        found = sorted(look_up(database, BLOCKS, _FROM, *wanted, columns="last, size, rowid"))
+        query = "SELECT * FROM blocks WHERE rowid = ?"
+        slices = self._slices((database.one(query, rowid) for _, _, rowid in found), slot)
         first = next(slices)
         skipped = bisect.bisect_right(first["place"], place)
-        (count,) = database.one(f"SELECT total(size) {_FROM}", *wanted)
-        return int(count) - skipped, chain([first[skipped:]], slices)
+        return sum(size for _, size, _ in found) - skipped, chain([first[skipped:]], slices)
 
-    def _slices(self, blocks: Iterable[list[Any]], slot: int) -> Iterator[Records]:
+    def _slices(self, blocks: Iterable[Any], slot: int) -> Iterator[Records]:
         """Blocks may be small, and each call of the model takes as long as thousands of results."""
         found, size = [], 0
-        for (row,) in blocks:
+        for row in blocks:
             found.append(row)
             if (size := size + row[_SIZE]) >= _SLICE_RESULTS:
                 yield self._unpacked(found, slot)

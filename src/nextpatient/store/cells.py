@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.arrays import filled
-from nextpatient.engine.emission import schema_of
+from nextpatient.engine.emission import labels_of, schema_of
 from nextpatient.engine.exchange import cells_of
 from nextpatient.engine.records import layout_of, read_records
 from nextpatient.engine.rows import Slots
@@ -40,7 +40,7 @@ _SIZE_BYTES = 4
 
 
 @functools.cache
-def _blank_record(logged: tuple[str, ...]) -> Records:
+def blank_record(logged: tuple[str, ...]) -> Records:
     """The numbers of a row that says nothing. Times are in microseconds, and a null label is -1."""
     fields: dict[str, Any] = {"received": np.int64(0)}
     fields |= {name: blank_entries(1)[name][0] for name in _IN_RECORD} | {"late": np.int8(0)}
@@ -48,14 +48,14 @@ def _blank_record(logged: tuple[str, ...]) -> Records:
     return np.array([tuple(fields.values())], [(n, blank.dtype) for n, blank in fields.items()])
 
 
-AUDIT_BLANK = _blank_record(AUDITED)
+AUDIT_BLANK = blank_record(AUDITED)
 
 
 def records_of(
     entries: Records, logged: tuple[str, ...], emitted: pa.RecordBatch | None
 ) -> Records:
     """The records of some entries, with what was emitted for them if that is known."""
-    records = repeated(_blank_record(logged), len(entries))
+    records = repeated(blank_record(logged), len(entries))
     for name in _IN_RECORD:
         records[name] = entries[name]
     if emitted is not None:
@@ -67,11 +67,12 @@ def records_of(
 
 
 def emitted_of(records: Records, name: str) -> pa.Array:
-    """One of the `AUDITED` columns of some records."""
+    """One of the emitted columns of some records."""
     numbers = records[name].copy()
-    if labels := COLUMNS[name].labels:
-        return pa.DictionaryArray.from_arrays(numbers, pa.array(labels), mask=numbers < 0)
-    return pa.array(numbers, from_pandas=True).cast(schema_of([name]).types[0])
+    if COLUMNS[name].labels:
+        return pa.DictionaryArray.from_arrays(numbers, labels_of(name), mask=numbers < 0)
+    column = pa.array(numbers, from_pandas=True)
+    return column if COLUMNS[name].kind == "number" else column.cast(schema_of([name]).types[0])
 
 
 def record_cells(database: Database, records: Records) -> Columns:

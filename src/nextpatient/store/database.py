@@ -1,4 +1,4 @@
-"""The SQLite file: its tables and their checksums, its one writer, and its transactions."""
+"""The SQLite file: the checksums of its rows, its one writer, and its transactions."""
 
 import functools
 import os
@@ -14,46 +14,12 @@ import msgspec
 
 from nextpatient.engine.transaction import Transaction
 from nextpatient.errors import StateError
-from nextpatient.store import migration
-
-APPLICATION_ID = int.from_bytes(b"nxpt")
-VERSION = 2
+from nextpatient.store import migration, schema
+from nextpatient.store.schema import APPLICATION_ID, COLUMNS, DERIVED, VERSION
 
 R = TypeVar("R")
 Columns = Mapping[str, Sequence[Any]]
 
-# Each of these tables ends with one more column, which is the checksum of the others.
-_CHECKED = {
-    "layouts": "number INTEGER PRIMARY KEY, layout BLOB UNIQUE",
-    "settings": "first INTEGER, made TEXT, settings TEXT, started_from TEXT",
-    "results": "number INTEGER PRIMARY KEY, previous INTEGER, name BLOB, record BLOB, id TEXT, "
-    "unit TEXT, patient TEXT, unreadable TEXT, version INTEGER, until INTEGER, "
-    "ordinal INTEGER, layout INTEGER",
-    "names": "name TEXT PRIMARY KEY, meaning TEXT",
-    "streams": "name BLOB PRIMARY KEY, head INTEGER, latest_time INTEGER, late INTEGER, "
-    "since_snapshot INTEGER, state BLOB, packed INTEGER, since_packed INTEGER, layout INTEGER",
-    "snapshots": "name BLOB, number INTEGER, state BLOB, layout INTEGER",
-    "blocks": "name BLOB, last INTEGER, size INTEGER, layout INTEGER, record BLOB",
-    "actions": "serial INTEGER PRIMARY KEY, number INTEGER, name BLOB, received INTEGER, "
-    "stage TEXT, who TEXT, note TEXT, change TEXT, alarm_id TEXT, kind TEXT, raised INTEGER, "
-    "through INTEGER",
-}
-_NAMES = {table: [part.split()[0] for part in text.split(",")] for table, text in _CHECKED.items()}
-_DERIVED = ("streams", "snapshots", "blocks")
-_NEW_IN_FORMAT_2 = ("layouts", "names", "blocks", "actions")
-_NEW_INDEXES = (
-    "CREATE INDEX actions_by_name ON actions (name)",
-    "CREATE UNIQUE INDEX blocks_by_place ON blocks (name, last)",
-)
-_CREATE = (
-    *(f"CREATE TABLE {table} ({text}, checksum INTEGER)" for table, text in _CHECKED.items()),
-    "CREATE TABLE files (name TEXT, loaded TEXT, size INTEGER, sha256 TEXT, value TEXT, "
-    "sheet TEXT, first INTEGER, last INTEGER)",
-    "CREATE INDEX versions ON results (id) WHERE id IS NOT NULL AND version",
-    *_NEW_INDEXES,
-    "CREATE UNIQUE INDEX places ON snapshots (name, number)",
-    f"PRAGMA application_id = {APPLICATION_ID}",
-)
 _WRITER = (
     "page_size = 8192",  # Quicker for a bulk load. Larger pages would slow each small commit.
     "journal_mode = WAL",
@@ -62,11 +28,13 @@ _WRITER = (
     "cache_size = -131072",
     "journal_size_limit = 67108864",
 )
-_PARAMETERS = 900  # The oldest SQLite in use takes 999 in one statement.
+PARAMETERS = 900  # The oldest SQLite in use takes 999 in one statement.
 _REMEDIES = {
     "SQLITE_FULL": "the disk is full. Free some space, and send again what was not answered",
     "SQLITE_IOERR": "the disk is full or failing. Send again what was not answered",
-    "SQLITE_CORRUPT": "it is damaged. Restore it, or replay the history into a new store",
+    "SQLITE_CORRUPT": "it is damaged. Run `nextpatient rebuild`, and if that fails, restore it",
+    # Only a damaged index lets a row in that its twin refuses.
+    "SQLITE_CONSTRAINT": "it is damaged in an index. Run `nextpatient rebuild`",
     "SQLITE_NOTADB": "it is not a nextpatient store. Name another file",
     "SQLITE_BUSY": "another program holds it. Close that program",
 }
@@ -79,29 +47,32 @@ class Database:
     ----------
     was_blank : bool
         Whether the file had no tables when it was opened.
+    is_upgrading : bool
+        Whether this writer found an earlier format, which its first commit replaces.
+    is_outdated : bool
+        Whether this reader has found an earlier format, which it reads through temporary tables.
     layout_numbers : dict
         The rows of `layouts` that have been looked up since the last rollback.
     """
 
     def __init__(self, path: Path, *, writer: bool) -> None:
-        self.path, self._real, self.transaction = path, path.resolve(), Transaction()
+        self.path, self.real, self.transaction = path, path.resolve(), Transaction()
         self._lock: sqlite3.Connection | None = None
         self._process, self._closed, self._is_current = os.getpid(), False, False
         self.layout_numbers: dict[bytes, int] = {}
-        refuse_network_share(self._real)
+        self.is_outdated = False
+        refuse_network_share(self.real)
         if writer:
-            _create_private(self._real, path)
+            _create_private(self.real, path)
         elif not path.exists():
             raise StateError(f"there is no store {path}: replay, stream or serve makes one")
-        self.connection = self._explained(_connect, self._real, 10)
+        self.connection = self._explained(_connect, self.real, 10)
         try:
             self._version()  # A file that is not ours is refused before anything changes it.
             if writer:
                 self._explained(self._take_lock)
-            self.was_blank, self.is_upgrading = (
-                self._version() == 0,
-                writer and self._version() == 1,
-            )
+            version = self._version()
+            self.was_blank, self.is_upgrading = version == 0, writer and 0 < version < VERSION
             if self.was_blank and not writer:
                 raise StateError(f"{path} is empty: replay, stream or serve fills it")
             self.all("PRAGMA temp_store = MEMORY")  # Results stay out of the temporary folder.
@@ -149,18 +120,14 @@ class Database:
             return
         version = self._version()
         self._is_current = version == VERSION
+        self.is_outdated = not (self._is_current or self._lock)
         if version == 0:
-            for statement in _CREATE:
+            for statement in schema.statements():
                 self.all(statement)
-        elif version == 1:
+        elif version < VERSION:
             self.connection.create_function("checksum", -1, lambda *row: _checksums([row])[0])
             self.connection.create_function("stem", 1, migration.stem)
-            create = "CREATE TABLE" if self._lock else "CREATE TEMP TABLE"
-            for table in _NEW_IN_FORMAT_2:
-                self.all(f"{create} {table} ({_CHECKED[table]}, checksum INTEGER)")
-            for statement in _NEW_INDEXES:
-                self.all(statement)
-            for statement, *parameters in migration.from_format_1(in_place=bool(self._lock)):
+            for statement, *parameters in migration.statements(version, in_place=bool(self._lock)):
                 self.all(statement, *parameters)
         if self._lock and not self._is_current:
             self.all(f"PRAGMA user_version = {VERSION}")
@@ -176,8 +143,8 @@ class Database:
     def among(self, query: str, wanted: Sequence[object]) -> list[Any]:
         """The rows of a query that ends in IN, for any number of values."""
         rows = []
-        for start in range(0, len(wanted), _PARAMETERS):
-            some = wanted[start : start + _PARAMETERS]
+        for start in range(0, len(wanted), PARAMETERS):
+            some = wanted[start : start + PARAMETERS]
             rows += self.all(f"{query} ({'?,' * (len(some) - 1)}?)", *some)
         return rows
 
@@ -194,26 +161,28 @@ class Database:
     def checked(self, table: str, rows: Sequence[Any]) -> Columns:
         """Whole rows of a table as columns, if they agree with their checksums."""
         if not rows:
-            return dict.fromkeys(_NAMES[table], ())
+            return dict.fromkeys(COLUMNS[table], ())
         *columns, stored = zip(*rows, strict=True)
         for expected, found in zip(stored, _checksums(zip(*columns, strict=True)), strict=True):
             if expected not in (found, None):  # Results from format 1 have no checksum.
-                remedy = "run `nextpatient rebuild`, or " * (table in _DERIVED)
+                remedy = "run `nextpatient rebuild`, or " * (table in DERIVED)
                 raise StateError(
                     f"{self.path} is damaged in its {table}: {remedy}restore it from a copy"
                 )
-        return dict(zip(_NAMES[table], columns, strict=True))
+        return dict(zip(COLUMNS[table], columns, strict=True))
 
     def insert(self, table: str, columns: Columns, replacing: str = "") -> None:
         """Add rows with their checksums, in place of any with the same `replacing` columns."""
         if not (count := len(next(iter(columns.values())))):
             return
-        rows = zip(*(columns.get(name, repeat(None, count)) for name in _NAMES[table]), strict=True)
+        rows = zip(
+            *(columns.get(name, repeat(None, count)) for name in COLUMNS[table]), strict=True
+        )
         names, width = (*columns, "checksum"), len(columns) + 1
         cells: list[Any] = [None] * (width * count)
         for position, column in enumerate((*columns.values(), _checksums(rows))):
             cells[position::width] = column
-        many = _PARAMETERS // width  # Many rows to a statement is quicker than one each.
+        many = PARAMETERS // width  # Many rows to a statement is quicker than one each.
         whole = count // many * many
         for each, start, stop in ((many, 0, whole), (1, whole, count)):
             if stop > start:
@@ -239,11 +208,11 @@ class Database:
             self._closed = True
             self.connection.close()
             if remove:
-                self._real.unlink(missing_ok=True)
+                self.real.unlink(missing_ok=True)
             if self._lock:
                 self._lock.close()
                 if remove:
-                    Path(f"{self._real}-lock").unlink(missing_ok=True)
+                    Path(f"{self.real}-lock").unlink(missing_ok=True)
 
     def _roll_back(self, statement: str) -> None:
         self.layout_numbers.clear()
@@ -275,7 +244,7 @@ class Database:
 
     def _take_lock(self) -> None:
         """SQLite's lock on a second, empty file, which any system releases if the process dies."""
-        path = self._real.with_name(f"{self._real.name}-lock")
+        path = self.real.with_name(f"{self.real.name}-lock")
         _create_private(path, path)
         lock = _connect(path, timeout=0)
         try:
@@ -290,8 +259,8 @@ class Database:
                 "or send it these results (and actions, with `nextpatient alarms --url`)"
             ) from None
         self._lock = lock
-        if not self._real.stat().st_size:  # An empty file, as from `touch`, may be open to others.
-            self._real.chmod(0o600)
+        if not self.real.stat().st_size:  # An empty file, as from `touch`, may be open to others.
+            self.real.chmod(0o600)
 
 
 def files_of(path: str | os.PathLike[str]) -> list[str]:

@@ -1,7 +1,6 @@
 """The ledger in SQLite, with the streams that its writer has needed so far."""
 
 import functools
-import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -9,27 +8,28 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from nextpatient.engine.keys import grown, texts_of
-from nextpatient.engine.rows import NO_TIME, Slots
-from nextpatient.engine.streams import Streams
+from nextpatient.engine.keys import grown, text_column
+from nextpatient.engine.rows import Slots
 from nextpatient.engine.transaction import Transaction
-from nextpatient.errors import InputError
-from nextpatient.formats import table
-from nextpatient.formats.times import INSTANT, TimeReader
-from nextpatient.ledger import flow, panels
-from nextpatient.ledger.entries import Received, blank_entries, standing_at, unit_codes
+from nextpatient.ledger import flow
+from nextpatient.ledger.entries import Received, standing_at
 from nextpatient.ledger.origins import Names
-from nextpatient.ledger.rules import WITHDRAWAL, Numbers
-from nextpatient.ledger.stamps import texts_in
+from nextpatient.ledger.rules import ACCEPT
+from nextpatient.ledger.stamps import text_list
 from nextpatient.ledger.versions import Judged, Versions
 from nextpatient.model.types import UNREADABLE, Records
 from nextpatient.settings import Settings
-from nextpatient.store import cells, snapshots
+from nextpatient.store import cells, incidents, resends, results, snapshots
 from nextpatient.store.blocks import Blocks
 from nextpatient.store.database import Columns, Database
+from nextpatient.store.indexes import look_up_among
+from nextpatient.store.numbering import Moment
+from nextpatient.store.schema import NAMES, STREAMS, VERSIONS
 from nextpatient.store.settings import of_the_model
 from nextpatient.store.tallies import TALLIED, TALLY, count_rows
-from nextpatient.updater.tables import value_column, whole
+from nextpatient.store.tracking import Tracker
+from nextpatient.updater.roles import value_column
+from nextpatient.updater.tables import whole
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 R = TypeVar("R")
@@ -41,22 +41,13 @@ PACK_EVERY = 2048
 PACK_FROM_BATCH = 32
 """They are packed sooner if one batch has so many, since those need not be read back."""
 
-CHAIN = """
-WITH RECURSIVE chain(link) AS (
-    SELECT ? UNION ALL SELECT previous FROM results, chain WHERE number = link AND previous > ?
-    AND previous < number LIMIT ?
-) SELECT results.* FROM chain CROSS JOIN results ON number = link
-"""
-"""A stream's rows, newest first: from one number, back to another, and at most so many."""
-
-_VERSIONS = "SELECT * FROM results WHERE id IS NOT NULL AND version AND id"
 _SNAPSHOT_BYTES_A_ROW = 32
-
-_log = logging.getLogger("nextpatient")
 
 
 class StoredLedger(flow.BaseLedger):
     """Call it within an SQL transaction, and call `flush` before that commits.
+
+    Without `patients`, streams are loaded with none, which is quicker, and must take no new rows.
 
     Attributes
     ----------
@@ -66,7 +57,7 @@ class StoredLedger(flow.BaseLedger):
 
     chunk_rows = 16_384  # This bounds the memory of a batch, and the gap between snapshots.
 
-    def __init__(self, database: Database, stored: Settings) -> None:
+    def __init__(self, database: Database, stored: Settings, *, patients: bool = True) -> None:
         self.database, self.updater = database, ConjugateNormalUpdater(of_the_model(stored))
         super().__init__(self.updater.streams, database.last_number())
         self.logged = tuple(name for name in cells.AUDITED if name in stored.available)
@@ -76,10 +67,28 @@ class StoredLedger(flow.BaseLedger):
         self._changed: set[int] = set()
         self._state_layout = functools.cache(functools.partial(cells.state_layout, self.streams))
         self._blocks = Blocks(database, self.streams.units, self._names)
+        self._loads_patients = patients and self.streams.has_patients
+        self._resends: resends.Resends | None = None  # Those of the batch in hand.
+        self.tracker = Tracker(database, self, self._names)
 
     def atomically(self, work: Callable[[], R]) -> R:
         """Call `work` in a transaction of the streams, which holds one of the file."""
         return self.streams.transaction.run(lambda: self.database.atomically(work))
+
+    def act(self, stage: int, slot: int) -> None:
+        super().act(stage, slot)
+        with self.tracker.follower(slot) as follower:
+            follower.acted(incidents.ACCEPTED if stage == ACCEPT else incidents.RESET)
+
+    def open_one(self, name: bytes) -> int:
+        """The slot of a stream, which is loaded."""
+        return int(self.open_names([name])[0])
+
+    def open_names(self, names: Sequence[bytes]) -> Slots:
+        """The slots of some streams, which are loaded."""
+        slots = self.streams.open_names(pa.array(names, pa.large_binary()))
+        self.load_opened()
+        return slots
 
     def load_opened(self) -> None:
         """Give each stream that has just been opened what the store knows of it."""
@@ -99,13 +108,12 @@ class StoredLedger(flow.BaseLedger):
         self.heads[start:stop], self._tallies[start:stop] = 0, tuple(TALLIED.values())
         self._names += self.streams.index.names()[start:].to_pylist()
         for some in _in_groups(np.arange(start, stop, dtype=np.uint32)):
-            found = self.database.among("SELECT * FROM streams WHERE name IN", self._names_of(some))
-            if found:
+            if found := look_up_among(self.database, STREAMS, self._names_of(some)):
                 self._load(self.database.checked("streams", found))
 
     def entries_in(self, rows: Columns) -> Records:
         """The entries in some rows of `results`. Their streams are loaded."""
-        entries = read_entries(self.database, rows, self.streams)
+        entries = results.read_entries(self.database, rows, self.streams)
         self.load_opened()
         return entries
 
@@ -171,39 +179,35 @@ class StoredLedger(flow.BaseLedger):
             self.database.insert("streams", columns | self._states(some, False), replacing="name")
         self._changed = set()
 
-    def times_in(self, column: pa.Array, settings: Settings) -> Numbers:
-        """The audit trail shows these, so they are read as those of a file are."""
-        return _instants(column, settings)
-
     def _load(self, rows: Columns) -> None:
         slots = np.concatenate([*map(self.streams.restore, cells.states_in(self.database, rows))])
         self.heads[slots] = rows["head"]
         for name in TALLIED:
             self._tallies[name][slots] = rows[name]
-        if self.streams.has_patients:  # They are in the last snapshot and the entries after it.
+        if self._loads_patients:  # They are in the last snapshot and the entries after it.
             for slot in slots.tolist():
-                past = self._past(slot, self.count + 1, blank_entries(0))
-                for entries in self._go_back(slot, past, self.count + 1, self.count)[1]:
+                for entries in self.go_back(slot, self.count + 1):
                     flow.learn(self.streams, entries)
 
     def _look_up(self, names: list[str]) -> Names:
-        found = self.database.among("SELECT * FROM names WHERE name IN", sorted(names))
+        found = look_up_among(self.database, NAMES, sorted(names))
         return dict(zip(*self.database.checked("names", found).values(), strict=True))
 
     def _register(self, names: Names) -> None:
         self.database.insert("names", {"name": [*names], "meaning": [*names.values()]})
 
     def _ids_among(self, names: list[str]) -> set[str]:
-        query = "SELECT id FROM results WHERE id IS NOT NULL AND version AND id IN"
-        return {name for (name,) in self.database.among(query, sorted(names))}
+        return {name for (name,) in look_up_among(self.database, VERSIONS, sorted(names), "id")}
 
     def _judge(self, received: Received, shared: bool) -> Judged:
         self.load_opened()
-        versions, rows = Versions(bool(self.streams.settings.key)), self._versions_of(received)
+        versions = Versions(bool(self.streams.settings.key))
+        rows = results.versions_of(self.database, received)
         if rows["id"]:
             versions.load(pa.array(rows["id"], pa.large_binary()), self.entries_in(rows))
         # Nothing of these versions is kept, so their transaction need not be the store's.
         judged = versions.judge(received, self.count + 1, shared, Transaction())
+        self._resends = resends.find(versions, rows)
         if len(ended := judged.replaced[judged.replaced["number"] <= self.count]):
             at = np.searchsorted(rows["number"], ended["number"]).tolist()
             changed = {name: [column[each] for each in at] for name, column in rows.items()}
@@ -211,31 +215,41 @@ class StoredLedger(flow.BaseLedger):
             self.database.insert("results", changed, replacing="number")
         return judged
 
-    def _versions_of(self, received: Received) -> Columns:
-        """The earlier versions of a batch's results, and of their panels and components."""
-        wanted, whole_panels, rows = [*filter(None, _texts_of_ids(received.ids))], set[bytes](), []
-        for row, name in panels.concerned(received.ids, received.stages):
-            wanted += map(bytes.decode, panels.panels_of(name))
-            whole_panels.update(panels.panels_of(name)[-1:])
-            if received.stages[row] == WITHDRAWAL:
-                whole_panels.add(name)
-        for name in whole_panels:
-            bounds = (name + panels.PART).decode(), f"{name.decode()}{chr(panels.PART[0] + 1)}"
-            rows += self.database.all(f"{_VERSIONS} >= ? AND id < ?", *bounds)
-        rows += self.database.among(f"{_VERSIONS} IN", sorted(wanted))
-        return self.database.checked("results", sorted({row[0]: row for row in rows}.values()))
+    def _followed(self, batch: Records, rows: slice, emitted: pa.RecordBatch) -> pa.RecordBatch:
+        return self.tracker.follow(batch, rows, emitted)
+
+    def _answered(
+        self, received: Received, judged: Judged, emitted: pa.RecordBatch
+    ) -> pa.RecordBatch:
+        found, self._resends = self._resends, None
+        return resends.answered(self.database, found, emitted) if found else emitted
+
+    def _before_revision(self, slot: int) -> Any:
+        return self.tracker.before_revision(slot)
+
+    def _after_revision(self, slot: int, place: int, batch: Records, now: int, before: Any) -> Any:
+        return self.tracker.after_revision(Moment(self, slot, now, batch), place, before)
+
+    def _acceptances(self, slot: int, number: int) -> list[int]:
+        if self.streams.model_of(slot).settings.restart_on_alarm:  # It accepts every alarm itself.
+            return []
+        return incidents.acceptances(self.database, self._names[slot], number)
 
     def _record(self, received: Received, judged: Judged, emitted: pa.RecordBatch | None) -> None:
         entries, texts = judged.entries, {}
-        records = cells.records_of(entries, self.logged, emitted)
+        # A resend is answered from this record, so it has any further columns that were chosen.
+        kept = self.logged
+        if received.source and emitted is not None and (chosen := received.source[1].columns):
+            kept = tuple(name for name in emitted.schema.names if name in (*kept, *chosen))
+        records = cells.records_of(entries, kept, emitted)
         if received.source and len(entries):
             data, settings = received.source
             if settings.id:
-                texts["id"] = _texts_of_ids(judged.ids)
+                texts["id"] = results.texts_of_ids(judged.ids)
             if settings.patient:
                 texts["patient"] = _by_entry(whole(data, settings.patient), judged)
             if (unreadable := received.rows.kinds == UNREADABLE).any():
-                values = texts_of(whole(data, value_column(settings, data.schema.names)))
+                values = text_column(whole(data, value_column(settings, data.schema.names)))
                 chosen = pa.array(np.arange(len(data)), mask=~unreadable)
                 texts["unreadable"] = _by_entry(values.take(chosen), judged)
         grown_streams = self.tally(entries["slot"], records)
@@ -260,7 +274,7 @@ class StoredLedger(flow.BaseLedger):
     def _entries_after(self, slot: int, number: int, batch: Records) -> Records:
         recent, packed = batch[batch["slot"] == slot], int(self._tallies["packed"][slot])
         head = int(recent["previous"][0] if len(recent) else self.heads[slot])
-        chunks = self.database.chunks(self.chunk_rows, CHAIN, head, max(number, packed), -1)
+        chunks = self.database.chunks(self.chunk_rows, results.CHAIN, head, max(number, packed), -1)
         parts = [self.entries_in(self.database.checked("results", rows)) for rows in chunks]
         entries = np.concatenate([*(part[::-1] for part in reversed(parts)), recent])
         return entries.compress(entries["place"] > packed)
@@ -272,7 +286,7 @@ class StoredLedger(flow.BaseLedger):
         if place <= self._tallies["packed"][slot]:
             self._blocks.replace(slot, place, entries)
 
-    def _snapshot_before(self, slot: int, place: int) -> tuple[int, pa.RecordBatch | None]:
+    def snapshot_before(self, slot: int, place: int) -> tuple[int, pa.RecordBatch | None]:
         return snapshots.before(self.database, self._names[slot], place)
 
     def _drop_snapshots(self, slot: int, place: int) -> None:
@@ -301,46 +315,12 @@ class StoredLedger(flow.BaseLedger):
         return np.array(sorted({*slots} - {0 if self.streams.settings.key else None}), np.uint32)
 
 
-def read_entries(database: Database, rows: Columns, streams: Streams) -> Records:
-    """The entries in some rows of `results`, whose keys are opened in some streams."""
-    entries = cells.records_in(database, rows, blank_entries(1))
-    if len(entries):
-        for name in cells.IN_COLUMNS:
-            entries[name] = rows[name]
-        entries["unit"] = unit_codes(rows["unit"], streams)
-        entries["slot"] = streams.open_names(pa.array(rows["name"], pa.large_binary()))
-    return entries
-
-
-def _texts_of_ids(ids: pa.Array) -> list[str | None]:
-    return texts_in(ids.view(pa.large_string()))  # They were checked to be text as they were read.
-
-
 def _by_entry(column: pa.Array, judged: Judged) -> list[str | None]:
     """The texts of a batch's rows, with None for each entry that a row only implied."""
     texts = np.full(len(judged.entries), None, object)
-    texts[judged.given] = texts_in(column)
+    texts[judged.given] = text_list(column)
     return [*texts]
 
 
 def _in_groups(slots: Slots) -> Iterator[Slots]:
     return (slots[at : at + STREAMS_AT_ONCE] for at in range(0, len(slots), STREAMS_AT_ONCE))
-
-
-def _instants(column: pa.Array, settings: Settings) -> Numbers:
-    """A time does not decide a live result's place, so one that cannot be read is only unknown."""
-    if column.type != INSTANT:
-        rows = table.Chunk(pa.RecordBatch.from_arrays([column], ["time"]), range(len(column)))
-        source = table.Table("input", rows.batch.schema, lambda: iter([rows]), clinical=True)
-        try:
-            column = TimeReader(source, "time", settings, {}).read(rows)
-        except InputError:
-            _warn_of_dates()
-            return np.full(len(column), NO_TIME)
-    times: Numbers = column.view(pa.int64()).fill_null(NO_TIME).to_numpy()
-    return times
-
-
-@functools.cache
-def _warn_of_dates() -> None:
-    _log.warning("Some dates can be read in two ways, and are not kept: give --date-order.")

@@ -1,4 +1,7 @@
-"""From format 1 to format 2, which adds the layout of each cell and the checksum of each row.
+"""The tables of earlier formats, as those of the present one.
+
+Format 2 added the layout of each cell and the checksum of each row. Format 3 added the incidents,
+which `nextpatient.store.rebuilding` fills, and the twin of each index.
 
 No cell is rewritten. The layouts below are frozen copies of what format 1 stored, and never change.
 """
@@ -12,6 +15,7 @@ import pyarrow as pa
 
 from nextpatient.engine.records import layout_of
 from nextpatient.ledger.identity import NUMBERED_IN_FORMAT_1
+from nextpatient.store import schema
 
 _RECORD = np.dtype(
     [
@@ -50,11 +54,35 @@ _TABLES: dict[str, tuple[dict[str, object], str | None]] = {
 }
 
 
-def from_format_1(*, in_place: bool) -> Iterator[tuple[Any, ...]]:
-    """Each statement of the migration, followed by its parameters, once the new tables are made.
+_ACTION = "serial, number, name, received, stage, who, note, change, alarm_id"
+_ANCHOR = "kind, raised, through"  # Format 2's way of saying which alarm an action was on.
 
-    Unless it is `in_place`, the file is left as it is, behind temporary views with the new columns.
+
+def statements(version: int, *, in_place: bool) -> Iterator[tuple[Any, ...]]:
+    """Each statement of the migration from a format, followed by its parameters.
+
+    Unless it is `in_place`, the file is left as it is, behind temporary tables and views. The
+    temporary table `anchors` says over which places the alarm of each action had stood.
     """
+    yield (schema.table_statement("incidents", temporary=not in_place),)
+    if version == 1:
+        yield (f"CREATE TEMP TABLE anchors ({_ACTION}, {_ANCHOR}, checksum)",)
+        yield from _from_format_1(in_place)
+    else:
+        yield ("CREATE TEMP TABLE anchors AS SELECT * FROM main.actions",)
+        if in_place:
+            yield ("DROP TABLE main.actions",)
+    yield (schema.table_statement("actions", temporary=not in_place),)
+    yield (  # A row that failed its old checksum fails its new one.
+        f"INSERT INTO actions SELECT {_ACTION}, NULL, NULL, checksum({_ACTION}, NULL, NULL) "
+        f"+ (checksum != checksum({_ACTION}, {_ANCHOR})) FROM anchors",
+    )
+    yield from zip(schema.index_statements() if in_place else ())
+
+
+def _from_format_1(in_place: bool) -> Iterator[tuple[Any, ...]]:
+    for table in ("layouts", "names", "blocks"):
+        yield (schema.table_statement(table, temporary=not in_place),)
     for row in enumerate([layout_of(_RECORD).encode(), _STATE.serialize().to_pybytes()], 1):
         yield "INSERT INTO layouts VALUES (?1, ?2, checksum(?1, ?2))", *row
     for table, (gained, covered) in _TABLES.items():

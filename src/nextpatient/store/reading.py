@@ -10,39 +10,37 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.engine import keys
-from nextpatient.engine.rows import NO_TIME, Integers, Slots
-from nextpatient.engine.streams import Streams
-from nextpatient.formats.times import INSTANT
+from nextpatient.engine.rows import NO_TIME, Integers
 from nextpatient.formats.writing import beside
-from nextpatient.ledger.rules import STAGES
+from nextpatient.ledger.rules import ACCEPT, RESET, STAGES
+from nextpatient.ledger.times import INSTANT
 from nextpatient.model.types import ABOVE, BELOW
 from nextpatient.settings import Settings
-from nextpatient.store import actions
+from nextpatient.store import actions, results
 from nextpatient.store.cells import AUDIT_BLANK, AUDITED, emitted_of, records_in, states_in
 from nextpatient.store.database import Columns, Database
-from nextpatient.store.ledger import CHAIN, STREAMS_AT_ONCE, StoredLedger
+from nextpatient.store.indexes import look_up_among
+from nextpatient.store.ledger import STREAMS_AT_ONCE, StoredLedger
+from nextpatient.store.schema import STREAMS, VERSIONS
 from nextpatient.store.settings import THRESHOLDS, editions, of_the_model, read_settings
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
-REVISED = """SELECT name FROM results WHERE id IS NOT NULL AND version AND until > ?1
-AND id IN (SELECT id FROM results WHERE number > ?1)"""
-"""The stream of each result that a row after some number has replaced or withdrawn."""
-
 # A correction to another key changes the stream of its earlier version too.
-_CHANGED = f"""WHERE name IN (
-    SELECT name FROM results WHERE number > ?1 UNION {REVISED}
-    UNION SELECT name FROM actions WHERE serial > ?2
-)"""
+_CHANGED = """SELECT name FROM results WHERE number > ?1
+UNION SELECT name FROM results WHERE id IS NOT NULL AND version AND until > ?1
+    AND id IN (SELECT id FROM results WHERE number > ?1)
+UNION SELECT name FROM actions WHERE serial > ?2 AND name IS NOT NULL"""
 _LOADS = """SELECT first, last, group_concat(name, ', ') FROM files
 WHERE last >= first AND last >= ? AND first <= ? GROUP BY first ORDER BY first"""
 
-RANKED = pa.array(["used", "censored", "implausible"])
-"""The statuses of the results that the monitor counts."""
 
-
-def states(database: Database, where: str = "", *parameters: object) -> Iterator[pa.RecordBatch]:
-    """Some of the stored streams, as `Streams.restore` takes them."""
-    for rows in database.chunks(STREAMS_AT_ONCE, f"SELECT * FROM streams {where}", *parameters):
+def states(database: Database, names: Sequence[bytes] | None = None) -> Iterator[pa.RecordBatch]:
+    """Some of the stored streams or all, as `Streams.restore` takes them."""
+    chunks = database.chunks(STREAMS_AT_ONCE, "SELECT * FROM streams")
+    if names is not None:
+        starts = range(0, len(names), STREAMS_AT_ONCE)
+        chunks = (look_up_among(database, STREAMS, names[at:][:STREAMS_AT_ONCE]) for at in starts)
+    for rows in chunks:
         yield from states_in(database, database.checked("streams", rows))
 
 
@@ -57,22 +55,24 @@ def without_patients(database: Database) -> ConjugateNormalUpdater:
 def with_patients(database: Database, names: list[bytes]) -> ConjugateNormalUpdater:
     """An updater with some streams, whole."""
     ledger = StoredLedger(database, read_settings(database))
-    ledger.streams.open_names(pa.array(names, pa.large_binary()))
-    ledger.load_opened()
+    ledger.open_names(names)
     return ledger.updater
 
 
 def states_since(database: Database, number: int, serial: int) -> Iterator[pa.RecordBatch]:
     """The streams that rows after a number or actions after a serial concern. After 0, all."""
-    return states(database, _CHANGED, number, serial) if number else states(database)
+    if not number:
+        return states(database)
+    return states(database, [name for (name,) in database.all(_CHANGED, number, serial)])
 
 
-def alarms_of(streams: Streams, slots: Slots) -> pa.Table:
-    """The alarms of some streams, with each one's `name` in place of the key columns."""
-    listed, width = streams.alarms(slots), len(streams.settings.key)
-    parts = [column.combine_chunks() for column in listed.columns[:width]]
-    names = keys.join(parts) if parts else pa.array([b""] * len(listed), pa.large_binary())
-    return listed.drop_columns(listed.column_names[:width]).add_column(0, "name", [names])
+def last_received(database: Database) -> float | None:
+    """The Unix time at which the last row came that was not an action."""
+    for rows in database.chunks(8, "SELECT * FROM results ORDER BY number DESC"):
+        records = records_in(database, database.checked("results", rows), AUDIT_BLANK)
+        for received in records["received"][~np.isin(records["stage"], [ACCEPT, RESET])]:
+            return int(received) / 1e6
+    return None
 
 
 def late_counts(database: Database) -> pa.Table:
@@ -85,9 +85,9 @@ def late_counts(database: Database) -> pa.Table:
 
 def recent(database: Database, name: bytes, count: int) -> pa.Table:
     """One stream's last rows of the ledger, oldest first, as the audit trail has them."""
-    stream = database.checked("streams", database.all("SELECT * FROM streams WHERE name = ?", name))
-    rows = database.all(CHAIN, max(stream["head"], default=0), 0, max(count, 0))[::-1]
-    done = actions.read(database, "WHERE name = ?", name)
+    head = results.heads_of(database, [name]).get(name, 0)
+    rows = database.all(results.CHAIN, head, 0, max(count, 0))[::-1]
+    done = actions.of_streams(database, [name])
     in_ledger = [action for action in done if action.stage in actions.IN_LEDGER]
     return pa.Table.from_batches([_audited(database, rows, in_ledger)])
 
@@ -136,6 +136,17 @@ def described(database: Database, rows: Columns) -> pa.RecordBatch:
     }
     columns |= {name: emitted_of(records, name) for name in AUDITED}
     return pa.record_batch(columns)
+
+
+def with_patients_named(database: Database, rows: Columns) -> pa.RecordBatch:
+    """`described`, with the patient that a release or a correction left to an earlier version."""
+    batch, hashes = described(database, rows), records_in(database, rows, AUDIT_BLANK)["patient"]
+    ids = batch["id"].filter(pc.and_(pc.is_null(batch["patient"]), pa.array(hashes != 0)))
+    found = look_up_among(database, VERSIONS, ids.to_pylist(), "patient")
+    named = pa.array([name for (name,) in found], pa.string())
+    earlier = named.take(pc.index_in(hashes.copy(), pa.array(keys.hashes_of(named))))
+    place = batch.schema.get_field_index("patient")
+    return batch.set_column(place, "patient", pc.coalesce(batch["patient"], earlier))
 
 
 def _audited(

@@ -12,12 +12,11 @@ from typing import Any
 from nextpatient.errors import SettingsError, StateError
 from nextpatient.formats.clinical.rows import ROLES as CLINICAL_ROLES
 from nextpatient.formats.clinical.rows import SCHEMA as CLINICAL_SCHEMA
-from nextpatient.formats.header import matches
 from nextpatient.formats.inputs import Input
 from nextpatient.formats.readers import open_table
 from nextpatient.settings import ROLES, Settings, StreamSettings
 from nextpatient.store.database import Database
-from nextpatient.updater.roles import role_columns
+from nextpatient.updater.roles import matches, role_columns
 
 FIXED = (*StreamSettings.model_fields, "overrides")
 _REMEMBERED = (*FIXED, "key", "adjust_for", *ROLES, "missing_values", "timezone")
@@ -164,7 +163,7 @@ def absent(settings: Settings, given: Given, names: Collection[str]) -> Given:
     lacking = {
         role: None
         for role in ROLES
-        if role not in given and getattr(settings, role) not in (None, "", *names)
+        if role not in given and (name := getattr(settings, role)) and not matches(name, [*names])
     }
     if "result_status" not in lacking and settings.result_status:
         lacking.pop("id", None)  # Without it, a correction would count as another result.
@@ -195,9 +194,7 @@ def for_files(stored: Settings, given: Given, inputs: Sequence[Input], name: obj
         if stored.key and set(stored.key) <= set(CLINICAL_SCHEMA.names):
             roles["key"] = stored.key
         return resolved(stored, roles | given, name)
-    columns = filter(None, (getattr(settings, role) for role in ROLES))
-    found = [each for each in columns if any(matches(each, t.schema.names) for t in tables)]
-    lacking = absent(settings, given, found)
+    lacking = absent(settings, given, [name for table in tables for name in table.schema.names])
     for role in (role for role in lacking if role not in ("value", "result_origin")):
         _log.warning(
             f"{inputs[0].name} has no column {getattr(stored, role)!r}, so it is read with no "

@@ -9,19 +9,16 @@ import pyarrow as pa
 
 from nextpatient.store import cells
 from nextpatient.store.database import Database
+from nextpatient.store.indexes import look_up
+from nextpatient.store.schema import PLACES
 
-_FROM = "FROM snapshots WHERE name = ?"
-
-
-def numbers(database: Database, name: bytes) -> list[int]:
-    """The numbers of a stream's snapshots, in order."""
-    return [number for (number,) in database.all(f"SELECT number {_FROM} ORDER BY number", name)]
+_DELETE = "DELETE FROM snapshots WHERE rowid IN"
 
 
 def before(database: Database, name: bytes, place: int) -> tuple[int, pa.RecordBatch | None]:
     """The number and the content of a stream's last snapshot before a place, or 0 and None."""
-    query = f"SELECT * {_FROM} AND number < ? ORDER BY number DESC LIMIT 1"
-    if not (found := database.all(query, name, place)):
+    clause = "name = ? AND number < ? ORDER BY number DESC LIMIT 1"
+    if not (found := look_up(database, PLACES, clause, name, place)):
         return 0, None
     rows = database.checked("snapshots", found)
     return rows["number"][0], next(cells.states_in(database, rows))
@@ -29,19 +26,20 @@ def before(database: Database, name: bytes, place: int) -> tuple[int, pa.RecordB
 
 def drop(database: Database, name: bytes, place: int) -> None:
     """Drop a stream's snapshots from a place on."""
-    database.all(f"DELETE {_FROM} AND number >= ?", name, place)
+    found = look_up(database, PLACES, "name = ? AND number >= ?", name, place, columns="rowid")
+    database.among(_DELETE, [rowid for (rowid,) in found])
 
 
 def thin(database: Database, name: bytes) -> None:
     """Drop those that save little. Each correction leaves more, and each has all the patients."""
-    for number in _needless(numbers(database, name)):
-        database.all(f"DELETE {_FROM} AND number = ?", name, number)
+    rowids = dict(look_up(database, PLACES, "name = ?", name, columns="number, rowid"))
+    database.among(_DELETE, [rowids[number] for number in _needless(sorted(rowids))])
 
 
 def _needless(kept: list[int]) -> Iterator[int]:
     """Those of a stream's snapshots without which going back is at most a quarter further.
 
-    The first two stay, as they may be of a saved state or an upgrade, which no entries lead to.
+    The first two stay, as one may be of a saved state, which no entries lead to.
 
     Examples
     --------

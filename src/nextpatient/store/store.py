@@ -3,8 +3,9 @@
 import logging
 import os
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, Unpack
 
 import pyarrow as pa
 
@@ -12,16 +13,16 @@ from nextpatient.engine.keys import parts_of
 from nextpatient.engine.rows import Slots
 from nextpatient.errors import InputError, SettingsError, StateError
 from nextpatient.formats.clinical.rows import ROLES as CLINICAL_ROLES
-from nextpatient.ledger.flow import only
 from nextpatient.ledger.rules import ACCEPT, RESET
 from nextpatient.settings import ROLES, Settings
 from nextpatient.settings.keywords import Keywords
-from nextpatient.store import actions, rebuilding
-from nextpatient.store.actions import Anchor
+from nextpatient.store import actions, incidents, rebuilding
+from nextpatient.store.actions import Action, OvertakenError, Request
 from nextpatient.store.commits import Batch, Writer
 from nextpatient.store.database import Database
 from nextpatient.store.ledger import StoredLedger
 from nextpatient.store.reader import Reader
+from nextpatient.store.review import Review
 from nextpatient.store.settings import (
     FIXED,
     Given,
@@ -40,9 +41,11 @@ from nextpatient.updater import versions
 from nextpatient.updater.tables import answer_for, as_table
 from nextpatient.updater.updater import Key
 
-R = TypeVar("R")
+Record = Callable[..., None]
+"""`actions.record`, less its first argument."""
 
 _MOST_RESOLVED = 64
+_ANY = Request()
 
 _log = logging.getLogger("nextpatient")
 
@@ -51,7 +54,8 @@ class Store(Reader):
     """One SQLite file with every result received, what was emitted for it, and the state.
 
     It is made on first use, readable by its owner only. It has one writer at a time and any number
-    of readers, and every method may be called from any thread.
+    of readers, and every method may be called from any thread. A call that raises has changed
+    nothing: an interrupt that comes after its commit is raised by the next write, or by `close`.
 
     Parameters
     ----------
@@ -116,7 +120,7 @@ class Store(Reader):
         def start() -> None:
             self.stored = rebuilding.start(database, implied | self._given, start_from)
             self._given = without_overtaken(database, self._given)
-            self.settings = self._own_settings()
+            self.settings, self._edition = self._own_settings(), last_edition(database)
 
         try:
             database.atomically(start)
@@ -146,84 +150,116 @@ class Store(Reader):
             store only remembers may be absent, unless it is a key.
         """
         answer, batch = answer_for(data), self.batch(data, base, **settings)
-        self.writer.commit([batch])
-        if isinstance(emitted := batch.outcome, Exception):
-            raise emitted
-        return answer(emitted)
+        return self.writer.take(batch, answer)
 
-    def acknowledge(self, alarm_id: str, by: str | None = None, note: str = "") -> None:
-        """Record that someone has seen an alarm. Its drift still stands.
+    def acknowledge(
+        self, alarm_id: str, by: str | None = None, note: str = "", *, request: Request = _ANY
+    ) -> None:
+        """Record that someone has seen an alarm. It is refused if someone else already has.
 
         Like every action, this is recorded with `by`, who by default is the user of this process,
-        with the time, and with the reason given as `note`.
+        with the time, and with the reason given as `note`. `request` is for the layers above.
         """
-        with self.review() as review:
-            anchor = review.anchor(alarm := review.find(alarm_id))
-        self.record("acknowledge", alarm["name"], by, note, anchor)
+
+        def acknowledge(ledger: StoredLedger, record: Record) -> None:
+            review = Review(ledger.database)
+            incident = review.find(alarm_id)
+            for done in review.actions([incident.name]):
+                if (done.stage, done.incident) == ("acknowledge", incident.alarm_id):
+                    if done.by != actions.name_given(by):
+                        raise OvertakenError.by(done, self.settings.timezone)
+                    if note.strip() in ("", done.note):
+                        return
+            record("acknowledge", incident.name, by, note, alarm_id=incident.alarm_id)
+
+        self._act(acknowledge, request)
 
     def accept(
-        self, key: Key = None, by: str | None = None, note: str = "", alarm_id: str | None = None
+        self,
+        key: Key = None,
+        by: str | None = None,
+        note: str = "",
+        alarm_id: str | None = None,
+        *,
+        request: Request = _ANY,
     ) -> None:
         """End a stream's standing alarm, and make its present level the baseline.
 
         With `alarm_id`, this is refused unless that is the alarm that stands.
         """
         name = self._name_of(key)
-        with self.review() as review:
-            meant = [review.find(alarm_id)] if alarm_id else review.alarms(name)[-1:]
-            anchors = [review.anchor(alarm) for alarm in meant]
 
-        def accept(ledger: StoredLedger) -> None:
-            slot = ledger.streams.open_one(name) if name else 0
-            ledger.load_opened()
-            last = ledger.streams.alarms(only(slot)).to_pylist()[-1:] if anchors else []
-            if not last or last[0]["outcome"] or last[0]["alarm_id"] != anchors[0].alarm_id:
-                fault = "that is not the alarm that stands" if alarm_id else "no alarm stands"
-                raise InputError(
-                    f"{fault} on this stream: `nextpatient alarms` lists those that do"
-                )
-            ledger.act(ACCEPT, slot)
-            actions.record(ledger.database, "accept", name, by, note, anchor=anchors[0])
+        def accept(ledger: StoredLedger, record: Record) -> None:
+            self._refuse_if_overtaken(request, lambda done: done.is_on(name, actions.IN_LEDGER))
+            standing = incidents.standing_id(ledger.database, name)
+            meant = Review(ledger.database).find(alarm_id).alarm_id if alarm_id else standing
+            if not standing or meant != standing:
+                fault = "that alarm no longer stands" if alarm_id else "no alarm stands"
+                raise InputError(f"{fault} on this stream, so there is nothing to accept")
+            ledger.act(ACCEPT, ledger.open_one(name))
+            record("accept", name, by, note, alarm_id=standing)
 
-        self.writer.write(accept)
+        self._act(accept, request)
 
-    def mark(self, key: Key, note: str, by: str | None = None) -> None:
+    def mark(self, key: Key, note: str, by: str | None = None, *, request: Request = _ANY) -> None:
         """Record an event to show on a stream's chart, such as a new lot. The baseline stays."""
         if not note.strip():
             raise InputError("a mark is its note: say what happened")
-        self.record("mark", self._name_of(key), by, note)
+        name = self._name_of(key)
 
-    def reset(self, key: Key = None, by: str | None = None, note: str = "") -> None:
+        def mark(_: StoredLedger, record: Record) -> None:
+            self._refuse_if_overtaken(request, lambda done: done.is_on(name, ["mark"]))
+            record("mark", name, by, note)
+
+        self._act(mark, request)
+
+    def reset(
+        self, key: Key = None, by: str | None = None, note: str = "", *, request: Request = _ANY
+    ) -> None:
         """Forget a stream's results and baseline, as for a new method. Its alarms are kept."""
         name = self._name_of(key)
 
-        def reset(ledger: StoredLedger) -> None:
-            ledger.act(RESET, ledger.streams.open_one(name) if name else 0)
-            actions.record(ledger.database, "reset", name, by, note)
+        def reset(ledger: StoredLedger, record: Record) -> None:
+            self._refuse_if_overtaken(request, lambda done: done.is_on(name, actions.IN_LEDGER))
+            standing = incidents.standing_id(ledger.database, name)
+            ledger.act(RESET, ledger.open_one(name))
+            record("reset", name, by, note, alarm_id=standing)
 
-        self.writer.write(reset)
+        self._act(reset, request)
 
     def set_thresholds(
-        self, key: Key = None, by: str | None = None, note: str = "", **limits: float | None
+        self,
+        key: Key = None,
+        by: str | None = None,
+        note: str = "",
+        *,
+        request: Request = _ANY,
+        **limits: float | None,
     ) -> None:
         """Change `threshold` or `lower_threshold`, or with None remove it, and learn again.
 
         As in `overrides`, the change is for every stream with the same first part of its key.
         """
         name = self._name_of(key)
-        first = next(iter(parts_of(name)), None)
+        first = _first_part(name)
 
-        def change() -> None:
+        def is_rival(done: Action) -> bool:
+            changed = {each.partition(":")[0] for each in (done.change or "").split("; ")}
+            alike = done.stage == "threshold" and _first_part(done.name or b"") == first
+            return alike and not changed.isdisjoint(limits)
+
+        def change(ledger: StoredLedger, record: Record) -> None:
+            self._refuse_if_overtaken(request, is_rival)
             settings = with_limits(self.stored, first, limits)
             settings.checked(self.settings.columns)
-            rebuilding.set_thresholds(self._database, settings, first)
+            rebuilding.set_thresholds(ledger.database, settings, first)
             old, new = (
                 each.stream(first).model_dump(include={*limits}) for each in (self.stored, settings)
             )
             said = changes_between(old, new).replace("None", "none")
-            actions.record(self._database, "threshold", name, by, note, change=said or None)
+            record("threshold", name, by, note, change=said or None)
 
-        self._change_settings(change, ())
+        self._act(change, request, self._follow_settings)
 
     def rebuild(
         self,
@@ -242,7 +278,7 @@ class Store(Reader):
         """
         changes = given_by(base, settings)
 
-        def rebuild() -> int:
+        def rebuild(_: StoredLedger) -> int:
             old = self.stored.given()
             for name in (name for name in unset if name not in old):
                 raise SettingsError(f"cannot unset {name!r}, which {self.path.name} has not set")
@@ -254,7 +290,7 @@ class Store(Reader):
             actions.record(self._database, "rebuild", None, by, note, change=said or None)
             return count
 
-        return self._change_settings(rebuild, (*unset, *changes))
+        return self.writer.write(rebuild, partial(self._follow_settings, (*unset, *changes)))
 
     @property
     def late_added(self) -> int:
@@ -268,17 +304,9 @@ class Store(Reader):
             lambda ledger: versions.emit(ledger, batch.table, batch.settings, columns)
         )
 
-    def record(
-        self,
-        stage: str,
-        name: bytes | None,
-        by: str | None,
-        note: str,
-        anchor: Anchor | None = None,
-    ) -> None:
+    def record(self, stage: str, name: bytes | None, by: str, note: str, **details: Any) -> None:
         """For the layers above: commit an action that changes no stream."""
-        database = self.writer.database
-        database.atomically(lambda: actions.record(database, stage, name, by, note, anchor=anchor))
+        self._act(lambda _, record: record(stage, name, by, note, **details), _ANY)
 
     @property
     def writer(self) -> Writer:
@@ -297,6 +325,8 @@ class Store(Reader):
     def __exit__(self, failure: object, *_: object) -> None:
         self._reader.close()
         self._database.close(unless_used=bool(failure))
+        if self._writer and not failure:
+            self._writer.raise_held()
 
     def batch(self, data: Any, base: Settings | None = None, /, **changes: Any) -> Batch:
         """For the layers above: the arguments of `update_batch`, checked and ready to commit."""
@@ -318,33 +348,42 @@ class Store(Reader):
                 _log.warning(f"Results with no {self.stored.id!r} count again if they are resent.")
         return Batch(as_table(data, settings), settings)
 
-    def _change_settings(self, work: Callable[[], R], changed: Collection[str]) -> R:
-        """Commit work that writes new settings, which then replace any given under these names."""
-        writer, database = self.writer, self._database
+    def _act(
+        self,
+        work: Callable[[StoredLedger, Record], None],
+        request: Request,
+        then: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Commit work that records an action, unless that request has been carried out already."""
+        database, token = self._database, request.token
 
-        def follow_the_file(edition: int) -> None:
-            """Adopt the new settings if they were committed, even if an interrupt came after."""
-            writer.ledger = None
-            if last_edition(database) > edition:
-                dropped = {*FIXED, *changed}
-                self._given = {n: value for n, value in self._given.items() if n not in dropped}
-                self.stored, self._resolved = read_settings(database), {}
-                self.settings = self._own_settings()
+        def once(ledger: StoredLedger) -> None:
+            if not (token and actions.read(database, "WHERE request = ?", token)):
+                work(ledger, partial(actions.record, database, token=token))
 
-        def change() -> R:
-            edition = last_edition(database)
-            database.transaction.on_rollback(lambda: follow_the_file(edition))
-            result = database.atomically(work)
-            follow_the_file(edition)
-            return result
+        self.writer.write(once, then)
 
-        return database.run(change)
+    def _refuse_if_overtaken(self, request: Request, is_rival: Callable[[Action], bool]) -> None:
+        request.refuse_if_overtaken(self._database, is_rival, self.settings.timezone)
+
+    def _follow_settings(self, changed: Collection[str] = ()) -> None:
+        """Adopt any new settings in the file, in place of those that were given for the model."""
+        self.writer.ledger = None
+        if (edition := last_edition(self._database)) > self._edition:
+            dropped = {*FIXED, *changed}
+            self._given = {n: value for n, value in self._given.items() if n not in dropped}
+            self.stored, self._resolved = read_settings(self._database), {}
+            self.settings, self._edition = self._own_settings(), edition
 
     def _own_settings(self) -> Settings:
         settings = resolved(self.stored, self._given, self._database.path)
         if self._clinical:  # History with no ids must not make live resends count twice.
             return settings.replace(**unnamed_roles(settings, self._given))
         return settings
+
+
+def _first_part(name: bytes) -> str | None:
+    return next(iter(parts_of(name)), None)
 
 
 def _names_in(data: Any) -> Collection[str] | None:

@@ -1,8 +1,10 @@
 // One stream's chart, as SVG: results in order, the interval forecast for each, limits and events.
 
+import { inRows, widthOf } from "./labels.js";
 import { count, fateOf, figure, moment, reported } from "./words.js";
 
-const [LEFT, RIGHT, TOP, BOTTOM] = [40, 26, 16, 18]; // The margins.
+const [LEFT, RIGHT, TOP, BOTTOM] = [40, 26, 16, 18]; // The least margins.
+const ROW = 12; // The height of a row of labels.
 const FEWEST_PLACES = 12;
 const [LETTER, LABEL_WIDTH] = [6, 170]; // About the room that a letter and a time take.
 const EVENTS = { mark: "", accept: "Accepted", reset: "Reset", threshold: "New threshold" };
@@ -15,7 +17,7 @@ function add(parent, tag, attributes, text) {
 }
 
 /** The first intervals of a stream are vast, so the results set the scale, and what is near them. */
-function scaleOf(stream, points, next, bottom) {
+function scaleOf(stream, points, next) {
   const plausible = points.filter((point) => point.status !== "implausible");
   const results = (plausible.length ? plausible : points).map((point) => point.result);
   const log = stream.power === 0 && results.every((result) => result > 0);
@@ -29,9 +31,8 @@ function scaleOf(stream, points, next, bottom) {
   [low, high] = [Math.min(low, ...near), Math.max(high, ...near)];
   const margin = 0.07 * (high - low || reach);
   [low, high] = [low - margin, high + margin];
-  const place = (value) => bottom - ((to(value) - low) / (high - low)) * (bottom - TOP);
   return {
-    y: (value) => Math.min(Math.max(place(value), TOP), bottom),
+    height: (value) => Math.min(Math.max((to(value) - low) / (high - low), 0), 1),
     shows: (value) => to(value) >= low && to(value) <= high,
     ticks: log ? logTicks(low, high) : evenTicks(low, high),
   };
@@ -61,13 +62,13 @@ function drawBand(svg, points, { x, y }) {
   add(svg, "path", { class: "band", d: steps.join("") });
 }
 
-function drawLimits(svg, stream, { y, shows, width }) {
+function drawLimits(svg, stream, { y, shows, left, top, width }) {
   for (const limit of [stream.threshold, stream.lower_threshold].filter(Number.isFinite)) {
     const level = y(limit);
-    if (shows(limit)) add(svg, "line", { class: "limit", x1: LEFT, x2: width, y1: level, y2: level });
-    const arrow = shows(limit) ? "" : level === TOP ? "↑ " : "↓ ";
-    const drop = (shows(limit) ? limit === stream.threshold : level !== TOP) ? -3 : 11;
-    add(svg, "text", { class: "limit", x: LEFT + 3, y: level + drop }, arrow + figure(limit, 12));
+    if (shows(limit)) add(svg, "line", { class: "limit", x1: left, x2: width, y1: level, y2: level });
+    const arrow = shows(limit) ? "" : level === top ? "↑ " : "↓ ";
+    const drop = (shows(limit) ? limit === stream.threshold : level !== top) ? -3 : 11;
+    add(svg, "text", { class: "limit", x: left + 3, y: level + drop }, arrow + figure(limit, 12));
   }
 }
 
@@ -77,16 +78,13 @@ export function describe({ n, value, unit, time, id, status }) {
 }
 
 /** A result off the scale is drawn at its edge, as one beyond a limit of detection is. */
-function drawResult(svg, stream, point, { x, y, shows, r }) {
+function drawResult(svg, point, { x, y, shows, r, top }) {
   const [cx, cy] = [x(point.n), y(point.result)];
-  const side = shows(point.result) ? point.censoring : cy === TOP ? "above" : "below";
-  const crossed =
-    point.result > (stream.threshold ?? Infinity) ||
-    point.result < (stream.lower_threshold ?? -Infinity);
+  const side = shows(point.result) ? point.censoring : cy === top ? "above" : "below";
   const tip = side === "below" ? r + 1 : -r - 1;
   const mark = side
     ? add(svg, "path", { class: "beyond", d: `M${cx - r - 1},${cy - tip}h${2 * r + 2}L${cx},${cy + tip}Z` })
-    : add(svg, "circle", { class: crossed ? "result crossed" : "result", cx, cy, r });
+    : add(svg, "circle", { class: point.crossed ? "result crossed" : "result", cx, cy, r });
   add(mark, "title", {}, describe(point));
 }
 
@@ -105,27 +103,32 @@ function drawCorrections(svg, corrections, { x, y, shows, r }) {
   }
 }
 
-function drawAlarm(svg, alarm, { x, first, last, bottom }) {
+function drawAlarm(svg, alarm, { x, first, last, top, bottom }) {
   const [from, to] = [x(Math.max(alarm.start, first) - 0.5), x((alarm.ended ?? last) + 0.5)];
   if (to <= from) return;
-  const span = add(svg, "rect", { class: "drift", x: from, y: TOP, width: to - from, height: bottom - TOP });
+  const span = add(svg, "rect", { class: "drift", x: from, y: top, width: to - from, height: bottom - top });
   add(span, "title", {}, `Alarm: ${alarm.summary}`);
   if (alarm.n < first) return;
-  add(svg, "line", { class: "raised", x1: x(alarm.n), x2: x(alarm.n), y1: TOP, y2: bottom });
+  add(svg, "line", { class: "raised", x1: x(alarm.n), x2: x(alarm.n), y1: top, y2: bottom });
 }
 
-/** A label is left out where it would run into that of a later event. */
-function drawEvents(svg, actions, { x, bottom, width }) {
-  let free = width;
-  for (const { n, stage, note } of actions.filter((each) => each.stage in EVENTS).reverse()) {
-    const [at, words] = [x(n + 0.5), EVENTS[stage] || note];
-    const line = add(svg, "line", { class: "event", x1: at, x2: at, y1: TOP - 3, y2: bottom });
-    add(line, "title", {}, words);
-    const label = words.length > 24 ? `${words.slice(0, 23)}…` : words;
-    if (at > free || at < LETTER * label.length) continue;
-    add(svg, "text", { class: "event left", x: at, y: TOP - 5 }, label);
-    free = at - LETTER * (label.length + 1);
+function eventsIn(actions, x) {
+  return actions.filter((each) => each.stage in EVENTS).map(({ n, stage, note }) => {
+    const words = EVENTS[stage] || note;
+    return { x: x(n + 0.5), words, text: words.length > 24 ? `${words.slice(0, 23)}…` : words };
+  });
+}
+
+/** Each label has a row above the chart. Any that found no room are counted in a row above those. */
+function drawEvents(svg, events, labels, { top, bottom }) {
+  for (const { x, words } of events) {
+    add(add(svg, "line", { class: "event", x1: x, x2: x, y1: top - 3, y2: bottom }), "title", {}, words);
   }
+  for (const { left, row, text, words } of labels) {
+    add(svg, "text", { class: "event", x: left, y: top - 5 - ROW * row, "aria-label": words }, text);
+  }
+  const more = events.length - labels.length;
+  if (more) add(svg, "text", { class: "more", x: 0, y: TOP - 5 }, `${count(more, "more mark")} with no room for a label`);
 }
 
 function drawTimes(svg, points, { x, bottom }) {
@@ -139,36 +142,45 @@ function drawTimes(svg, points, { x, bottom }) {
 }
 
 /** The SVG for an answer of /history, and the functions that place a result on it. */
-export function chart(stream, history, alarms, width, height) {
+export function chart(stream, history, width, plotHeight, labelRows) {
   const points = history.results;
   const label = `${count(history.total, "result")}, and the interval forecast for each`;
-  const svg = add(null, "svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label });
+  const svg = add(null, "svg", { viewBox: `0 0 ${width} ${plotHeight}`, role: "img", "aria-label": label });
   if (!points.length) {
-    add(svg, "text", { class: "middle", x: width / 2, y: height / 2 }, "No result to show");
+    add(svg, "text", { class: "middle", x: width / 2, y: plotHeight / 2 }, "No result to show");
     return { svg };
   }
-  const [first, last, right, bottom] = [points[0].n, points.at(-1).n, width - RIGHT, height - BOTTOM];
-  const step = (right - LEFT) / Math.max(last - first + 1, FEWEST_PLACES);
   const next = ["lower", "upper"].map((end) => stream[`calibrated_${end}`] ?? stream[end]);
+  const scale = scaleOf(stream, points, next);
+  const ticks = scale.ticks.map((tick) => [tick, figure(tick, 10)]);
+  const left = Math.max(LEFT, ...ticks.map(([, text]) => widthOf(text) + 6));
+  const [first, last, right] = [points[0].n, points.at(-1).n, width - RIGHT];
+  const step = (right - left) / Math.max(last - first + 1, FEWEST_PLACES);
   const x = (n) => right - (last - n + 0.5) * step;
-  const r = Math.min(Math.max(0.45 * step, 1.7), 2.8);
-  const frame = { ...scaleOf(stream, points, next, bottom), x, r, first, last, bottom, width };
-  const { y } = frame;
 
-  for (const tick of frame.ticks) {
-    add(svg, "line", { class: "grid", x1: LEFT, x2: width, y1: y(tick), y2: y(tick) });
-    add(svg, "text", { class: "left", x: LEFT - 5, y: y(tick) + 3.5 }, figure(tick, 10));
+  const events = eventsIn(history.actions, x);
+  const labels = inRows(events, labelRows);
+  const extra = ROW * (Math.max(0, ...labels.map(({ row }) => row)) + (labels.length < events.length));
+  const [top, bottom] = [TOP + extra, plotHeight + extra - BOTTOM];
+  svg.setAttribute("viewBox", `0 0 ${width} ${plotHeight + extra}`);
+  const y = (value) => bottom - scale.height(value) * (bottom - top);
+  const r = Math.min(Math.max(0.45 * step, 1.7), 2.8);
+  const frame = { shows: scale.shows, x, y, r, first, last, left, top, bottom, width };
+
+  for (const [tick, text] of ticks) {
+    add(svg, "line", { class: "grid", x1: left, x2: width, y1: y(tick), y2: y(tick) });
+    add(svg, "text", { class: "left axis", x: left - 5, y: y(tick) + 3.5 }, text);
   }
   drawBand(svg, points, frame);
-  for (const alarm of alarms) drawAlarm(svg, alarm, frame);
+  for (const alarm of history.alarms) drawAlarm(svg, alarm, frame);
   if (next.every((end) => end != null)) {
-    const [top, length] = [y(next[1]), Math.max(y(next[0]) - y(next[1]), 1)];
-    add(svg, "rect", { class: "next", x: right + 10, y: top, width: 7, height: length, rx: 2 });
+    const [upper, length] = [y(next[1]), Math.max(y(next[0]) - y(next[1]), 1)];
+    add(svg, "rect", { class: "next", x: right + 10, y: upper, width: 7, height: length, rx: 2 });
     add(svg, "text", { class: "middle", x: right + 14, y: bottom + 15 }, "next");
   }
-  for (const point of points) drawResult(svg, stream, point, frame);
+  for (const point of points) drawResult(svg, point, frame);
   drawCorrections(svg, history.corrections, frame);
-  drawEvents(svg, history.actions, frame);
+  drawEvents(svg, events, labels, frame);
   drawLimits(svg, stream, frame);
   drawTimes(svg, points, frame);
   return { svg, x, y, cursor: add(svg, "circle", { class: "cursor", r: 0 }) };

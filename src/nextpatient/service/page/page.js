@@ -6,8 +6,9 @@
 import { NeedsToken, get } from "./api.js";
 import { card } from "./card.js";
 import { chart } from "./chart.js";
+import { patch } from "./patch.js";
 import { view } from "./stream.js";
-import { byId, count, element, figure, titleOf, useZone } from "./words.js";
+import { byId, count, element, figure, moment, titleOf, useZone } from "./words.js";
 
 const [PAGE, CARD_RESULTS] = [24, 200];
 const REST_MS = 1000;
@@ -18,6 +19,7 @@ let shown = new Map(); // By key: the row that a card was drawn for, and the car
 let viewed = null; // The row that the view of one stream was drawn for.
 let drawn = null; // What the service said when the page was last drawn.
 let lastHeard = null;
+let listPlace = null; // How far the list was scrolled, and what had the focus, when it was left.
 let wake = () => {};
 
 function redraw() {
@@ -25,26 +27,18 @@ function redraw() {
   wake();
 }
 
-/** Replace what an element holds, and give the focus back to whatever had it. */
-function renew(parent, children) {
-  const focused = document.activeElement;
-  const scrolled = parent.querySelector("#behind .table")?.scrollTop;
-  parent.replaceChildren(...children);
-  parent.querySelector("#behind .table")?.scrollTo(0, scrolled ?? 0);
-  if (focused.id && document.activeElement !== focused) byId(focused.id)?.focus({ preventScroll: true });
-}
-
-function headline({ streams, alarmed, unacknowledged, losing, quiet, monitored, judged }) {
+function headline({ streams, alarmed, unacknowledged, unseen, losing, quiet, monitored, judged }) {
   if (!streams) return ["unknown", "No results yet."];
-  const seen = alarmed - unacknowledged;
+  const seen = alarmed - (unacknowledged - unseen);
   const acknowledged = seen ? ` (${seen < alarmed ? `${figure(seen)} ` : ""}acknowledged)` : "";
   const needs = [
     alarmed && `${count(alarmed, "alarm")} ${alarmed === 1 ? "stands" : "stand"}${acknowledged}.`,
+    unseen && `${count(unseen, "alarm")} ${unseen === 1 ? "has" : "have"} ended unacknowledged.`,
     losing && `${count(losing, "stream")} ${losing === 1 ? "is" : "are"} losing rows.`,
     quiet && `${count(quiet, "stream")} ${quiet === 1 ? "has" : "have"} gone quiet.`,
   ].filter(Boolean);
   const unbroken = needs.map((need) => need.replace(" ", "\u00a0")); // A count stays with its noun.
-  if (needs.length) return [alarmed ? "alarm" : "failed", unbroken.join(" ")];
+  if (needs.length) return [alarmed || unseen ? "alarm" : "failed", unbroken.join(" ")];
   if (!monitored) return ["unknown", `${count(streams, "stream")}. The drift monitor is off.`];
   if (!judged) return ["unknown", `${count(streams, "stream")}, with too few results to judge.`];
   const others = judged < streams ? ` ${figure(streams - judged)} cannot be judged.` : "";
@@ -61,9 +55,8 @@ async function cardOf(stream) {
   const [name, row, { key }] = [JSON.stringify(stream.key), JSON.stringify(stream), stream];
   if (shown.get(name)?.row === row) return [name, shown.get(name)];
   const history = await get("history", { key, last: CARD_RESULTS });
-  const { alarms } = stream.monitor ? await get("alarms", { key }) : { alarms: [] };
-  const { svg } = chart(stream, history, alarms, 420, 180);
-  return [name, { row, node: card(stream, svg, true) }];
+  const { svg } = chart(stream, history, 420, 180, 2);
+  return [name, { row, node: card(stream, history, svg, true) }];
 }
 
 async function drawList(status) {
@@ -72,7 +65,8 @@ async function drawList(status) {
   total = page.total;
   if (first && first >= total) return goTo(first);
   shown = new Map(await Promise.all(page.forecasts.map(cardOf)));
-  renew(byId("cards"), [...shown.values()].map((each) => each.node));
+  const cards = [...shown.values()];
+  patch(byId("cards"), cards.map((each) => each.node)).forEach((node, at) => (cards[at].node = node));
   const range = `${figure(first + 1)}–${figure(first + shown.size)} of ${figure(total)}`;
   byId("range").textContent = shown.size ? range : search && "No stream matches.";
   byId("previous").hidden = byId("next").hidden = total <= PAGE;
@@ -86,10 +80,11 @@ async function drawStream(key, status) {
   const { forecasts } = key.length === status.key.length ? await get("forecasts", { key }) : { forecasts: [] };
   const [stream] = forecasts;
   const row = JSON.stringify([stream, byId("stream").clientWidth]);
-  if (!stream) renew(byId("stream"), [element("p", {}, "There is no such stream.")]);
+  if (!stream) patch(byId("stream"), [element("p", {}, "There is no such stream.")]);
   else if (viewed !== row) {
     viewed = row;
-    renew(byId("stream"), await view(stream, redrawStream));
+    const [address, parts] = [location.hash, await view(stream, redrawStream)];
+    if (address === location.hash) patch(byId("stream"), parts);
   }
   return stream ? titleOf(stream) : "Live forecasts";
 }
@@ -109,9 +104,8 @@ async function refresh() {
   if (drawn === JSON.stringify(status)) return;
   drawn = JSON.stringify(status);
   const [route, query] = location.hash.split("?");
-  const single = route === "#stream";
-  [byId("board").hidden, byId("list").hidden, byId("single").hidden] = [false, single, !single];
-  const title = await (single ? drawStream(new URLSearchParams(query).getAll("key"), status) : drawList(status));
+  byId("board").hidden = false;
+  const title = await (route === "#stream" ? drawStream(new URLSearchParams(query).getAll("key"), status) : drawList(status));
   [byId("header").className, byId("headline").textContent] = headline(status);
   const urgent = status.unacknowledged + status.losing + status.quiet;
   document.title = `${urgent ? `(${urgent}) ` : ""}${title ?? "Live forecasts"}`;
@@ -150,7 +144,7 @@ async function follow() {
         await signIn();
         continue;
       }
-      const since = lastHeard ? ` This page is as of ${lastHeard.toLocaleString("en-GB")}.` : "";
+      const since = lastHeard ? ` This page is as of ${moment(lastHeard.toISOString())}.` : "";
       showLink("failed", "Reconnecting", `The service is not answering.${since}`);
       document.title = "Not live";
     }
@@ -163,17 +157,27 @@ function goTo(place) {
   redraw();
 }
 
+/** Show the list as it was left, or else one stream from its top. */
+function showRoute() {
+  const single = location.hash.startsWith("#stream?") || location.hash === "#stream";
+  if (single && !byId("list").hidden) listPlace = { top: scrollY, focused: document.activeElement };
+  [byId("list").hidden, byId("single").hidden] = [single, !single];
+  byId("dialog").close();
+  byId("stream").replaceChildren();
+  scrollTo(0, single ? 0 : (listPlace?.top ?? 0));
+  if (!single) listPlace?.focused.focus({ preventScroll: true });
+  redrawStream();
+}
+
 byId("sign-in").addEventListener("submit", (event) => event.preventDefault());
 byId("search").addEventListener("input", () => goTo(0));
 byId("previous").addEventListener("click", () => goTo(offset - PAGE));
 byId("next").addEventListener("click", () => goTo(offset + PAGE));
 byId("span").addEventListener("change", redrawStream);
 byId("cancel").addEventListener("click", () => byId("dialog").close());
+byId("dismiss").addEventListener("click", () => (byId("late").hidden = true));
 addEventListener("resize", redraw);
-addEventListener("hashchange", () => {
-  byId("dialog").close();
-  byId("stream").replaceChildren();
-  scrollTo(0, 0);
-  redrawStream();
-});
+addEventListener("hashchange", showRoute);
+history.scrollRestoration = "manual";
+showRoute();
 follow();

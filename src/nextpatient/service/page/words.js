@@ -11,6 +11,20 @@ export function element(tag, properties, ...children) {
   return node;
 }
 
+export const button = (id, words, onclick) => element("button", { id, type: "button", onclick }, words);
+
+/** A row that is only text is a heading across the table. */
+export function table(headings, rows) {
+  const row = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
+  const heading = (words) => element("tr", {}, element("td", { colSpan: headings.length, className: "heading" }, words));
+  const body = element("tbody", {}, ...rows.map((cells) => (Array.isArray(cells) ? row("td", cells) : heading(cells))));
+  return element("div", { className: "table" }, element("table", {}, element("thead", {}, row("th", headings)), body));
+}
+
+export function section(name, title, ...content) {
+  return element("section", { id: name }, element("h3", {}, title), ...content);
+}
+
 /** A number with so many significant digits, as a laboratory writes it. */
 export function figure(number, digits = 3) {
   const size = Math.abs(number);
