@@ -74,6 +74,16 @@ def test_the_senders_fields_come_back_as_they_were():
     assert (odd["value"], odd["a"]) == ("NaN", ["?", "-Infinity"])
 
 
+@pytest.mark.parametrize("decimal", [None, "point"])
+def test_a_limit_that_sdtm_keeps_only_as_text_is_read(decimal):
+    lines = b'{"LBSTRESN": 4.5, "LBSTRESC": "4.5"}\n{"LBSTRESN": null, "LBSTRESC": "<2"}\n'
+    updater = ConjugateNormalUpdater(
+        value="LBSTRESN", decimal=decimal, columns=["status", "result"]
+    )
+    found = [(row["status"], row["result"]) for row in answers(updater, lines)]
+    assert found == [("used", 4.5), ("censored", 2)]
+
+
 def test_strict_answers_the_lines_before_the_invalid_one():
     live = Live(updater := ConjugateNormalUpdater(strict=True))
     each = live.answers(b'{"value": 1}\n{"value": "x"}\n{"value": 2}\n')

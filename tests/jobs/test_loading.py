@@ -7,6 +7,8 @@ import random
 import subprocess
 import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from nextpatient import ConjugateNormalUpdater, StateError, Store
@@ -187,3 +189,15 @@ def test_unknown_statuses_are_named_in_the_refusal(command, folder):
     error = command("replay", "a.csv", "--id", "id", "--result-status", "state").err
     assert "line 2 ('5.0 done')" in error
     assert "key and result_status name the right columns" in error
+
+
+def test_only_the_new_files_of_a_folder_are_taken_even_if_their_bytes_repeat(tmp_path, command):
+    def replay(*sites):
+        for site in sites:
+            (folder := tmp_path / "lake" / f"site={site}").mkdir(parents=True)
+            pq.write_table(pa.table({"value": [1.0, 2.0]}), folder / "part-0.parquet")
+        return command("replay", tmp_path / "lake", "--key", "site", "--store", tmp_path / "lab.db")
+
+    assert (replay("A", "B").code, replay("C").err.count("is already in")) == (0, 2)
+    with Store(tmp_path / "lab.db") as store:
+        assert store.forecasts()["n"].to_pylist() == [2, 2, 2]

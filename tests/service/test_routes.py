@@ -1,4 +1,5 @@
 import json
+import re
 import time
 import tracemalloc
 from contextlib import closing
@@ -117,6 +118,15 @@ def test_a_converted_result_at_the_threshold_has_not_crossed_it(tmp_path):
             drawn = charts.chart(review, b"", review.stored.stream(), None)
     assert [point["crossed"] for point in drawn["results"]] == [False] * 4 + [True]
     assert drawn["crossings"]["p_exceed"]["observed"] == 1
+
+
+def test_a_concepts_number_is_not_shown_as_a_unit(start):
+    service = start("--key", "test", "--monitor")
+    service.post([row | {"unit": "8753"} for row in shifted("omop")])
+    alarm_id = service.forecast("omop")["alarm_id"]
+    for path in ("/alarms", "/history?key=omop", f"/alarms/{alarm_id}/digest"):
+        answer = service.get(path)
+        assert (answer.status, re.search(rb'[ "]8753[ "]', answer.content)) == (200, None)
 
 
 def test_the_time_of_the_last_commit_survives_a_restart(start):

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import PureWindowsPath
 
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -238,6 +239,14 @@ def test_inputs_may_name_their_columns_differently(path, root):
         ]
         with pytest.raises(SettingsError, match=r"1 key column \(label\)"):
             store.update_batch({"result": [1]}, key=())
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_remembered_column_is_found_in_any_case_and_in_a_lazy_frame(path):
+    Store(path, patient="patient", unit="unit").close()
+    with Store(path) as store:
+        store.update_batch(pl.LazyFrame({"value": [4.0], "Patient": ["P1"]}))
+        assert store.recent()["patient"].to_pylist() == ["P1"]
 
 
 def test_a_clinical_store_takes_rows_with_only_some_columns(path):

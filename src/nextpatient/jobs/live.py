@@ -203,6 +203,8 @@ class Live:
             self._warned = True
             _log.warning(f"A line with no field {settings.id!r} counts again if it is resent.")
         fields |= {getattr(settings, role) or role: name for role, name in roles.implied.items()}
+        if roles.limits:
+            fields[roles.limits] = roles.limits
         return input_names(names, settings.emitted), fields, roles.unread
 
     def _refused(self, number: int, line: bytes, reason: str) -> _Line:

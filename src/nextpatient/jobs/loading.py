@@ -22,6 +22,8 @@ from nextpatient.store.ledger import StoredLedger
 from nextpatient.store.settings import for_files, given_by
 from nextpatient.updater import versions
 
+_MOST_NAMED = 10
+
 _log = logging.getLogger("nextpatient")
 
 
@@ -50,7 +52,8 @@ def replay_into(
     [[1, 2]]
     None
     """
-    given, inputs = given_by(settings, changes), [Input(source) for source in sources]
+    given = given_by(settings, changes)
+    inputs = [file for each in map(Input, sources) for file in each.files or [each]]
     source, opening, source_of = None, given, partial(Source, time_given="time" in given)
     # A new store's tables and settings are part of the one commit, so a killed run fixes nothing.
     database = Database(Path(path), writer=True)
@@ -63,8 +66,10 @@ def replay_into(
         stored = rebuilding.start(database, opening, start_from)
         source = source or source_of(inputs, for_files(stored, given, inputs, path))
         new, repeated = files.sort_out(database, inputs, source.settings)
-        for sentence in repeated:
+        for sentence in repeated[:_MOST_NAMED]:
             _log.warning(sentence)
+        if len(repeated) > _MOST_NAMED:
+            _log.warning(f"So are {len(repeated) - _MOST_NAMED:,} more of these files.")
         if not new:
             yield None
             return

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.formats.rendering import json_objects
+from nextpatient.service.wording import with_units_shown
 
 MOST_ROWS = 200
 
@@ -26,7 +27,7 @@ def digest(batches: Iterable[pa.RecordBatch]) -> dict[str, Any]:
         marks.update(batch["after_mark"].drop_null().to_pylist())
         for raised_it, kept in rows.items():
             own = batch.filter(pc.equal(batch["raised_it"], raised_it))
-            kept += json_objects(own[: MOST_ROWS - len(kept)])
+            kept += with_units_shown(json_objects(own[: MOST_ROWS - len(kept)]))
     return {
         "raised": raised.counts() | {"rows": rows[True]},
         "listed": listed.counts() | {"rows": rows[False]},

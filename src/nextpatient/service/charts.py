@@ -63,12 +63,12 @@ def chart(
     return {
         "total": outline.total,
         "earlier_unit": earlier_unit,
-        "results": _points(database, outline),
+        "results": wording.with_units_shown(_points(database, outline)),
         "crossings": outline.crossings,
         "alarms": alarms,
-        "corrections": [*_corrections(database, name, old, first, n_at)],
+        "corrections": wording.with_units_shown(_corrections(database, name, old, first, n_at)),
         "actions": json_objects(actions.as_batch(done).append_column("n", placed)),
-        "refused": [*_refused(database, name, now, limits)],
+        "refused": wording.with_units_shown(_refused(database, name, now, limits)),
     }
 
 

@@ -1,10 +1,11 @@
 """Alarms and refused rows in a few words, for the page, the command and notifications alike."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from nextpatient.engine.units import shown
 from nextpatient.settings import StreamSettings
 from nextpatient.store.incidents import Incident
 
@@ -31,11 +32,19 @@ def summary(incident: Incident, zone: str | None) -> str:
     alarm = incident.alarm
     words = _DIRECTIONS[alarm["kind"]]
     if alarm["kind"].startswith("mean") and (shift := alarm["reported_shift"]):
-        words = " ".join(filter(None, ("about", _rounded(abs(shift)), incident.unit, words)))
+        words = " ".join(filter(None, ("about", _rounded(abs(shift)), shown(incident.unit), words)))
     elif alarm["kind"].startswith("spread") and (ratio := alarm["sd_ratio"]) is not None:
         words += f", at about {_rounded(ratio)} times the usual SD,"
     start = _moment(time, zone) if (time := alarm["start_time"]) else f"result {alarm['start']:,}"
     return f"{words} {'from' if alarm['outcome'] else 'since'} {start}"
+
+
+def with_units_shown(rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Rows for the page, which puts each of their units after a number."""
+    return [
+        row | {name: shown(cell) for name, cell in row.items() if cell and name.endswith("unit")}
+        for row in rows
+    ]
 
 
 def refusal(row: Mapping[str, Any], unit: str, settings: StreamSettings) -> tuple[str, str]:

@@ -50,7 +50,10 @@ def sort_out(
     for source in inputs:
         sizes = set() if settings.id else {known[digest].size for digest in with_results}
         *starts, (size, digest) = _digests(source, sorted(sizes))
-        if same := known.get(digest):
+        same = known.get(digest)
+        if source.partitions and source.format == "parquet":  # Two may hold the same bytes.
+            digest = hashlib.sha256(f"{source.partitions}{digest}".encode()).hexdigest()
+        if same := same or known.get(digest):
             sentences.append(
                 f"{source.name} is already in {database.path}, from {same.name} at {same.loaded}."
             )

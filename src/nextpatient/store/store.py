@@ -392,4 +392,6 @@ def _names_in(data: Any) -> Collection[str] | None:
         return list(data.schema.names)
     if isinstance(data, list | tuple) and all(isinstance(row, dict) for row in data):
         return {name for row in data for name in row}
+    if hasattr(type(data), "collect_schema"):  # Polars warns if a LazyFrame is asked for `columns`.
+        return list(data.collect_schema())
     return data.keys() if isinstance(data, dict) else getattr(data, "columns", None)

@@ -19,7 +19,7 @@ function verdict(stream) {
 }
 
 function refusalsOf(stream, history) {
-  const units = new Set(history.refused.filter((row) => row.status === "wrong_unit").map((row) => row.unit));
+  const units = new Set(history.refused.filter((row) => row.status === "wrong_unit" && row.unit).map((row) => row.unit));
   const named = { ...REFUSED, ...(units.size === 1 && { wrong_unit: `in ${[...units]}` }) };
   const refusals = Object.entries(named).filter(([status]) => stream[`lately_${status}`]);
   const refused = refusals.reduce((sum, [status]) => sum + stream[`lately_${status}`], 0);
