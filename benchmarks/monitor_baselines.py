@@ -132,3 +132,36 @@ def hospital(
     first = np.diff(patient, prepend=-1) > 0
     order = np.argsort(times)[36 * beds :][:count]  # The hospital fills before anyone looks.
     return {"value": value[order], "patient": patient[order], "first": first[order]}
+
+
+def autoregression(count: int, correlation: float, generator: np.random.Generator) -> np.ndarray:
+    """Standard Normal results, each of which has this correlation with the one before."""
+    noise = generator.standard_normal(count + 200)
+    return lfilter([math.sqrt(1 - correlation**2)], [1, -correlation], noise)[200:]
+
+
+def mixed_hospital(count: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
+    """Synthetic results of four sources, 100 a day, which differ in level, spread and rhythm.
+
+    Emergency patients come once or twice, at any hour. Wards are bled at dawn, and their patients
+    stay. The clinic's 600 patients come on weekdays, and 30 on dialysis come twice a week.
+    """
+    hour, day = np.arange(count) % 100, np.arange(count) // 100 % 7
+    source = np.where((hour > 40) & (hour < 85) & (day < 5), 2, 1)
+    source[(hour >= 85) & (day % 3 == 1)] = 3
+    source[generator.random(count) < np.where(hour < 40, 0.1, 0.25)] = 0
+    value, patient = np.zeros(count), np.zeros(count, np.int64)
+    for which, (mean, between, within) in enumerate(
+        ((0.3, 1.2, 0.7), (-0.5, 0.9, 0.5), (0.0, 0.6, 0.3), (3.0, 1.0, 0.8))
+    ):
+        rows = np.flatnonzero(source == which)
+        if which == 1:
+            whose = hospital(len(rows), 40, generator)["patient"]
+        elif which == 0:
+            whose = (np.arange(len(rows)) + generator.integers(8, size=len(rows))) * 2 // 3
+        else:
+            whose = generator.integers(600 if which == 2 else 30, size=len(rows))
+        usual = mean + between * generator.standard_normal(whose.max() + 1)
+        value[rows] = usual[whose] + within * generator.standard_normal(len(rows))
+        patient[rows] = 4 * whose + which
+    return {"value": value, "patient": patient, "source": source}

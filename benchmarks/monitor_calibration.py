@@ -1,4 +1,4 @@
-"""Finds `OVERSHOOT` and `PAUSE` in `nextpatient.model.monitor.evidence`.
+"""Finds `OVERSHOOT` and `PAUSE` in `nextpatient.model.monitor.lanes`.
 
 Run ``python -m benchmarks.monitor_calibration`` after any change to the monitor's lanes, or to
 when a drift clears. Copy in what it prints, and repeat until the rates are 1. Ranks are uniform
@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.timing import table
 from nextpatient import ConjugateNormalUpdater
-from nextpatient.model.monitor.evidence import OVERSHOOT, PAUSE, PROMISES, watched_kinds
+from nextpatient.model.monitor.lanes import OVERSHOOT, PAUSE, PROMISES, watched_kinds
 
 _LONG_PROMISES = (1_000, 2_000, 10_000)
 _BATCH = 1_000_000

@@ -23,7 +23,7 @@ def run(command, root):
         (f"{ARMS} --columns n", "--columns would have no effect"),
         (f"{ARMS} --overrides A.monitor=true", "--monitor would have no effect"),
         (f"{ARMS} --timezone UTC", "needs --time"),
-        ("replay --adjust-for analyser", "needs --monitor"),
+        ("replay --adjust-for analyser", "needs --monitor or --patient"),
         ("replay --watch level", "needs --monitor"),
         ("replay --key analyser --overrides A.false_alarm_every=500", "needs --monitor"),
         ("replay --outlier-level 0.99", "only a report and the column outlier"),

@@ -1,9 +1,9 @@
 import pytest
+from nextpatient.engine.components import COMPONENTS, traced_by
 
 from nextpatient import ConjugateNormalUpdater
 from nextpatient.engine import calibrated_columns, compiler
 from nextpatient.engine.columns import RECIPES
-from nextpatient.engine.components import COMPONENTS, traced_by
 from nextpatient.engine.program import Program
 from nextpatient.settings import COLUMNS
 

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nextpatient import ConjugateNormalUpdater, Settings
-from nextpatient.engine.rows import NO_TIME
 from nextpatient.ledger import times
 from nextpatient.ledger.times import read_time, read_times
+from nextpatient.model.types import NO_TIME
 
 PARIS = Settings.parse(timezone="Europe/Paris", date_order="dmy")
 DATES = ["2024-10-27", "2024-03-31", "2024-02-30", "20240131", "2024-W05-3", "31/01/2024", "1.2.24"]

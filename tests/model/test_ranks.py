@@ -3,38 +3,35 @@ import pytest
 from scipy import stats
 
 from nextpatient.engine.compiler import LARGE_BATCH, Kernel
-from nextpatient.model.monitor.tables import GRID, LEVEL, LEVELS_PER_SD, TOP_LEVEL
-from nextpatient.model.ranks import (
-    CELLS,
-    RANKS,
-    add,
-    key_of,
-    quantile,
-    rank,
-    rank_without_adding,
-    reported_value,
-)
-from nextpatient.model.types import ABOVE, BELOW, EXACT
+from nextpatient.model import ranks
+from nextpatient.model.ranks import Dice, Ranks, add, draw, key_of, weight_of
+from nextpatient.model.shares import share_beyond, value_at
+from nextpatient.model.types import ABOVE, BELOW, EXACT, blank, dtype_of
 
 
-def rank_runs(sketches, values, levels):
+def rank_runs(tables, dice, values, decay, shares):
     for run in range(len(values)):
         for i in range(values.shape[1]):
-            levels[run, i] = rank(sketches[run], key_of(values[run, i], EXACT))
+            low, high = add(tables[run], key_of(values[run, i], EXACT), decay)
+            shares[run, i] = low + draw(dice[0], low) * (high - low)
 
 
 @pytest.fixture(scope="module")
 def ranked():
     compiled = Kernel(rank_runs).sized(LARGE_BATCH)
 
-    def ranked(values, sketches=None):
+    def ranked(values, tables=None, decay=1.0):
         values = np.atleast_2d(values)
-        sketches = np.zeros(len(values), RANKS) if sketches is None else sketches
-        levels = np.zeros(values.shape, np.int64)
-        compiled(sketches, values, levels)
-        return levels, sketches
+        tables = np.zeros(len(values), dtype_of(Ranks)) if tables is None else tables
+        shares = np.zeros(values.shape)
+        compiled(tables, np.zeros(1, dtype_of(Dice)), values, decay, shares)
+        return shares, tables
 
     return ranked
+
+
+def quantiles(table):
+    return [value_at(table, -1.0, share)[0] for share in (0.16, 0.5, 0.84)]
 
 
 def test_keys_sort_as_results_do():
@@ -42,6 +39,7 @@ def test_keys_sort_as_results_do():
     rows += [(0.0, BELOW), (0.0, EXACT), (5.0, EXACT), (1e7 + 0.1, EXACT), (1e7 + 0.2, BELOW)]
     keys = [key_of(*row) for row in rows]
     assert keys == sorted(set(keys))
+    assert [ranks.kind_of(key) for key in keys] == [kind for _, kind in rows]
 
 
 def test_results_that_differ_only_in_the_last_bits_are_ties():
@@ -50,71 +48,77 @@ def test_results_that_differ_only_in_the_last_bits_are_ties():
     assert key_of(-0.0, EXACT) == key_of(0.0, EXACT)
 
 
-def test_every_edge_keeps_its_true_rank(ranked):
-    values = np.random.default_rng(0).lognormal(size=5000)
-    _, [sketch] = ranked(values)
-    keys = np.sort([key_of(value, EXACT) for value in values])
-    true_ranks = np.searchsorted(keys, sketch["edges"][: CELLS - 1], "right")
-    assert (sketch["ranks"] / sketch["unit"]).tolist() == [0, *true_ranks, 5000]
+def test_results_of_few_values_are_counted_exactly(ranked):
+    values = np.random.default_rng(0).normal(140, 3, 5000).round()
+    _, [table] = ranked(values)
+    for limit in range(132, 149):
+        share = share_beyond(table, 1.0, limit, limit + 0.5)
+        assert share * 5001 == pytest.approx((values > limit).sum(), abs=1)
 
 
-@pytest.mark.parametrize("draw", ["normal", "cauchy", "coin", "rare"])
-@pytest.mark.parametrize("when", [slice(12, 40), slice(40, 200), slice(200, 1000)])
-def test_levels_are_uniform_and_independent(ranked, draw, when):
-    generator, shape = np.random.default_rng(1), (1000, 1000)
+@pytest.mark.parametrize("side", [1.0, -1.0])
+@pytest.mark.parametrize("passed", [20, 100, 1000, 10_000])
+def test_shares_hold_far_into_a_long_tail_and_values_are_their_inverse(ranked, side, passed):
+    values = np.random.default_rng(0).standard_t(2, 50_000)
+    _, [table] = ranked(values)
+    limit = side * np.sort(side * values)[-passed - 1]
+    share = share_beyond(table, side, limit, limit)
+    assert share == pytest.approx(passed / 50_000, rel=0.15)
+    assert value_at(table, side, share)[0] == pytest.approx(limit)
+
+
+@pytest.mark.parametrize("shape", ["normal", "cauchy", "coin", "rare"])
+@pytest.mark.parametrize("when", [slice(0, 40), slice(40, 200), slice(200, 1000)])
+def test_shares_are_uniform_and_independent(ranked, shape, when):
+    generator, size = np.random.default_rng(1), (1000, 1000)
     values = {
-        "normal": lambda: generator.normal(size=shape),
-        "cauchy": lambda: generator.standard_cauchy(shape),
-        "coin": lambda: generator.integers(2, size=shape) * 1.0,
-        "rare": lambda: (generator.random(shape) < 0.1) * generator.random(shape),
-    }[draw]()
-    sketches = np.zeros(len(values), RANKS)
-    sketches["rng_state"] = generator.integers(1 << 60, size=len(values))
-    levels = ranked(values, sketches)[0][:, when]
-    expected = np.bincount(LEVEL + TOP_LEVEL) / GRID * levels.size
-    assert stats.chisquare(np.bincount(levels.ravel() + TOP_LEVEL), expected).pvalue > 1e-3
-    lagged = np.corrcoef(levels[:, 1:].ravel(), levels[:, :-1].ravel())[0, 1]
-    assert abs(lagged) < 4 / np.sqrt(levels.size)
+        "normal": lambda: generator.normal(size=size),
+        "cauchy": lambda: generator.standard_cauchy(size),
+        "coin": lambda: generator.integers(2, size=size) * 1.0,
+        "rare": lambda: (generator.random(size) < 0.1) * generator.random(size),
+    }[shape]()
+    shares = ranked(values)[0][:, when]
+    assert stats.chisquare(np.histogram(shares, 100, (0, 1))[0]).pvalue > 1e-3
+    lagged = np.corrcoef(shares[:, 1:].ravel(), shares[:, :-1].ravel())[0, 1]
+    assert abs(lagged) < 4 / np.sqrt(shares.size)
 
 
-def test_levels_lose_little_of_normal_results(ranked):
+def test_ranks_lose_little_of_normal_results(ranked):
     values = np.random.default_rng(2).normal(size=(50, 3000))
-    scores = ranked(values)[0][:, 2000:] / LEVELS_PER_SD
+    scores = stats.norm.ppf(ranked(values)[0][:, 2000:])
     assert np.mean((scores - values[:, 2000:]) ** 2) < 0.01
 
 
 def test_ranks_stay_right_beyond_500_million_results(ranked):
     generator = np.random.default_rng(3)
-    _, sketches = ranked(generator.normal(size=200_000))
-    sketches["ranks"] = sketches["ranks"] * ((2**29 - 100) / sketches["ranks"][0, -1])
-    sketches["unit"] = 1
+    _, tables = ranked(generator.normal(size=200_000))
+    tables["before"] = tables["before"] * ((2**29 - 100) / tables["before"][0, -1])
+    tables["unit"] = 1
     values = generator.normal(size=5000)
-    levels, [sketch] = ranked(values, sketches)
-    assert 2**28 < sketch["ranks"][-1] < 2**29
-    assert np.mean((levels / LEVELS_PER_SD - values) ** 2) < 0.01
+    shares, [table] = ranked(values, tables)
+    assert 2**28 < table["before"][-1] < 2**29
+    assert np.mean((stats.norm.ppf(shares) - values) ** 2) < 0.01
 
 
 def test_quantiles_ignore_a_wild_value(ranked):
-    _, [sketch] = ranked(np.r_[1e30, np.random.default_rng(4).normal(-50, 2, 2000)])
-    found = [quantile(sketch, share) for share in (0.16, 0.5, 0.84)]
-    assert found == pytest.approx([-52, -50, -48], abs=0.5)
+    _, [table] = ranked(np.r_[1e30, np.random.default_rng(4).normal(-50, 2, 2000)])
+    assert quantiles(table) == pytest.approx([-52, -50, -48], abs=0.2)
 
 
-@pytest.mark.parametrize("value", [0.0, 0.1, -1.2, 0.038, 139.0, 1234567.8, 3.2e-9, 9999999.0])
-def test_values_come_back_as_they_were_reported(value):
-    assert reported_value(key_of(value, EXACT)) == value
+def test_a_fading_table_sharpens_where_results_have_moved(ranked):
+    generator = np.random.default_rng(6)
+    values = np.r_[generator.normal(0, 100, 1000), generator.normal(20, 0.1, 2000)]
+    _, [table] = ranked(values, decay=0.997)
+    assert quantiles(table) == pytest.approx([19.9, 20, 20.1], abs=0.03)
 
 
-def test_ranking_without_adding_leaves_the_results_alone(ranked):
-    _, [table] = ranked(np.random.default_rng(5).normal(size=2000))
-    before = table["ranks"].copy()
-    assert rank_without_adding(table, key_of(1.0, EXACT)) == pytest.approx(LEVELS_PER_SD, abs=2)
-    assert (table["ranks"] == before).all()
-
-
-def test_a_following_table_sharpens_where_results_have_moved():
-    generator, [table] = np.random.default_rng(6), np.zeros(1, RANKS)
-    for value in np.r_[generator.normal(0, 100, 1000), generator.normal(20, 0.1, 2000)]:
-        add(table, key_of(value, EXACT), 0.997, True)
-    found = [quantile(table, share) for share in (0.16, 0.5, 0.84)]
-    assert found == pytest.approx([19.9, 20, 20.1], abs=0.03)
+@pytest.mark.parametrize("first", [1, 5, 300, 599])
+@pytest.mark.parametrize("decay", [1.0, 0.5])
+def test_a_merged_table_has_the_results_of_both(ranked, first, decay):
+    values, merged = np.random.default_rng(7).lognormal(size=600), blank(Ranks)
+    ranks.merge(merged, ranked(values[:first])[1][0], decay, ranked(values[first:])[1][0])
+    weights = np.where(np.arange(600) < first, decay, 1)
+    assert weight_of(merged) == pytest.approx(weights.sum(), rel=1e-4)
+    for limit in (0.2, 1, 4):
+        expected = np.average(values > limit, weights=weights)
+        assert share_beyond(merged, 1.0, limit, limit) == pytest.approx(expected, abs=0.015)

@@ -12,12 +12,13 @@ from nextpatient.service.board import Board
 from tests.released.alarms.make import HERE, results
 from tests.released.make import HERE as FORMATS
 from tests.released.make import history
+from tests.released.test_released import rows
 
 THEN = json.loads((HERE / "2.json").read_text())
 
 
 def record_of(store):
-    alarms = store.alarms().select([*THEN["alarms"][0]]).to_pylist()
+    alarms = rows(store.alarms().select([*THEN["alarms"][0]]))
     return alarms, [store.affected(each["alarm_id"])["id"].to_pylist() for each in alarms]
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 from nextpatient import ConjugateNormalUpdater, SettingsError, Store
+from nextpatient.updater.serial import VERSION
 from tests.released.make import HERE, SETTINGS, history
 
 RELEASED = sorted(int(path.stem) for path in HERE.glob("*.state"))
@@ -33,10 +34,12 @@ def unbroken(stop):
 def carries_on(opened, version):
     """The Normal model goes on as in an unbroken run, and the monitor keeps its baseline."""
     for name, then in json.loads((HERE / f"{version}.json").read_text()).items():
-        if isinstance(opened, Store) and name == "forecasts":  # An upgrade learns the rest again.
-            then = [{n: row[n] for n in row if not n.startswith(RELEARNED)} for row in then]
-        now = getattr(opened, name)().select([*then[0]])
-        assert rows(now) == then
+        now = getattr(opened, name)()
+        kept = [n for n in then[0] if version == VERSION or not n.startswith(RELEARNED)]
+        assert rows(now.select(kept)) == [{n: row[n] for n in kept} for row in then]
+        if "calibrated_p_exceed" in then[0] and not isinstance(opened, Store):
+            expected = [row["calibrated_p_exceed"] for row in then]
+            assert now["calibrated_p_exceed"].to_pylist() == pytest.approx(expected, abs=0.02)
     later = history(590, 700)  # With resends, and a correction of a stored result.
     expected, emitted = (each.update_batch(later) for each in (unbroken(600), opened))
     assert emitted["status"].to_pylist() == expected["status"].to_pylist()

@@ -113,14 +113,14 @@ def test_a_far_correction_reads_few_rows_and_learns_in_slices(path, came, monkey
 def test_frequent_corrections_leave_few_snapshots_and_keep_a_saved_state(path, monkeypatch):
     monkeypatch.setattr(flow, "SNAPSHOT_EVERY", 1)
     updater = ConjugateNormalUpdater()
-    updater.update_batch([1000.0])
+    updater.update_batch([5.0])
     with Store(path, start_from=updater, id="id", result_status="state") as store:
         sent = [{"id": str(at), "value": 1, "state": "F"} for at in range(300)]
         for at in range(0, 300, 3):
             store.update_batch([*sent[at : at + 3], sent[at] | {"value": 2, "state": "C"}])
         assert store.writer.database.one("SELECT count(*) FROM snapshots")[0] < 35
         store.update_batch([sent[1] | {"value": 3, "state": "C"}])
-        assert store.forecast().sample_mean == pytest.approx((1000 + 400 + 2) / 301)
+        assert store.forecast().sample_mean == pytest.approx((5 + 400 + 2) / 301)
 
 
 @pytest.mark.parametrize("keys", [{}, {"key": "key"}])

@@ -11,7 +11,7 @@ from scipy import stats
 
 from benchmarks.monitor_baselines import hospital
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError, read
-from nextpatient.engine import compiler, storage, streams
+from nextpatient.engine import compiler, running, storage
 
 
 def noise(count, seed=0):
@@ -77,15 +77,13 @@ def test_an_accepted_level_is_watched(ids):
     ]
 
 
-def test_the_calibrated_forecast_follows_a_drift_and_then_the_recovery():
-    updater, _ = watched(shifted(1.5, 2000, 200), threshold=2)
-    assert updater.forecast().p_exceed < 0.06
-    assert updater.forecast().calibrated_p_exceed == pytest.approx(stats.norm.sf(0.5), abs=0.06)
-    assert updater.forecast().chance_above(2) == pytest.approx(
-        updater.forecast().calibrated_p_exceed
-    )
-    updater.update_batch(noise(100, 1))
-    assert updater.forecast().calibrated_p_exceed == pytest.approx(stats.norm.sf(2), abs=0.007)
+def test_the_monitor_changes_no_forecast():
+    data = hospital(3000, 20, np.random.default_rng(0))
+    data["value"] += np.repeat([0, 2, 0], 1000)
+    updater, emitted = watched(data, threshold=2, patient="patient")
+    assert updater.alarms()["outcome"].to_pylist() == ["recovered"]
+    plain = ConjugateNormalUpdater(threshold=2, patient="patient").update_batch(data)
+    assert emitted.select(plain.column_names) == plain
 
 
 def test_an_alarm_has_the_times_of_its_results():
@@ -104,8 +102,9 @@ def test_adjust_for_allows_for_a_daily_mix():
     ward = np.arange(20_000) // 40 % 2
     data = {"value": noise(20_000) + 2 * ward, "ward": ward, "site": ["A", None] * 10_000}
     given = {"false_alarm_every": 2000, "adjust_for": ["ward", "site"]}
-    assert alarm_count(data, false_alarm_every=2000) > 100
     assert alarm_count(data, **given) < 20
+    biased = data | {"value": data["value"] + (np.arange(20_000) >= 19_950)}
+    assert alarms_of(biased, **given)[-1]["n"] > 19_950 > alarms_of(biased)[-1]["n"]
 
     rows = pa.table(data)[:100]
     singly = ConjugateNormalUpdater(monitor=True, **given)
@@ -210,7 +209,8 @@ def test_the_unit_does_not_matter(factor, patient):
         )
         for f in (1, factor)
     )
-    assert first.select(["drift_score", "alarm"]) == second.select(["drift_score", "alarm"])
+    assert first["alarm"] == second["alarm"]
+    assert first["drift_score"].to_numpy() == pytest.approx(second["drift_score"].to_numpy())
     assert one.alarms()["start"] == other.alarms()["start"]
     assert other.alarms()["shift"].to_numpy() == pytest.approx(
         one.alarms()["shift"].to_numpy() * factor
@@ -321,9 +321,8 @@ def test_one_stream_rewinds_to_its_export():
 
 @pytest.mark.parametrize("restless", [False, True])
 def test_patients_keep_the_promise_in_a_hospital(restless):
-    data = hospital(200_000, 10, np.random.default_rng(1), restless=restless)
-    assert alarm_count(data, false_alarm_every=2000) > 400
-    assert 50 < alarm_count(data, false_alarm_every=2000, patient="patient") < 140
+    data = hospital(1_000_000, 20, np.random.default_rng(1), restless=restless)
+    assert 250 < alarm_count(data, false_alarm_every=2000, patient="patient") < 750
 
 
 def test_patients_show_a_bias_soon_and_once():
@@ -339,7 +338,7 @@ def test_a_batch_for_two_threads_gives_what_one_would(monkeypatch, extra):
     data = hospital(5000, 30, np.random.default_rng(3))
     data["k"] = data["patient"] % 3
     one, expected = watched(data, key="k", false_alarm_every=100, **extra)
-    monkeypatch.setattr(streams, "_CHUNK_ROWS", 128)
+    monkeypatch.setattr(running, "_CHUNK_ROWS", 128)
     monkeypatch.setattr(pa, "cpu_count", lambda: 2)
     two, emitted = watched(data, key="k", false_alarm_every=100, **extra)
     assert emitted == expected

@@ -1,4 +1,6 @@
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError
@@ -74,8 +76,6 @@ def test_a_site_with_nothing_but_limits_still_counts(engine):
 @pytest.mark.parametrize(
     ("first", "second", "message"),
     [
-        ({"half_life": 9}, {"half_life": 9}, "order of results matters"),
-        ({"monitor": True}, {"monitor": True}, "order of results matters"),
         ({"key": "k", "overrides": {"a": {"half_life": 9}}}, {"key": "k"}, "half_life"),
         ({"variance": 1}, {"variance": 2}, "variance differs"),
         ({"key": "k"}, {}, "numbers of key columns"),
@@ -84,6 +84,20 @@ def test_a_site_with_nothing_but_limits_still_counts(engine):
 def test_refuses_settings_that_cannot_be_merged(first, second, message):
     with pytest.raises(SettingsError, match=message):
         ConjugateNormalUpdater(**first).merge(ConjugateNormalUpdater(**second))
+
+
+@pytest.mark.parametrize("given", [{"half_life": 9}, {"monitor": True, "patient": "who"}])
+def test_where_order_matters_only_workers_with_keys_of_their_own_can_be_merged(given):
+    values = np.random.default_rng(0).normal(size=900) + 4 * (np.arange(900) > 700)
+    rows = pa.table({"k": np.arange(900) % 3, "who": np.arange(900) // 9, "value": values})
+    whole, first, second = (ConjugateNormalUpdater(key="k", **given) for _ in range(3))
+    whole.update_batch(rows)
+    first.update_batch(rows.filter(pc.field("k") == 1))
+    second.update_batch(rows.filter(pc.field("k") != 1))
+    assert first.merge(second).to_bytes() == whole.to_bytes()
+    second.update(1.0, 1)
+    with pytest.raises(SettingsError, match="order of results matters"):
+        first.merge(second)
 
 
 def test_refuses_one_site_twice_and_sites_in_different_units():

@@ -148,7 +148,7 @@ def without(settings: Settings, names: Collection[str]) -> Settings:
 
 def unmonitored(settings: Settings) -> Settings:
     """The settings without the monitor, or a choice of columns that might need it."""
-    return without(settings, ("monitor", "restart_on_alarm", "watch", "adjust_for", "columns"))
+    return without(settings, ("monitor", "restart_on_alarm", "watch", "allowable_bias", "columns"))
 
 
 def refuse_if_mostly_invalid(

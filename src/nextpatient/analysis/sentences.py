@@ -34,8 +34,8 @@ def meaning(forecast: Forecast, unit: str = "") -> str:
     Examples
     --------
     >>> from nextpatient import ConjugateNormalUpdater
-    >>> meaning(ConjugateNormalUpdater(variance=4, threshold=8).update(4), "g")
-    'The next result has a chance of 7.9% of being above 8 g. Its 95% interval is −1.54 to 9.54 g.'
+    >>> meaning(ConjugateNormalUpdater(variance=4, threshold=18).update(14), "g")
+    'The next result has a chance of 7.9% of being above 18 g. Its 95% interval is 8.46 to 19.5 g.'
     """
     settings, unit = forecast.settings, f" {unit}".rstrip()
     modelled, ends = (forecast.lower, forecast.upper), leading_interval(forecast)

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.keys import grown
-from nextpatient.engine.rows import Integers, Slots
+from nextpatient.engine.rows import Slots
 from nextpatient.engine.streams import Streams
-from nextpatient.model.types import Codes
+from nextpatient.model.types import Codes, Integers
 from nextpatient.settings import STATUSES
 from nextpatient.updater.values import remarks_in
 

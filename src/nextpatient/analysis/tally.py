@@ -15,11 +15,11 @@ from nextpatient.analysis.sentences import crossed_side
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.compiler import Kernel
 from nextpatient.engine.keys import grown
-from nextpatient.engine.rows import CENSORED, USED, Rows, Slots
+from nextpatient.engine.rows import CENSORED, USED, Rows, Slots, cell
 from nextpatient.engine.streams import Streams
 from nextpatient.model.exceedance import excess, is_beyond
 from nextpatient.model.types import BELOW, EXACT, Codes, Floats, Record, Records
-from nextpatient.settings import StreamSettings
+from nextpatient.settings import STATUSES, StreamSettings
 from nextpatient.updater.numerals import stated_percent
 
 EXCEEDS, FALLS_SHORT, ABOVE_INTERVAL, BELOW_INTERVAL = range(4)
@@ -30,6 +30,7 @@ _MODEL_COLUMNS = ("p_exceed", "p_below", "upper", "lower")
 _FORECASTS = (*_MODEL_COLUMNS, *(f"calibrated_{name}" for name in _MODEL_COLUMNS))
 PATIENT_COLUMNS = tuple(f"patient_{name}" for name in _MODEL_COLUMNS)
 _EVENTS = len(_FORECASTS)
+_DUPLICATE = STATUSES.index("duplicate")
 
 TOLERANCE = 1.5
 """A count within this factor of what was expected changes no decision."""
@@ -76,7 +77,7 @@ class Tally:
             self.records = grown(self.records, self._streams.index.count)
         _count.sized(len(emitted))(
             self.records,
-            self._streams.state.headers,
+            self._streams.models_of(slots if len(slots) else [0]),
             self._limits,
             slots,
             filled(emitted["status"], 0),
@@ -162,7 +163,7 @@ def coverage_statement(tally: Record, forecast: int, settings: StreamSettings) -
 @Kernel
 def _count(
     tallies: Records,
-    headers: Records,
+    models: Slots,
     limits: Floats,
     slots: Slots,
     status: Codes,
@@ -172,8 +173,9 @@ def _count(
 ) -> None:
     """Unused arrays may be empty. `limits` has each model's two thresholds and its level."""
     for i in range(len(status)):
-        slot = slots[i] if len(slots) else 0
-        tally, model = tallies[slot], headers[slot]["model"]
+        if status[i] == _DUPLICATE:  # From a store, it has the forecast of its first answer.
+            continue
+        tally, model = tallies[cell(slots, i, 0)], models[i if len(slots) else 0]
         counted = tally["seen"] > 0 and (status[i] == USED or status[i] == CENSORED)
         kind = BELOW + int(censoring[i]) if status[i] == CENSORED and len(censoring) else EXACT
         tally["seen"] = 1

@@ -37,7 +37,7 @@ _HEADINGS = {
 }
 """Each flag goes under the shortest list that has it."""
 
-OF_THE_MONITOR = ("false_alarm_every", "watch", "adjust_for")
+OF_THE_MONITOR = ("false_alarm_every", "watch", "allowable_bias")
 _OF_A_COLUMN = {
     "date_order": "time",
     "timezone": "time",
@@ -121,6 +121,8 @@ def with_given(
             for name in OF_THE_MONITOR:
                 if name in flags and not settings.anywhere("monitor"):
                     raise _idle(name, "it needs --monitor")
+            if "adjust_for" in flags and not (settings.anywhere("monitor") or settings.patient):
+                raise _idle("adjust_for", "it needs --monitor or --patient")
             shown = "outlier" in settings.emitted or arguments.get("report")
             if "outlier_level" in flags and not shown:
                 raise _idle("outlier_level", "only a report and the column outlier use it")

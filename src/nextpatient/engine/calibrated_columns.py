@@ -1,71 +1,66 @@
-"""The calibrated and the patient's columns, in the manner of `nextpatient.engine.columns`.
-
-A name that starts with ``since_`` is the number of that name for a model that has learned only
-the results since the monitor last found a change. With no change found, the two are the same.
-"""
+"""The calibrated and the patient's columns, in the manner of `nextpatient.engine.columns`."""
 
 import math
 
 from nextpatient.engine.program import Recipes
-from nextpatient.model.calibration import chance, quantile
+from nextpatient.model.calibration import Basis, chance, quantile
 from nextpatient.model.marks import formula
 
 RECIPES = Recipes()
-column, gives = RECIPES.column, RECIPES.gives
+column = RECIPES.column
 
 
 @column
 def calibrated_p_exceed(
     upper_limit: float,
-    threshold: float,
-    since_p_exceed: float,
-    since_centre: float,
-    since_predictive_scale: float,
-    above: float,
-    counted: float,
-    trust: float,
+    share_above: float,
+    p_exceed: float,
+    recent_mean: float,
+    recent_sd: float,
+    strays: float,
+    band: float,
+    negative: float,
     calibrate: float,
 ) -> float:
-    z = (threshold - since_centre) / since_predictive_scale
-    return chance(upper_limit, since_p_exceed, z, above, counted, trust) if calibrate else math.nan
+    basis = Basis(recent_mean, recent_sd, strays, band, negative)
+    return chance(basis, 1.0, upper_limit, share_above, p_exceed) if calibrate else math.nan
 
 
 @column
 def calibrated_p_below(
     lower_limit: float,
-    lower_threshold: float,
-    since_p_below: float,
-    since_centre: float,
-    since_predictive_scale: float,
-    below: float,
-    counted: float,
-    trust: float,
+    share_below: float,
+    p_below: float,
+    recent_mean: float,
+    recent_sd: float,
+    strays: float,
+    band: float,
+    negative: float,
     calibrate: float,
 ) -> float:
-    z = (since_centre - lower_threshold) / since_predictive_scale
-    return chance(lower_limit, since_p_below, z, below, counted, trust) if calibrate else math.nan
+    basis = Basis(recent_mean, recent_sd, strays, band, negative)
+    return chance(basis, -1.0, lower_limit, share_below, p_below) if calibrate else math.nan
 
 
 @column
 def calibrated_lower(
-    since_lower: float, least_lower: float, most_lower: float, calibrate: float
+    lower: float, least_lower: float, most_lower: float, calibrate: float
 ) -> float:
-    return quantile(since_lower, least_lower, most_lower) if calibrate else math.nan
+    return quantile(lower, least_lower, most_lower) if calibrate else math.nan
 
 
 @column
 def calibrated_upper(
-    since_upper: float, least_upper: float, most_upper: float, calibrate: float
+    upper: float, least_upper: float, most_upper: float, calibrate: float
 ) -> float:
-    return quantile(since_upper, least_upper, most_upper) if calibrate else math.nan
+    return quantile(upper, least_upper, most_upper) if calibrate else math.nan
 
 
 @column
 def calibrated_median(
-    since_median: float, least_median: float, most_median: float, calibrate: float
+    median: float, least_median: float, most_median: float, calibrate: float
 ) -> float:
-    median = quantile(since_median, least_median, most_median)
-    return median if calibrate else math.nan
+    return quantile(median, least_median, most_median) if calibrate else math.nan
 
 
 # A patient who has had no result gets the forecast for anyone.

@@ -1,4 +1,4 @@
-"""How each emitted column follows from what the step has noted of a row.
+"""How each emitted column follows from what the stages have noted of a row.
 
 A function here gives the column or the intermediate number of the same name. Its parameters name
 what it needs: other functions, fields of the trace, or fields of the stream's model. NaN stands
@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from nextpatient.engine.program import MEMO_SIZE, Recipes
-from nextpatient.model.conjugate import posterior, variance_ratio
+from nextpatient.model.conjugate import Moments, posterior, variance_ratio
 from nextpatient.model.elementary import log, sqrt
 from nextpatient.model.scale import log_slope, to_reported
 from nextpatient.model.tails import (
@@ -46,7 +46,7 @@ def _forecast(
     learned: Switch,
 ) -> tuple[float, float, float, float]:
     df = math.inf if learned is None else prior_df  # A constant spares half of the divisions.
-    return posterior((effective_n, mean, squares), prior_n, prior_mean, df, prior_squares)
+    return posterior(Moments(effective_n, mean, squares), prior_n, prior_mean, df, prior_squares)
 
 
 @column

@@ -7,6 +7,7 @@ compiler, which works in a thread of its own.
 Kernels keep to IEEE arithmetic, so both ways give the same bits.
 """
 
+import array
 import atexit
 import os
 import threading
@@ -16,14 +17,14 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
-from typing import Any, Generic, Literal, ParamSpec, TypeVar
+from functools import cached_property, partial
+from typing import Any, Generic, Literal, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Parts = Sequence[Callable[..., None]] | None
+T = TypeVar("T")
 
 mode: Literal["auto", "interpreted", "compiled"] = "auto"
 """Tests and benchmarks set this to run every kernel in one way."""
@@ -41,23 +42,63 @@ _compiling = threading.Lock()
 _exiting = threading.Event()
 
 
+class Parts(NamedTuple):
+    """Functions that a kernel can `call`, and what gives an example of their arguments."""
+
+    functions: Sequence[Callable[..., None]]
+    example: Callable[[], tuple[Any, ...]]
+
+
+class Pinned:
+    """A named tuple of arrays that compiled code takes as one address, which is far quicker.
+
+    The arrays of one class of tuple must always have the same types.
+    """
+
+    def __init__(self, fields: Any) -> None:
+        vars(self).update(fields._asdict(), _fields=fields)
+        if type(fields) not in LAYOUTS:
+            LAYOUTS[type(fields)] = _type_of(fields)
+
+    @cached_property
+    def address(self) -> int:
+        """That of a table with the address, shape and strides of each array in turn."""
+        self._table = array.array("q", _words_of(vars(self)["_fields"]))
+        return self._table.buffer_info()[0]
+
+
+LAYOUTS: dict[type, Any] = {}
+"""The types of the fields in each class of tuple that has been pinned."""
+
+
+def pin(fields: T) -> T:
+    """A named tuple as `Pinned`, whose fields are read in the same way."""
+    return cast(T, Pinned(fields))
+
+
+def _words_of(field: Any) -> list[int]:
+    if isinstance(field, np.ndarray):
+        return [field.ctypes.data, *field.shape, *field.strides]
+    if isinstance(field, Pinned):
+        return [field.address]
+    return [word for each in field for word in _words_of(each)]
+
+
 class Kernel(Generic[P, R]):
     """A function of arrays and numbers that Python calls as ``kernel.sized(rows)(*arguments)``.
 
-    It is compiled once for each combination of argument types. An argument that is None stands
-    for a feature that is off, and the compiler leaves out the code behind ``is not None``.
+    It is compiled once for each combination of argument types.
 
-    A function with `parts` gets them before its other arguments, and can `call` each with three
-    arguments of the same types as its own first three. Parts are compiled on their own, so a new
-    choice of them needs no new machine code.
+    A function with `parts` gets them before its other arguments. Parts are compiled on their own,
+    so a new choice of them needs no new machine code.
     """
 
     def __init__(
-        self, function: Callable[P, R], parts: Parts = None, *, releases_gil: bool = True
+        self, function: Callable[P, R], parts: Parts | None = None, *, releases_gil: bool = True
     ) -> None:
         self._source = function, parts, releases_gil
         plain: Callable[..., R] = function
-        self._function = plain if parts is None else partial(plain, parts)
+        self._function = plain if parts is None else partial(plain, parts.functions)
         self._variants: dict[Hashable, tuple[int, Future[Callable[P, R]]]] = {}
 
     def sized(self, rows: int) -> Callable[P, R]:
@@ -105,7 +146,10 @@ class Kernel(Generic[P, R]):
                     from nextpatient.engine import machine
                 # If the exit began during that import, LLVM has missed its own notice of it.
                 if not _exiting.is_set():
-                    future.set_result(machine.build(*self._source, types[1], _exiting))
+                    function, parts, nogil = self._source
+                    given = parts and (parts.functions, _type_of(parts.example())[1])
+                    code = machine.build(function, given, nogil, types[1], LAYOUTS, _exiting)
+                    future.set_result(code)
             except BaseException as error:
                 future.set_exception(error)
 
@@ -123,6 +167,8 @@ def job_of(rows: int) -> Iterator[None]:
 def _type_of(argument: Any) -> Any:
     if isinstance(argument, np.ndarray):
         return np.ndarray, (argument.dtype, argument.ndim, argument.flags.c_contiguous)
+    if isinstance(argument, Pinned):
+        return "pinned", type(vars(argument)["_fields"])
     if isinstance(argument, np.void):
         return np.void, argument.dtype
     if isinstance(argument, tuple):

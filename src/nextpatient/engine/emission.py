@@ -1,4 +1,4 @@
-"""The last part of the step for a batch: from the trace to columns in Arrow's buffers."""
+"""The last stage: from the trace to columns, in Arrow's buffers or in one row of numbers."""
 
 import functools
 import math
@@ -13,22 +13,21 @@ from numpy.typing import NDArray
 from nextpatient.engine import calibrated_columns, mixture_columns
 from nextpatient.engine.arrays import empty
 from nextpatient.engine.columns import RECIPES
-from nextpatient.engine.compiler import Kernel
-from nextpatient.engine.components import COMPONENTS, traced_by
+from nextpatient.engine.compiler import Kernel, Parts, pin
 from nextpatient.engine.models import MODEL, PARAMETERS, Features
 from nextpatient.engine.program import MEMO_SIZE, Line, Program, define
-from nextpatient.engine.rows import BLOCK_ROWS, Integers
-from nextpatient.engine.step import Noted
+from nextpatient.engine.rows import BLOCK_ROWS
+from nextpatient.engine.trace import TRACED, wanted_for
 from nextpatient.model.marks import call, formula, prefetch
-from nextpatient.model.types import Codes, Floats, Record, Records
+from nextpatient.model.types import Codes, Floats, Integers, Records
 from nextpatient.settings import COLUMNS
 
 _NUMBER, _COUNT, _CODE = range(3)
-_LABEL = pa.dictionary(pa.int8(), pa.string())
+_LABEL, _SWITCH = pa.dictionary(pa.int8(), pa.string()), pa.bool_()
 _KINDS = {
     "number": (_NUMBER, pa.float64()),
     "count": (_COUNT, pa.int64()),
-    "switch": (_CODE, pa.bool_()),
+    "switch": (_CODE, _SWITCH),
     "label": (_CODE, _LABEL),
 }
 _LINE = 8  # The floats in a line of the processor's cache.
@@ -36,10 +35,12 @@ _STRIDE = BLOCK_ROWS + _LINE  # Arrays that lay a power of two apart would evict
 
 # Every program keeps a number in the same row of its block, so that they can share their loops.
 _GIVEN = [*RECIPES, *mixture_columns.RECIPES, *calibrated_columns.RECIPES]
-_NAMES = [*traced_by(COMPONENTS), *PARAMETERS, *_GIVEN, *(f"since_{name}" for name in _GIVEN)]
+_NAMES = ["null", *TRACED, *PARAMETERS, *_GIVEN]
 _PLACES = {name: place for place, name in enumerate(dict.fromkeys(_NAMES))}
 _BLOCK = np.dtype([("cells", "<f8", (len(_PLACES), _STRIDE)), ("memo", "<f8", (MEMO_SIZE, 3))])
-_MODEL, _MODEL_SIZE = traced_by(()).index("model"), MODEL.itemsize // 8
+_MODEL, _MODEL_SIZE = TRACED.index("model"), MODEL.itemsize // 8
+_OFFSETS = {name: field[1] // 8 for name, field in (MODEL.fields or {}).items()}
+_LOCAL = threading.local()
 
 
 def schema_of(columns: Sequence[str]) -> pa.Schema:
@@ -61,16 +62,26 @@ def labels_of(name: str) -> pa.Array:
 def program_for(features: Features, columns: Iterable[str]) -> Program:
     """The work for some columns. One that the settings rule out is an input that stays NaN."""
     recipes = RECIPES | mixture_columns.RECIPES if features.mixed else RECIPES
-    absent = set(COLUMNS) - set(features.columns)
-    given = {*features.traced, *PARAMETERS, *features.switches, *absent, "memo", "own"}
-    return Program(columns, recipes | calibrated_columns.RECIPES, given)
+    absent = dict.fromkeys(set(COLUMNS) - set(features.columns), "null")
+    given = {*TRACED, *PARAMETERS, *features.switches, "null", "memo", "own"}
+    return Program(columns, recipes | calibrated_columns.RECIPES, {n: n for n in given} | absent)
 
 
-class Output(NamedTuple):
-    """Arrow's buffers for a batch. Each array has a row for each column, of which one is used."""
+class Sheet(NamedTuple):
+    """What columns are worked out from, and where they go.
 
+    Each move ends with a row of the block. They are from a field of the trace, from a parameter of
+    the row's model, and to a column of some kind. Each buffer has a row for every column, of which
+    one is used.
+    """
+
+    models: Records
+    parameters: Floats
+    traced: Integers
+    loaded: Integers
+    columns: Integers
     numbers: Floats
-    counts: NDArray[np.int64]
+    counts: Integers
     codes: Codes
     validity: NDArray[np.uint8]
 
@@ -80,56 +91,61 @@ class Emitter:
 
     Attributes
     ----------
-    noted : Noted
-        What these columns need the step to note in the trace.
+    wanted : int
+        What these columns need the stages to note in the trace.
+    kernel : Kernel
+        Takes a `Sheet`, a `block`, a trace as `fields`, the row that it starts at, and its length.
     """
 
-    def __init__(self, features: Features, columns: tuple[str, ...]) -> None:
+    def __init__(self, features: Features, columns: tuple[str, ...], plain: bool = False) -> None:
+        """If `plain`, every column is written as a float."""
         program = program_for(features, columns)
         inputs = program.inputs | ({"model"} if "own" in program.inputs else set())
-        self.noted = Noted.for_names(inputs)
-        self._schema, self._local = schema_of(columns), threading.local()
+        self.wanted, self._schema = wanted_for(inputs), schema_of(columns)
+        kinds = [_NUMBER if plain else _kind(column)[0] for column in columns]
         self._moves = (
-            _pairs((at, name) for at, name in enumerate(features.traced) if name in inputs),
-            _pairs((at, name) for at, name in enumerate(PARAMETERS) if name in inputs),
-            _pairs((_kind(column)[0], program.outputs[column]) for column in columns),
+            _pairs((at, name) for at, name in enumerate(TRACED) if name in inputs),
+            _pairs((_OFFSETS[name], name) for name in PARAMETERS if name in inputs),
+            _pairs(zip(kinds, map(program.outputs.__getitem__, columns), strict=True)),
         )
         loops = [_loop(line, features) for line in program.lines]
-        self._kernel: Kernel[..., None] = Kernel(_emit, loops)
+        example = Parts(loops, lambda: (new_block()[0], np.zeros(1, MODEL), 0))
+        self.kernel: Kernel[..., None] = Kernel(_emit, example)
 
-    def allocate(self, rows: int) -> Output:
-        """Empty buffers for so many rows."""
-        columns, width = len(self._schema), -(-rows // 8) * 8
-        numbers, codes = empty((columns, width), np.float64), empty((columns, width), np.int8)
-        validity = np.full((columns, width // 8), 0xFF, np.uint8)
-        return Output(numbers, numbers.view(np.int64), codes, validity)
+    def sheet(self, models: Records, numbers: Floats) -> Sheet:
+        """A sheet that writes to an array with a row for each column."""
+        codes = empty(numbers.shape, np.int8)
+        validity = np.full((len(numbers), -(-numbers.shape[1] // 8)), 0xFF, np.uint8)
+        buffers: Any = numbers, numbers.view(np.int64), codes, validity
+        return pin(Sheet(models, models.view(np.float64), *self._moves, *buffers))
 
-    def filler(self, models: Records, output: Output) -> Callable[[Records, int, int], None]:
-        """A function that fills an output, given a trace, the row it starts at, and its length."""
-        run, parameters = self._kernel.sized(output.codes.shape[1]), models.view(np.float64)
+    def emit(
+        self,
+        models: Records,
+        rows: int,
+        feed: Callable[[Callable[[Records, int, int], None]], None],
+    ) -> pa.RecordBatch:
+        """The columns of so many rows.
 
-        def fill(trace: Records, first: int, rows: int) -> None:
-            if not hasattr(self._local, "block"):
-                cells = empty(_BLOCK.itemsize // 8, np.float64)  # Arrow aligns it for vectors.
-                cells.fill(math.nan)
-                self._local.block = cells.view(_BLOCK)[0]
-            fields = trace.view(np.float64).reshape(len(trace), -1, BLOCK_ROWS)
-            run(self._local.block, models, rows, fields, parameters, self._moves, output, first)
+        `feed` gets a function to call with each trace, the row that it starts at, and its length.
+        """
+        sheet = self.sheet(models, empty((len(self._schema), -(-rows // 8) * 8), np.float64))
+        run = self.kernel.sized(rows)
 
-        return fill
+        def fill(trace: Records, first: int, count: int) -> None:
+            if not hasattr(_LOCAL, "block"):
+                _LOCAL.block = new_block()
+            run(sheet, _LOCAL.block, fields_of(trace), first, count)
 
-    def batch(self, output: Output, rows: int) -> pa.RecordBatch:
-        """The filled buffers as a batch, without a copy."""
-        validity, numbers = pa.py_buffer(output.validity), pa.py_buffer(output.numbers)
-        codes, width, arrays = pa.py_buffer(output.codes), output.numbers.shape[1], []
-        for place, (name, kind) in enumerate(
-            zip(self._schema.names, self._schema.types, strict=True)
-        ):
-            if kind == _LABEL:
+        feed(fill)
+        validity, numbers = pa.py_buffer(sheet.validity), pa.py_buffer(sheet.numbers)
+        codes, width, arrays = pa.py_buffer(sheet.codes), sheet.numbers.shape[1], []
+        for place, (name, kind) in enumerate(self._fields):
+            if kind is _LABEL:
                 array = pa.DictionaryArray.from_buffers(
                     kind, rows, [validity, codes], labels_of(name), -1, place * width
                 )
-            elif kind == pa.bool_():
+            elif kind is _SWITCH:
                 array = pa.Array.from_buffers(pa.int8(), rows, [validity, codes], -1, place * width)
                 array = array.cast(kind)
             else:
@@ -137,8 +153,24 @@ class Emitter:
             arrays.append(array)
         return pa.RecordBatch.from_arrays(arrays, schema=self._schema)
 
+    @functools.cached_property
+    def _fields(self) -> list[tuple[str, pa.DataType]]:
+        return [(name, _kind(name)[1]) for name in self._schema.names]
+
 
 emitter_for = functools.lru_cache(256)(Emitter)
+
+
+def new_block() -> Records:
+    """Room for one thread to work out columns in."""
+    cells = empty(_BLOCK.itemsize // 8, np.float64)  # Arrow aligns it for vectors.
+    cells.fill(math.nan)
+    return cells.view(_BLOCK)
+
+
+def fields_of(trace: Records) -> Floats:
+    """A trace as an array of blocks, fields and rows."""
+    return trace.view(np.float64).reshape(len(trace), len(TRACED), BLOCK_ROWS)
 
 
 def _pairs(named: Iterable[tuple[int, str]]) -> Integers:
@@ -156,29 +188,16 @@ def _loop(line: Line, features: Features) -> Callable[..., Any]:
     )
 
 
-def _emit(
-    loops: Any,
-    block: Record,
-    models: Records,
-    count: int,
-    trace: Floats,
-    parameters: Floats,
-    moves: tuple[Integers, Integers, Integers],
-    output: Output,
-    first: int,
-) -> None:
-    """For each block of rows: bring in its numbers, run the loops, and write out the columns.
-
-    Each of the `moves` ends with a row of the block. They are from a field of the trace, from a
-    parameter of the row's model, and to a column of some kind.
-    """
-    cells, (traced, loaded, columns) = block["cells"], moves
+def _emit(loops: Any, sheet: Sheet, blocks: Records, trace: Floats, first: int, count: int) -> None:
+    """For each block of rows: bring in its numbers, run the loops, and write out the columns."""
+    block, models = blocks[0], sheet.models
+    cells, traced, loaded, columns = block["cells"], sheet.traced, sheet.loaded, sheet.columns
     for at in range(-(-count // BLOCK_ROWS)):
         start, rows = first + at * BLOCK_ROWS, min(BLOCK_ROWS, count - at * BLOCK_ROWS)
-        for column in range(len(columns)):
+        for column in range(len(columns) if rows == BLOCK_ROWS else 0):
             if columns[column, 0] != _CODE:
                 for i in range(start, start + rows, _LINE):
-                    prefetch(output.numbers[column], i)
+                    prefetch(sheet.numbers[column], i)
         for move in range(len(traced)):
             field, place = traced[move, 0], traced[move, 1]
             for i in range(rows):
@@ -186,29 +205,27 @@ def _emit(
         for move in range(len(loaded) if at == 0 or len(models) > 1 else 0):
             field, place = loaded[move, 0], loaded[move, 1]
             for i in range(rows):
-                cells[place, i] = parameters[int(trace[at, _MODEL, i]) * _MODEL_SIZE + field]
+                cells[place, i] = sheet.parameters[int(trace[at, _MODEL, i]) * _MODEL_SIZE + field]
         for loop in loops:
             call(loop, block, models, rows)
         for column in range(len(columns)):
-            _write_out(cells[columns[column, 1]], columns[column, 0], output, column, start, rows)
+            _write_out(cells[columns[column, 1]], columns[column, 0], sheet, column, start, rows)
 
 
 @formula
-def _write_out(
-    source: Floats, kind: int, output: Output, column: int, start: int, rows: int
-) -> None:
+def _write_out(source: Floats, kind: int, sheet: Sheet, column: int, start: int, rows: int) -> None:
     nulls = 0
     for i in range(rows):
         null, at = math.isnan(source[i]), np.uint64(start + i)
         nulls += null
         if kind == _NUMBER:
-            output.numbers[column, at] = source[i]
+            sheet.numbers[column, at] = source[i]
         elif kind == _COUNT:
-            output.counts[column, at] = 0 if null else int(source[i])
+            sheet.counts[column, at] = 0 if null else int(source[i])
         else:
-            output.codes[column, at] = 0 if null else int(source[i])
+            sheet.codes[column, at] = 0 if null else int(source[i])
     for byte in range((rows + 7) // 8 if nulls else 0):
         bits = 0
         for bit in range(8):
             bits |= (0 if math.isnan(source[8 * byte + bit]) else 1) << bit
-        output.validity[column, start // 8 + byte] = bits
+        sheet.validity[column, start // 8 + byte] = bits

@@ -4,42 +4,32 @@ Each cell has the bytes of one stream's records, and the column's metadata has t
 """
 
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from nextpatient.engine.records import dtype_of, layout_of
-from nextpatient.engine.rows import Integers
-from nextpatient.model.types import Floats, Records
+from nextpatient.engine.records import dtype_in, layout_of
+from nextpatient.model.types import Integers, Records
 
 Exported = tuple[Integers, Records]
 """How many records each stream has in a component, and those records end to end."""
-Columns = dict[str, Exported | Floats]
-"""The components of some streams, and any plain numbers that are exported beside them."""
+Columns = dict[str, Exported]
 
 
 def to_batch(names: pa.Array, units: pa.Array, columns: Columns) -> pa.RecordBatch:
     """A row for each of some streams."""
     fields, arrays = [("name", pa.large_binary()), ("unit", pa.string())], [names, units]
-    for name, column in columns.items():
-        if isinstance(column, tuple):
-            counts, records = column
-            offsets = np.concatenate([[0], counts.cumsum()]) * records.itemsize
-            buffers = [None, pa.py_buffer(offsets), pa.py_buffer(records.view(np.uint8))]
-            arrays.append(pa.Array.from_buffers(pa.large_binary(), len(counts), buffers))
-            layout = {"layout": layout_of(records.dtype)}
-            fields.append(pa.field(name, pa.large_binary(), metadata=layout))
-        else:
-            arrays.append(pa.array(column))
-            fields.append(pa.field(name, pa.float64()))
+    for name, (counts, records) in columns.items():
+        offsets = np.concatenate([[0], counts.cumsum()]) * records.itemsize
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(records.view(np.uint8))]
+        arrays.append(pa.Array.from_buffers(pa.large_binary(), len(counts), buffers))
+        layout = {"layout": layout_of(records.dtype)}
+        fields.append(pa.field(name, pa.large_binary(), metadata=layout))
     return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
 
 
-def cells_of(column: Exported | Floats) -> list[Any]:
+def cells_of(column: Exported) -> list[bytes]:
     """The cells that `to_batch` would give one of its `columns`, as Python's objects."""
-    if not isinstance(column, tuple):
-        return [*column.tolist()]
     content, size = column[1].tobytes(), column[1].itemsize
     bounds = pairwise(accumulate(column[0].tolist(), initial=0))
     return [content[start * size : stop * size] for start, stop in bounds]
@@ -48,7 +38,7 @@ def cells_of(column: Exported | Floats) -> list[Any]:
 def components_in(batch: pa.RecordBatch) -> dict[str, Exported]:
     """The reverse of `to_batch`. The records have the layouts under which they were written."""
     return {
-        field.name: records_in(batch[field.name], dtype_of(field.metadata[b"layout"].decode()))
+        field.name: records_in(batch[field.name], dtype_in(field.metadata[b"layout"].decode()))
         for field in batch.schema
         if field.metadata
     }

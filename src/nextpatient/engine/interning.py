@@ -110,12 +110,17 @@ def intern(
     return len(numbers), count
 
 
+@formula
+def hash_of(words: Words, start: int, size: int) -> int:
+    """A hash of a name that is the same in any process. That of an empty name is 0."""
+    return int(np.int64(digest_of(words, start, size, np.uint64(0)) >> np.uint64(1))) if size else 0
+
+
 @Kernel
 def hash_names(words: Words, offsets: Offsets, hashes: Offsets) -> None:
-    """A hash of each name that is the same in any process. That of an empty name is 0."""
+    """`hash_of` for each name."""
     for row in range(len(hashes)):
-        digest = _digest_at(words, offsets, row, np.uint64(0)) >> np.uint64(1)
-        hashes[row] = np.int64(digest) if offsets[row + 1] > offsets[row] else 0
+        hashes[row] = hash_of(words, offsets[row], offsets[row + 1] - offsets[row])
 
 
 @Kernel

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from nextpatient.engine import threads
 from nextpatient.engine.arrays import empty, entries_of, filled
 from nextpatient.engine.interning import PADDING, Offsets, Words, hash_names, intern, rehash
-from nextpatient.engine.rows import Integers, Slots
+from nextpatient.engine.rows import Slots
 from nextpatient.errors import InputError
+from nextpatient.model.types import Integers
 
 SEPARATOR = b"\xff"  # Joins the columns of a key into its name. UTF-8 never holds this byte.
 
@@ -181,11 +182,11 @@ class KeyIndex:
         """The number of each name, and 0 for one that is not known."""
         slots = empty(len(names), np.uint32)
 
-        def look_up(chunk: slice) -> None:
+        def look_up(number: int) -> None:
+            chunk = slice(number * _CHUNK_ROWS, (number + 1) * _CHUNK_ROWS)
             self._intern(*_padded(names[chunk]), slots[chunk], 0)
 
-        starts = range(0, len(names), _CHUNK_ROWS)
-        threads.share_out(look_up, [slice(start, start + _CHUNK_ROWS) for start in starts])
+        threads.share_out(-(-len(names) // _CHUNK_ROWS), (), look_up)
         return slots
 
     def slot(self, name: bytes, *, add: bool) -> int:

@@ -1,8 +1,10 @@
-"""The only module that imports Numba: compiles a kernel, or loads it from the disk cache."""
+"""Compiles a kernel, or loads it from the disk cache."""
 
 import functools
 import hashlib
+import inspect
 import logging
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,37 +16,46 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, event
 from numba.core.runtime import rtsys
-from numba.extending import lower_builtin, overload, register_jitable, type_callable
+from numba.extending import lower_builtin, register_jitable, type_callable
 from numba.types import CompileResultWAP
 
-from nextpatient.model.marks import INLINED, call, copy, prefetch, record_or_none
+from nextpatient.engine.pointers import PinnedType
+from nextpatient.model.marks import INLINED, call, copy, erase, prefetch
 
 # Kernels never allocate, so they can do without reference counts, which cost more than a step.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
-_ADDRESSES = np.ndarray, (np.dtype(np.uintp), 1, True)
+_OWN_CODE = [inspect.getsource(sys.modules[name]) for name in (__name__, PinnedType.__module__)]
+_ADDRESSES = numba.types.Array(numba.uintp, 1, "C")
 
 
 def build(
-    function: Any, parts: Any, nogil: bool, types: Any, cancelled: threading.Event
+    function: Any, parts: Any, nogil: bool, types: Any, layouts: Any, cancelled: threading.Event
 ) -> Callable[..., Any]:
     """Machine code for a function, given the types of its arguments as `compiler` lists them."""
+
+    def signature_of(listed: Any) -> tuple[Any, ...]:
+        return tuple(_numba_type(layouts, *each) for each in listed)
+
     with event.install_listener("numba:run_pass", _Progress(cancelled)):
         if parts is None:
-            code: Callable[..., Any] = _compile(function, types, nogil=nogil).entry_point
-            return code
+            entry: Callable[..., Any] = _compile(
+                function, signature_of(types), nogil=nogil
+            ).entry_point
+            return entry
         options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": False}
-        compiled = (_compile(part, types[:3], **options) for part in parts)
+        compiled = (_compile(part, signature_of(parts[1]), **options) for part in parts[0])
         addresses = np.array([CompileResultWAP(each).address for each in compiled], np.uintp)
-        code = _compile(function, (_ADDRESSES, *types), nogil=nogil).entry_point
-        return functools.partial(code, addresses)
+        entry = _compile(function, (_ADDRESSES, *signature_of(types)), nogil=nogil).entry_point
+        return functools.partial(entry, addresses)
 
 
 @functools.cache  # This also keeps alive the parts, of which a kernel holds only the addresses.
-def _compile(function: Any, types: Any, **options: bool) -> Any:
+def _compile(function: Any, signature: tuple[Any, ...], **options: bool) -> Any:
     # Numba names its cache files after the function, and watches only the function's own file.
     # A name that holds a digest of all that the function uses is never stale.
-    digest = hashlib.sha256(repr((types, options, [*_content(function, set())])).encode())
+    used = _OWN_CODE, signature, options, [*_content(function, set())]
+    digest = hashlib.sha256(repr(used).encode())
     named = FunctionType(function.__code__, function.__globals__, function.__name__)
     named.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:20]}"
     try:
@@ -52,7 +63,6 @@ def _compile(function: Any, types: Any, **options: bool) -> Any:
     except RuntimeError:  # Neither the install nor the user's cache folder can be written.
         dispatcher = numba.njit(named, **_OPTIONS | options)
 
-    signature = tuple(_numba_type(*each) for each in types)
     with suppress(Exception):
         # Before it reads its cache, Numba would import all that it can compile, and SciPy. That is
         # two fifths of the time of a command on 5,000 rows, and machine code needs none of it.
@@ -72,7 +82,8 @@ def _compile(function: Any, types: Any, **options: bool) -> Any:
 def _content(value: Any, seen: set[Any]) -> Iterator[object]:
     """The code and constants that a function reaches. This registers the marked functions."""
     if not isinstance(value, FunctionType):
-        yield value.tobytes() if isinstance(value, np.ndarray) else value
+        fields = getattr(value, "_fields", None)  # Those of a named tuple.
+        yield value.tobytes() if isinstance(value, np.ndarray) else (value, fields)
     elif value not in seen:
         seen.add(value)
         if value in INLINED:
@@ -92,14 +103,18 @@ def _register(function: Callable[..., Any]) -> None:
     register_jitable(forceinline=INLINED[function], **_OPTIONS)(function)
 
 
-def _numba_type(kind: Any, details: Any) -> Any:
+def _numba_type(layouts: Any, kind: Any, details: Any) -> Any:
+    if kind == "pinned":
+        return PinnedType(_numba_type(layouts, *layouts[details]))
     if kind is np.ndarray:
         dtype, dimensions, contiguous = details
         return numba.types.Array(numba.from_dtype(dtype), dimensions, "C" if contiguous else "A")
     if kind is np.void:
         return numba.from_dtype(details)
     if issubclass(kind, tuple):
-        return numba.types.BaseTuple.from_types([_numba_type(*each) for each in details], kind)
+        return numba.types.BaseTuple.from_types(
+            [_numba_type(layouts, *each) for each in details], kind
+        )
     return numba.typeof(kind())
 
 
@@ -137,32 +152,31 @@ def _copy(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return context.get_dummy_value()
 
 
-def _prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array, index = signature.args
-    if array != numba.none:
-        view = context.make_array(array)(context, builder, arguments[0])
-        place = context.cast(builder, arguments[1], index, numba.intp)
-        element = cgutils.get_item_pointer(context, builder, array, view, [place])
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        reading_data_to_keep = [*map(cgutils.int32_t, (0, 3, 1))]
-        size = min(context.get_abi_sizeof(element.type.pointee), 1024)
-        for offset in range(0, size, 64):
-            line = cgutils.pointer_add(builder, element, offset, cgutils.voidptr_t)
-            builder.call(hint, [line, *reading_data_to_keep])
+def _erase(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    cgutils.memset(builder, arguments[0], cgutils.intp_t(signature.args[0].size), 0)
     return context.get_dummy_value()
 
 
-type_callable(call)(lambda _: lambda address, first, second, third: numba.void)
+def _prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array, index = signature.args
+    view = context.make_array(array)(context, builder, arguments[0])
+    place = context.cast(builder, arguments[1], index, numba.intp)
+    element = cgutils.get_item_pointer(context, builder, array, view, [place])
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+    hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    reading_data_to_keep = [*map(cgutils.int32_t, (0, 3, 1))]
+    size = min(context.get_abi_sizeof(element.type.pointee), 1024)
+    for offset in range(0, size, 64):
+        line = cgutils.pointer_add(builder, element, offset, cgutils.voidptr_t)
+        builder.call(hint, [line, *reading_data_to_keep])
+    return context.get_dummy_value()
+
+
+type_callable(call)(lambda _: lambda address, first, second, third, fourth=None: numba.void)
 lower_builtin(call, numba.uintp, numba.types.VarArg(numba.types.Any))(_call)
 type_callable(copy)(lambda _: lambda source, target: numba.void if source == target else None)
 lower_builtin(copy, numba.types.Record, numba.types.Record)(_copy)
+type_callable(erase)(lambda _: lambda record: numba.void)
+lower_builtin(erase, numba.types.Record)(_erase)
 type_callable(prefetch)(lambda _: lambda array, index: numba.void)
 lower_builtin(prefetch, numba.types.Any, numba.types.Integer)(_prefetch)
-overload(record_or_none, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(
-    lambda records, index: (
-        (lambda records, index: None)
-        if isinstance(records, numba.types.NoneType)
-        else lambda records, index: records[index]
-    )
-)

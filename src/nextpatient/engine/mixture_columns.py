@@ -7,11 +7,13 @@ record of the row's model. These loops do not vectorise, so other updaters are s
 import math
 
 from nextpatient.engine.columns import Switch
+from nextpatient.engine.models import Numbers
 from nextpatient.engine.program import Recipes
+from nextpatient.model.conjugate import Moments
 from nextpatient.model.elementary import exp, sqrt
 from nextpatient.model.mixture import beyond, interval_end, summary
 from nextpatient.model.scale import log_slope, to_reported
-from nextpatient.model.types import ABOVE, BELOW, EXACT, Record
+from nextpatient.model.types import ABOVE, BELOW, EXACT
 
 RECIPES = Recipes()
 column, gives = RECIPES.column, RECIPES.gives
@@ -22,16 +24,16 @@ column, gives = RECIPES.column, RECIPES.gives
 
 @gives("centre", "mean_variance", "next_variance", "df")
 def _forecast(
-    own: Record, effective_n: float, mean: float, squares: float
+    own: Numbers, effective_n: float, mean: float, squares: float
 ) -> tuple[float, float, float, float]:
-    return summary(own["mixture"], (effective_n, mean, squares))
+    return summary(own["mixture"], Moments(effective_n, mean, squares))
 
 
 @column
 def log_p_exceed(
-    own: Record, effective_n: float, mean: float, squares: float, learned: Switch
+    own: Numbers, effective_n: float, mean: float, squares: float, learned: Switch
 ) -> float:
-    moments = effective_n, mean, squares
+    moments = Moments(effective_n, mean, squares)
     return beyond(own["mixture"], moments, own["threshold"], 1.0, True, learned)[0]
 
 
@@ -41,30 +43,32 @@ def p_exceed(log_p_exceed: float) -> float:
 
 
 @column
-def p_below(own: Record, effective_n: float, mean: float, squares: float, learned: Switch) -> float:
-    moments = effective_n, mean, squares
+def p_below(
+    own: Numbers, effective_n: float, mean: float, squares: float, learned: Switch
+) -> float:
+    moments = Moments(effective_n, mean, squares)
     return exp(beyond(own["mixture"], moments, own["lower_threshold"], -1.0, True, learned)[0])
 
 
 @column
 def p_mean_exceeds(
-    own: Record, effective_n: float, mean: float, squares: float, learned: Switch
+    own: Numbers, effective_n: float, mean: float, squares: float, learned: Switch
 ) -> float:
-    moments = effective_n, mean, squares
+    moments = Moments(effective_n, mean, squares)
     return exp(beyond(own["mixture"], moments, own["threshold"], 1.0, False, learned)[0])
 
 
 @column
-def median(own: Record, effective_n: float, mean: float, squares: float, learned: Switch) -> float:
-    middle = interval_end(own["mixture"], (effective_n, mean, squares), 0.0, 1.0, learned)
+def median(own: Numbers, effective_n: float, mean: float, squares: float, learned: Switch) -> float:
+    middle = interval_end(own["mixture"], Moments(effective_n, mean, squares), 0.0, 1.0, learned)
     return to_reported(middle, own["power"])
 
 
 @gives("lower", "upper")
 def _interval(
-    own: Record, effective_n: float, mean: float, squares: float, quantile: float, learned: Switch
+    own: Numbers, effective_n: float, mean: float, squares: float, quantile: float, learned: Switch
 ) -> tuple[float, float]:
-    moments = effective_n, mean, squares
+    moments = Moments(effective_n, mean, squares)
     low = interval_end(own["mixture"], moments, quantile, -1.0, learned)
     high = interval_end(own["mixture"], moments, quantile, 1.0, learned)
     return to_reported(low, own["power"]), to_reported(high, own["power"])
@@ -75,7 +79,7 @@ def _interval(
 
 @gives("previous_centre", "previous_mean", "previous_scale", "previous_df")
 def _previous_forecast(
-    own: Record, weight_before: float, mean_before: float, squares_before: float
+    own: Numbers, weight_before: float, mean_before: float, squares_before: float
 ) -> tuple[float, float, float, float]:
     centre, _, variance, df = _forecast(own, weight_before, mean_before, squares_before)
     return centre, centre + own["offset"], sqrt(variance), df
@@ -83,14 +87,14 @@ def _previous_forecast(
 
 @column
 def previous_p_exceed(
-    own: Record, weight_before: float, mean_before: float, squares_before: float, learned: Switch
+    own: Numbers, weight_before: float, mean_before: float, squares_before: float, learned: Switch
 ) -> float:
     return exp(log_p_exceed(own, weight_before, mean_before, squares_before, learned))
 
 
 @gives("pit", "outlier", "log_score")
 def _scores(
-    own: Record,
+    own: Numbers,
     weight_before: float,
     mean_before: float,
     squares_before: float,
@@ -99,7 +103,7 @@ def _scores(
     value: float,
     learned: Switch,
 ) -> tuple[float, float, float]:
-    moments = weight_before, mean_before, squares_before
+    moments = Moments(weight_before, mean_before, squares_before)
     below, density = beyond(own["mixture"], moments, y, -1.0, True, learned)
     above, _ = beyond(own["mixture"], moments, y, 1.0, True, learned)
     if math.isnan(below):

@@ -1,26 +1,50 @@
 """Settings as the numbers that kernels take: the default model, and one for each override."""
 
-import functools
 import math
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nextpatient.engine.components import COMPONENTS, traced_by
 from nextpatient.errors import SettingsError
 from nextpatient.model import scale
+from nextpatient.model.calibration import Calibrating
+from nextpatient.model.censoring import Learning
 from nextpatient.model.elementary import exp
-from nextpatient.model.mixture import MIXTURE
-from nextpatient.model.monitor.evidence import alarm_limit, watched_kinds
-from nextpatient.model.types import Record, Records
+from nextpatient.model.mixture import Mixture
+from nextpatient.model.monitor.lanes import alarm_limit, watched_kinds
+from nextpatient.model.monitor.life import Rule
+from nextpatient.model.plausibility import Screening
+from nextpatient.model.types import dtype_of
 from nextpatient.settings import Settings, StreamSettings
 
 
-class Features(NamedTuple):
-    """All that decides which code an updater's kernels need."""
+class Numbers(Learning, Screening, Calibrating, Rule):
+    """A stream's settings. Means and thresholds are on the scale that kernels hold."""
 
-    components: tuple[str, ...]
+    offset: float
+    threshold: float
+    lower_threshold: float
+    level: float
+    level_z: float
+    outlier_tail: float
+    lowest: float  # These four are in reported units.
+    highest: float
+    upper_limit: float
+    lower_limit: float
+    screened: float
+    calibrate: float
+    restart: float
+    mixture: Mixture
+
+
+MODEL = dtype_of(Numbers)
+PARAMETERS = tuple(name for name in MODEL.names or () if name != "mixture")
+
+
+class Features(NamedTuple):
+    """All that decides which code an updater's columns need."""
+
     columns: tuple[str, ...]
     """Those that the settings make available."""
     learned: bool
@@ -28,19 +52,9 @@ class Features(NamedTuple):
     mixed: bool
 
     @property
-    def traced(self) -> list[str]:
-        """The names of the numbers that the step notes for each row."""
-        return traced_by(self.components)
-
-    @property
     def switches(self) -> dict[str, str]:
         """The code for each `Switch` that a column's function may take."""
         return {"learned": str(self.learned or None), "transformed": str(self.transformed or None)}
-
-    @functools.cache  # noqa: B019  # There are only a few different features.
-    def trace(self, rows: int) -> np.dtype[np.void]:
-        """The type of a record that holds those numbers for so many rows."""
-        return np.dtype([(name, "<f8", (rows,)) for name in self.traced], align=True)
 
 
 class Model(NamedTuple):
@@ -65,14 +79,15 @@ class Models:
 
     def __init__(self, settings: Settings) -> None:
         streams = settings.streams.values()
-        self.each = [Model(at, s, _numbers(s), settings.emitted) for at, s in enumerate(streams)]
+        self.each = [
+            Model(at, stream, _numbers(stream, settings), settings.emitted)
+            for at, stream in enumerate(streams)
+        ]
         self.index = {key: index for index, key in enumerate(settings.streams)}
-        self.records: Records = np.array(
-            [(*m.numbers.values(), _mixture(m)) for m in self.each], MODEL
-        )
-        needed = (n for n, each in COMPONENTS.items() if all(map(settings.anywhere, each.needs)))
+        self.records: Any = np.zeros(len(self.each), MODEL)
+        for record, model in zip(self.records, self.each, strict=True):
+            _fill(record, model)
         self.features = Features(
-            tuple(needed),
             settings.available,
             learned=any(stream.variance is None for stream in streams),
             transformed=any(stream.power is not None for stream in streams),
@@ -89,8 +104,7 @@ def _plainly(key: str) -> str:
     return "".join(key.casefold().split())
 
 
-def _numbers(stream: StreamSettings) -> dict[str, float]:
-    """Means and thresholds are on the scale that kernels hold, and limits in reported units."""
+def _numbers(stream: StreamSettings, settings: Settings) -> dict[str, float]:
     power = math.nan if stream.power is None else stream.power
     offset = scale.offset(power)
     prior_n, prior_mean = _single_prior(stream)
@@ -122,11 +136,15 @@ def _numbers(stream: StreamSettings) -> dict[str, float]:
         "watched": kinds,
         "alarm_limit": limit if stream.monitor else 0.0,
         "restart": stream.restart_on_alarm,
+        "adjusted": bool(settings.adjust_for),
+        "followed": bool(settings.patient),
+        "allowable": stream.allowance[0],
+        "allowable_share": stream.allowance[1],
     }
 
 
 def _single_prior(stream: StreamSettings) -> tuple[float, float]:
-    """The κ₀ and mean of the prior that the step uses, as to impute a censored result.
+    """The κ₀ and mean of the prior that the stages use, as to impute a censored result.
 
     For a mixture it is a vague stand-in, so that a component that is wrong cannot sway the moments.
     """
@@ -134,13 +152,14 @@ def _single_prior(stream: StreamSettings) -> tuple[float, float]:
     return float(ns[0] if len(ns) == 1 else min(1.0, *ns)), float(weights @ means)
 
 
-def _mixture(model: Model) -> Record:
+def _fill(record: Numbers, model: Model) -> None:
+    for name in PARAMETERS:
+        record[name] = model.numbers[name]  # type: ignore[literal-required]
     weights, means, ns = np.array(model.settings.prior_components).T
-    record, size = np.zeros(1, MIXTURE)[0], len(ns)
-    record["size"], record["weights"][:size], record["ns"][:size] = size, weights, ns
-    record["means"][:size] = means - model.numbers["offset"]
-    record["df"], record["squares"] = model.numbers["prior_df"], model.numbers["prior_squares"]
-    return record
+    mixture, size = record["mixture"], len(ns)
+    mixture["size"], mixture["weights"][:size], mixture["ns"][:size] = size, weights, ns
+    mixture["means"][:size] = means - record["offset"]
+    mixture["df"], mixture["squares"] = record["prior_df"], record["prior_squares"]
 
 
 def _on_scale(limit: float | None, power: float) -> float:
@@ -148,7 +167,3 @@ def _on_scale(limit: float | None, power: float) -> float:
         return math.nan if limit is None else limit
     with np.errstate(all="ignore"):
         return scale.to_model(np.float64(limit), np.float64(power))
-
-
-PARAMETERS = (*_numbers(StreamSettings.model_construct()),)
-MODEL = np.dtype([*((name, "<f8") for name in PARAMETERS), ("mixture", MIXTURE)], align=True)

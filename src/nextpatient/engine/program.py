@@ -6,14 +6,13 @@ For `p_exceed` alone, the program is:
     predictive_scale = predictive_scale(next_variance)
     p_exceed = p_exceed(threshold, centre, predictive_scale, df, learned)
 
-For a batch, each line becomes a loop, which is compiled once and serves every program that has that
-line. For a single row, all the lines become one function.
+Each line becomes a loop, which is compiled once and serves every program that has that line.
 
 Only names from this package go into that code, and never anything from a user.
 """
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from nextpatient.model.marks import formula
@@ -64,11 +63,11 @@ class Line(NamedTuple):
 class Program:
     """The `lines` that work out some columns, and the `inputs` that they start from.
 
-    `given` names the numbers that need no recipe.
+    `given` has the numbers that need no recipe, each with the input that stands for it.
     """
 
     def __init__(
-        self, columns: Iterable[str], recipes: Mapping[str, Recipe], given: Collection[str]
+        self, columns: Iterable[str], recipes: Mapping[str, Recipe], given: Mapping[str, str]
     ) -> None:
         self._recipes, self._given = recipes, given
         self.lines: list[Line] = []
@@ -78,18 +77,14 @@ class Program:
     def _add(self, name: str) -> str:
         """Add the work for a number, and return the name that it goes by."""
         if name in self._given:
-            self.inputs.add(name)
-            return name
-        prefix, plain = ("since_", name[6:]) if name.startswith("since_") else ("", name)
-        if prefix and not ("since_mean" in self._given and plain in self._recipes):
-            return self._add(plain)
-        if plain not in self._recipes:
+            self.inputs.add(self._given[name])
+            return self._given[name]
+        if name not in self._recipes:
             raise LookupError(f"nothing gives {name}: add its function to engine/columns.py")
         if not any(name in line.gives for line in self.lines):
-            function, gives = self._recipes[plain]
+            function, gives = self._recipes[name]
             parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
-            needs = tuple(self._add(prefix + parameter) for parameter in parameters)
-            self.lines.append(Line(function, needs, tuple(prefix + given for given in gives)))
+            self.lines.append(Line(function, tuple(map(self._add, parameters)), gives))
         return name
 
 

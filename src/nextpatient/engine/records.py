@@ -30,7 +30,7 @@ def read_records(content: Any, layout: str, blank: Records) -> Records:
     """
     if layout == layout_of(blank.dtype):
         return np.frombuffer(content, blank.dtype)
-    stored = np.frombuffer(content, dtype_of(layout))
+    stored = np.frombuffer(content, dtype_in(layout))
     records = np.zeros(len(stored), blank.dtype)
     as_bytes(records)[:] = as_bytes(blank)
     copy_fields(stored, records)
@@ -38,7 +38,7 @@ def read_records(content: Any, layout: str, blank: Records) -> Records:
 
 
 @functools.cache
-def dtype_of(layout: str) -> np.dtype[np.void]:
+def dtype_in(layout: str) -> np.dtype[np.void]:
     """The reverse of `layout_of`."""
     return np.lib.format.descr_to_dtype(json.loads(layout))
 

@@ -1,96 +1,142 @@
-"""The step and all its columns for one row, in one call of a kernel."""
+"""One row through the stages and the columns, without the cost of a table."""
 
 import array
 import functools
 import math
-from types import FunctionType
-from typing import Any
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nextpatient.engine.compiler import Kernel
-from nextpatient.engine.components import has_room
-from nextpatient.engine.emission import program_for
-from nextpatient.engine.models import PARAMETERS, Features
-from nextpatient.engine.program import MEMO_SIZE, define
-from nextpatient.engine.rows import BLOCK_ROWS
-from nextpatient.engine.step import Noted, step
-from nextpatient.model.calibration import COUNTS, TABLE
-from nextpatient.model.conjugate import moments_of
-from nextpatient.model.marks import copy, formula
-from nextpatient.model.types import Record, Records
+from nextpatient.engine.compiler import Kernel, pin
+from nextpatient.engine.emission import emitter_for, fields_of, new_block
+from nextpatient.engine.interning import PADDING, Words, hash_of
+from nextpatient.engine.members import Table, find
+from nextpatient.engine.rows import ROW, Rows
+from nextpatient.engine.running import parts_of
+from nextpatient.engine.stages import Stage
+from nextpatient.engine.state import DTYPES, State, has_room
+from nextpatient.engine.streams import Streams
+from nextpatient.engine.trace import ASKED, BLOCK, Span
+from nextpatient.engine.trace import ROW as OF_ROW
+from nextpatient.model.calibration import Basis, Calibration
+from nextpatient.model.marks import call, copy, formula
+from nextpatient.model.types import Each, Integers, Records
 from nextpatient.settings import COLUMNS
 
-CELLS = (*COLUMNS, "mean", "squares", "since_effective_n", "since_mean", "since_squares")
-"""The numbers that one row leaves for its `Forecast`."""
-_SNAPSHOT = [("cells", "<f8", len(CELLS)), ("counts", COUNTS), ("table", TABLE)]
-SNAPSHOT = np.dtype(_SNAPSHOT)
-"""Those numbers, and then the stream's calibration if it has any."""
+BASIS = ("recent_mean", "recent_sd", *Basis._fields[2:])
+CELLS = (*COLUMNS, "mean", "squares", *BASIS)
+"""The numbers that one row leaves for its `Forecast`. Its stream's calibration follows them."""
+
+LONGEST_NAME = 112
+"""The most bytes of a patient's name, or a group's, that `take` can hash."""
+
+_ALL = -1
+_CODES = "".join(ROW[name].char for name in ROW.names or ())
+_PACKING = struct.Struct(f"@{_CODES}{LONGEST_NAME}sq{LONGEST_NAME}sq{PADDING}x")
+
+
+class Desk(NamedTuple):
+    """All that one row needs. `row` is a `ROW`, and then each of two names and its length."""
+
+    state: State
+    patients: Table
+    groups: Table
+    rows: Rows
+    row: Words
+    wanted: Integers
+    trace: Records
+    calibration: Each[Calibration]
 
 
 class SingleRow:
-    """Takes the step for one row at a time, and leaves its `SNAPSHOT` in ``cells[:length]``.
+    """Takes rows one at a time.
 
-    Call ``kernel(state, scratch, *row)``, which returns False if a component needs more room.
+    Compiled code cannot be interrupted, so a row needs no transaction while the savepoint of the
+    streams' is still `ready_at`.
     """
 
-    def __init__(self, features: Features) -> None:
-        self.kernel, dtype = _kernel_for(features)
-        self.cells = array.array("d", [math.nan]) * (dtype.itemsize // 8)
-        self.length = SNAPSHOT.itemsize // 8 if "counts" in features.components else len(CELLS)
-        self.scratch = np.frombuffer(self.cells, dtype)
+    def __init__(self, streams: Streams) -> None:
+        self._streams, self._kernel = streams, _kernel_for(streams.stages)
+        self._emitter = emitter_for(streams.models.features, CELLS, True)
+        kept = DTYPES["calibration"].itemsize // 8
+        self._all = array.array("d", [math.nan]) * (len(CELLS) + kept)
+        self._length = len(self._all if streams.settings.anywhere("calibrate") else CELLS)
+        self._row, self._trace = bytearray(_PACKING.size), np.zeros(1, BLOCK)
+        self._wanted, self._block = np.zeros(1, np.int64), new_block()
+        self._stages: Callable[[], bool] = bool
+        self._columns: Callable[[], None] = type(None)
+        self._state: State | None = None
+        self._tables: tuple[Table, ...] = ()
+        self._compiled = False
+        self.ready_at = -1
+
+    def bind(self, *, asked: bool = False) -> None:
+        """Get ready for the state as it is now. If `asked`, rows are questions at their times."""
+        streams, state = self._streams, self._streams.state
+        self._wanted[0] = self._emitter.wanted | OF_ROW | ASKED * asked
+        tables = streams.member_tables
+        if not (self._compiled and state is self._state and tables == self._tables):
+            cells, fields = np.frombuffer(self._all), (ROW.fields or {}).values()
+            rows = Rows._make(np.ndarray(1, kind, self._row, start) for kind, start, *_ in fields)
+            words: Words = np.ndarray((len(self._row) - 7,), np.uint64, self._row, strides=(1,))
+            kept: Any = cells[len(CELLS) :].view(DTYPES["calibration"])
+            desk = pin(
+                Desk(state, tables[0], tables[1], rows, words, self._wanted, self._trace, kept)
+            )
+            sheet = self._emitter.sheet(streams.models.records, cells[: len(CELLS), None])
+            emitting = sheet, self._block, fields_of(self._trace), 0, 1
+            take = self._kernel.machine_code((desk,), 1)
+            emit = self._emitter.kernel.machine_code(emitting, 1)
+            self._stages = functools.partial(take or self._kernel.interpreted, desk)
+            self._columns = functools.partial(emit or self._emitter.kernel.interpreted, *emitting)
+            self._state, self._tables, self._compiled = state, tables, bool(take and emit)
+        self.ready_at = -1
+
+    def get_ready(self) -> bool:
+        """Bind, and say whether rows can now be taken with no transaction."""
+        transaction = self._streams.transaction
+        if self._compiled and not (transaction.open or transaction.undo_log):
+            self.bind()
+            self.ready_at = transaction.savepoint if self._compiled else -1
+        return self.ready_at == transaction.savepoint
+
+    def take(self, *row: float | bytes) -> "array.array[float] | None":
+        """Take a row, and return its `CELLS`; or None if the state first needs more room.
+
+        Give the fields of `ROW`, and then the patient's name and the group's, each with its length.
+        A name that is not empty stands for its hash.
+        """
+        _PACKING.pack_into(self._row, 0, *row)
+        if not self._stages():
+            return None
+        self._columns()
+        return self._all[: self._length]
 
 
-@functools.lru_cache(64)
-def _kernel_for(features: Features) -> tuple[Kernel[..., bool], np.dtype[np.void]]:
-    """A copy of `_step_and_emit` that has its own `work_out`, and the type of its scratch."""
-    program = program_for(features, CELLS)
-    sources = {name: f"cells[{place}]" for place, name in enumerate(CELLS)}
-    sources |= {name: name for line in program.lines for name in line.gives}
-    sources |= {name: f'trace["{name}"][0]' for name in features.traced}
-    sources |= {name: f'model["{name}"]' for name in PARAMETERS}
-    sources |= features.switches | {"memo": "memo", "own": "model"}
-    functions = {f"function_{place}": line.function for place, line in enumerate(program.lines)}
-    work_out = define(
-        "work_out(trace, model, memo, cells)",
-        *(line.code(name, sources) for name, line in zip(functions, program.lines, strict=True)),
-        *(f"cells[{at}] = {sources[name]}" for at, name in enumerate(program.outputs.values())),
-        **functions,
-    )
-    bound = FunctionType(_step_and_emit.__code__, globals() | {"work_out": work_out})
-    more = [("trace", features.trace(BLOCK_ROWS)), ("memo", "<f8", (MEMO_SIZE, 3))]
+@functools.cache
+def _kernel_for(stages: tuple[Stage, ...]) -> Kernel[..., bool]:
     # Holding the GIL costs less than letting go of it for so short a time.
-    return Kernel(bound, releases_gil=False), np.dtype([*_SNAPSHOT, *more], align=True)
+    return Kernel(_take, parts_of(stages), releases_gil=False)
 
 
-work_out: Any = None  # `_kernel_for` gives each copy of the next function its own.
+_PATIENT, _GROUP = ROW.itemsize, ROW.itemsize + LONGEST_NAME + 8
 
 
-def _step_and_emit(
-    state: Any,
-    scratches: Records,
-    value: float,
-    kind: int,
-    slot: int,
-    unit: int,
-    patient: int,
-    group: int,
-    time: int,
-) -> bool:
-    if not has_room(state):
+def _take(stages: Any, desk: Desk) -> bool:
+    state, rows, wanted = desk.state, desk.rows, int(desk.wanted[0])
+    slot, patients, groups, add = int(rows.slots[0]), rows.patients, rows.groups, not wanted & ASKED
+    patients[0] = find(desk.patients, slot, patients[0] or _hash_at(desk.row, _PATIENT), add)
+    groups[0] = find(desk.groups, slot, groups[0] or _hash_at(desk.row, _GROUP), add)
+    if patients[0] < 0 or groups[0] < 0 or not has_room(state, _ALL):
         return False
-    scratch, header = scratches[0], state.headers[slot]
-    row, everything = (value, kind, slot, unit, patient, group, time), Noted(True, True, True)
-    step(state, moments_of(state.moments[slot]), row, scratch["trace"], 0, everything)
-    _copy_calibration(state, state.counts, slot, header, scratch)
-    work_out(scratch["trace"], state.models[header["model"]], scratch["memo"], scratch["cells"])
+    for stage in stages:
+        call(stage, state, rows, desk.trace[0], Span(0, 1, 0, wanted))
+    copy(state.calibration[state.headers[slot]["calibration"]], desk.calibration[0])
     return True
 
 
 @formula
-def _copy_calibration(
-    state: Any, counts: Records | None, slot: int, header: Record, scratch: Record
-) -> None:
-    if counts is not None:
-        copy(counts[slot], scratch["counts"])
-        copy(state.table[header["table"]], scratch["table"])
+def _hash_at(row: Words, start: int) -> int:
+    return hash_of(row, start, int(row[start + LONGEST_NAME]))

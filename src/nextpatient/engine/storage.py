@@ -8,24 +8,20 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from nextpatient.engine.keys import KeyIndex, grown
+from nextpatient.engine.keys import grown
+from nextpatient.engine.members import Members
 from nextpatient.engine.records import as_bytes
-from nextpatient.engine.rows import BLOCK_ROWS, Integers, Slots
+from nextpatient.engine.rows import Slots
+from nextpatient.engine.state import SPARE, Size
 from nextpatient.engine.transaction import Transaction
-from nextpatient.model.types import Records
+from nextpatient.model.types import Integers, Records
 
 Indices = NDArray[np.integer]
 
 MOST_BYTES = 4e9
 """There may be only as many keys, patients or groups as have room in so many bytes."""
-
-_PAIR = np.dtype([("slot", "<u4"), ("member", "<i8")])
-
-SIZE = np.dtype([("used", "<i8"), ("capacity", "<i8")])
-"""How many records a kernel has taken from an array, and how many the array has."""
 
 
 class PerStream:
@@ -38,13 +34,15 @@ class PerStream:
 
     def open(self, start: int, stop: int) -> None:
         """Make room for the records of new streams."""
-        if stop > len(self.records):
-            self._saved_in, self.records = grown(self._saved_in, stop), grown(self.records, stop)
+        self._grow(stop)
         self._transaction.on_rollback(partial(self._put, slice(start, stop), 0))
         self._saved_in[start:stop] = self._transaction.savepoint
 
+    def make_room(self) -> None:
+        """Have records for whatever the stages may take without asking."""
+
     def will_change(self, slots: Slots) -> None:
-        """Get ready for the step to take rows of some streams."""
+        """Get ready for the stages to take rows of some streams."""
         self._save(slots)
 
     def erase(self, slots: Slots) -> None:
@@ -58,6 +56,11 @@ class PerStream:
     def restore(self, slots: Slots, counts: Integers, records: Records) -> None:
         """The reverse of `export`, for streams that have just been erased."""
         self._write(slots[counts > 0], as_bytes(records))
+
+    def _grow(self, length: int) -> None:
+        if length > len(self.records):
+            self._saved_in = grown(self._saved_in, length)
+            self.records = grown(self.records, length)
 
     def _take(self, indices: Indices) -> Records:
         return as_bytes(self.records).take(indices, axis=0).view(self.records.dtype).ravel()
@@ -81,26 +84,23 @@ class PerStream:
 class Appended(PerStream):
     """Records that a kernel takes from the end of the array, which `size` keeps count of."""
 
-    def __init__(self, dtype: np.dtype[np.void], transaction: Transaction, size: Records) -> None:
+    def __init__(self, dtype: np.dtype[np.void], transaction: Transaction, size: Size) -> None:
         super().__init__(dtype, transaction)
         self._size = size
 
     def open(self, start: int, stop: int) -> None:
         """A new stream has no records yet."""
 
-    def make_room(self, more: int = BLOCK_ROWS) -> None:
+    def make_room(self, more: int = SPARE) -> None:
         """Have so many records to spare."""
-        if (needed := self._used + more) > len(self.records):
-            needed = max(needed, 2 * self._used)
-            self._saved_in, self.records = (
-                grown(self._saved_in, needed),
-                grown(self.records, needed),
-            )
-        self._size["capacity"] = len(self.records)
+        size, used = self._size, self._used
+        if used + more > size["capacity"]:
+            self._grow(max(used + more, 2 * used))
+            size["capacity"] = len(self.records)
 
     @property
     def _used(self) -> int:
-        return int(self._size["used"][0])
+        return int(self._size["used"])
 
     def _will_append(self) -> None:
         self._transaction.on_rollback(partial(self._truncate, self._used))
@@ -128,7 +128,7 @@ class OnDemand(Appended):
         self,
         dtype: np.dtype[np.void],
         transaction: Transaction,
-        size: Records,
+        size: Size,
         headers: PerStream,
         name: str,
     ) -> None:
@@ -165,9 +165,9 @@ class Log(Appended):
 
     MOST = 1000
 
-    def __init__(self, dtype: np.dtype[np.void], transaction: Transaction, size: Records) -> None:
-        super().__init__(np.dtype([("slot", "<i8"), ("alarm", dtype)]), transaction, size)
-        self.dtype = dtype
+    def __init__(self, dtype: np.dtype[np.void], transaction: Transaction, size: Size) -> None:
+        super().__init__(dtype, transaction, size)
+        self.dtype = dtype["alarm"]
 
     def will_change(self, slots: Slots) -> None:
         self._will_append()
@@ -185,62 +185,52 @@ class Log(Appended):
         indices, places = owners_among(self.records["slot"][: self._used], slots)
         counts = np.bincount(places, minlength=len(slots))
         latest = np.cumsum(counts)[places] - np.arange(len(places)) <= self.MOST
-        return np.minimum(counts, self.MOST), self._take(indices[latest])["alarm"].copy()
+        alarms = as_bytes(self._take(indices[latest]))[:, 8:].copy().view(self.dtype).ravel()
+        return np.minimum(counts, self.MOST), alarms
 
     def restore(self, slots: Slots, counts: Integers, records: Records) -> None:
         added = np.zeros(len(records), self.records.dtype)
-        added["slot"], added["alarm"] = slots.repeat(counts), records
+        added["slot"], as_bytes(added)[:, 8:] = slots.repeat(counts), as_bytes(records)
         self._append(added)
 
 
 class PerMember(PerStream):
-    """A record for each patient or group that a stream has met. Record 0 stands for none.
+    """A record for each patient or group that a stream has met, at the index of its number.
 
-    A member is known by the hash of its name, which is exported with its record.
+    The hash of the member's name is exported with its record.
     """
 
-    def __init__(self, dtype: np.dtype[np.void], transaction: Transaction, name: str) -> None:
+    def __init__(self, dtype: np.dtype[np.void], transaction: Transaction, met: Members) -> None:
         super().__init__(dtype, transaction)
-        self.dtype = np.dtype([("member", "<i8"), ("record", dtype)])
-        self._index = KeyIndex(int(round(MOST_BYTES / (dtype.itemsize + 40), -5)), name)
+        self.dtype, self._met = np.dtype([("member", "<i8"), ("record", dtype)]), met
 
     def open(self, start: int, stop: int) -> None:
         """A new stream has no members yet."""
 
-    def will_change(self, slots: Slots) -> None:
-        """`indices` has saved the records that will change."""
+    def make_room(self) -> None:
+        self._grow(self._met.room)
 
-    def indices(self, slots: Slots, members: Indices, *, add: bool) -> Slots:
-        """Where the record is for each row, given its stream and its member's hash."""
-        pairs = np.empty(len(members), _PAIR)
-        pairs["slot"], pairs["member"] = slots if len(slots) else 0, members
-        offsets = np.arange(len(pairs) + 1) * _PAIR.itemsize
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(pairs.view(np.uint8))]
-        names, start = (
-            pa.Array.from_buffers(pa.large_binary(), len(pairs), buffers),
-            self._index.count,
-        )
-        if not add:
-            return self._index.find(names)
-        self._transaction.on_rollback(partial(self._index.truncate, start))
-        indices: Slots = self._index.add(names) * (members != 0)
-        super().open(start, self._index.count)
-        many = len(indices) > self._index.count
-        self._save(np.arange(self._index.count) if many else indices)
-        return indices
+    def will_change(self, slots: Slots) -> None:
+        """`will_meet` saves the records that will change."""
+
+    def will_meet(self, known: int, numbers: Integers) -> None:
+        """Get ready for rows of these members, of whom those from number `known` on are new."""
+        self.make_room()
+        super().open(known, self._met.count)
+        self._save(np.arange(known) if len(numbers) > known else numbers)
 
     def sizes(self, slots: Slots) -> Integers:
         """About how many bytes each of some streams has here."""
-        counts = np.bincount(self._pairs["slot"], minlength=int(slots.max(initial=0)) + 1)
+        counts = np.bincount(self._owners, minlength=int(slots.max(initial=0)) + 1)
         return counts[slots] * self.dtype.itemsize
 
     def erase(self, slots: Slots) -> None:
-        self._write(owners_among(self._pairs["slot"], slots)[0] + 1, 0)
+        self._write(owners_among(self._owners, slots)[0] + 1, 0)
 
     def export(self, slots: Slots) -> tuple[Integers, Records]:
-        indices, places = owners_among(self._pairs["slot"], slots)
+        indices, places = owners_among(self._owners, slots)
         exported = np.zeros(len(indices), self.dtype)
-        exported["member"] = self._pairs["member"][indices]
+        exported["member"] = self._met.table.hashes[indices + 1]
         as_bytes(exported)[:, 8:] = as_bytes(self._take(indices + 1))
         order = np.lexsort((exported["member"], places))
         order = order[as_bytes(exported)[order, 8:].any(axis=1)]
@@ -248,13 +238,14 @@ class PerMember(PerStream):
         return np.bincount(places[order], minlength=len(slots)), records
 
     def restore(self, slots: Slots, counts: Integers, records: Records) -> None:
-        indices = self.indices(slots.repeat(counts), records["member"], add=True)
-        self._put(indices, as_bytes(records)[:, 8:])
+        """The members must have been met."""
+        numbers = self._met.numbers(slots.repeat(counts), records["member"], add=False)
+        self._write(numbers, as_bytes(records)[:, 8:])
 
     @property
-    def _pairs(self) -> Records:
-        """The stream and member of each record from 1 on."""
-        return np.frombuffer(self._index.names().buffers()[2], _PAIR, self._index.count - 1)
+    def _owners(self) -> Slots:
+        """The stream of each member from number 1 on."""
+        return self._met.table.slots[1 : self._met.count]
 
 
 def owners_among(owners: Indices, slots: Slots) -> tuple[Integers, Integers]:

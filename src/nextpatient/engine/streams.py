@@ -2,43 +2,37 @@
 
 import logging
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+import operator
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from nextpatient.engine import alarms, exchange, keys, migration, recalibrating, threads
-from nextpatient.engine.arrays import empty
-from nextpatient.engine.components import COMPONENTS, HEADER, SIZES, State
+from nextpatient.engine import alarms, exchange, format_1, format_2, keys, merging
+from nextpatient.engine.compiler import pin
 from nextpatient.engine.emission import emitter_for
-from nextpatient.engine.learning import absorb_all
+from nextpatient.engine.members import Members, Table
 from nextpatient.engine.models import Model, Models
 from nextpatient.engine.records import with_fields_of
-from nextpatient.engine.rows import BLOCK_ROWS, Integers, Rows, Slots
-from nextpatient.engine.step import Noted, scan
-from nextpatient.engine.storage import (
-    MOST_BYTES,
-    SIZE,
-    Appended,
-    Indices,
-    Log,
-    OnDemand,
-    PerMember,
-    PerStream,
-)
+from nextpatient.engine.rows import Rows, Slots
+from nextpatient.engine.running import runner_for, stages_for
+from nextpatient.engine.state import COMPONENTS, DTYPES, GROWING, SPARE, State
+from nextpatient.engine.storage import MOST_BYTES, Log, OnDemand, PerMember, PerStream
 from nextpatient.engine.transaction import Transaction
 from nextpatient.engine.units import Units
 from nextpatient.errors import SettingsError
-from nextpatient.model.monitor import watch
-from nextpatient.model.types import EXACT, UNREADABLE, Records
+from nextpatient.model.conjugate import Moments
+from nextpatient.model.monitor import life
+from nextpatient.model.types import EXACT, UNREADABLE, Integers, Records
 from nextpatient.settings import Settings
 
 MOST_KEYS = 20_000_000
 
-_CHUNK_ROWS = 1 << 14  # The trace of so many rows stays in the processor's cache.
+_RECORDS = operator.attrgetter("records")
 
 _log = logging.getLogger("nextpatient")
 
@@ -47,16 +41,43 @@ class Streams:
     """Streams by slot. Without keys there is one, in slot 0; with keys, slot 0 is for no key.
 
     Every method that changes them tells `transaction` how to undo that.
+
+    Attributes
+    ----------
+    has_patients, has_groups : bool
+        Whether the streams keep anything for each patient, and for each group of `adjust_for`.
     """
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.models = settings, Models(settings)
         self.units, self.transaction = Units([*settings.streams.values()]), Transaction()
-        self._headers = PerStream(HEADER, self.transaction)
-        self._sizes = np.array([(0, BLOCK_ROWS)] * len(COMPONENTS), SIZE)
-        self._parts = {name: self._storage(name) for name in self.models.features.components}
-        size = sum(part.dtype.itemsize for part in self._parts.values() if type(part) is PerStream)
-        self.index = keys.KeyIndex(min(MOST_KEYS, int(round(MOST_BYTES / size, -4))))
+        self.stages = stages_for(settings)
+        kept = [
+            name for name, each in COMPONENTS.items() if all(map(settings.anywhere, each.needs))
+        ]
+
+        def limit(per: str, overhead: int, digits: int) -> int:
+            size = sum(DTYPES[name].itemsize for name in kept if COMPONENTS[name].per == per)
+            return int(round(MOST_BYTES / (size + overhead), -digits))
+
+        self.index = keys.KeyIndex(min(MOST_KEYS, limit("stream", 0, 4)))
+        self._members = {per: Members(limit(per, 32, 5), f"{per}s") for per in ("patient", "group")}
+        self._headers = PerStream(DTYPES["headers"], self.transaction)
+        self._sizes = PerStream(DTYPES["sizes"], self.transaction)
+        self._sizes.records = np.array([(0, SPARE)] * len(GROWING), DTYPES["sizes"])
+        self._parts = {name: self._storage(name) for name in kept}
+        self._kept_per = {
+            per: [
+                p
+                for n, p in self._parts.items()
+                if isinstance(p, PerMember) and COMPONENTS[n].per == per
+            ]
+            for per in self._members
+        }
+        self.has_patients, self.has_groups = map(bool, self._kept_per.values())
+        every = (self._parts.get(n) or PerStream(DTYPES[n], self.transaction) for n in COMPONENTS)
+        self._arrays = self._headers, self._sizes, *every
+        self._pinned: tuple[list[Records], State | None] = [], None
         self._misspelt = False
         if settings.key:  # A stream that is not a number gives nulls.
             self._moments["count"] = self._moments["weight"] = math.nan
@@ -132,7 +153,12 @@ class Streams:
 
     def forecasts(self, slots: Slots, columns: tuple[str, ...]) -> pa.RecordBatch:
         """The present forecast of some streams."""
-        return self._run(self._screened(Rows(np.full(len(slots), math.nan), slots=slots)), columns)
+        return self._run(Rows(np.full(len(slots), math.nan), slots=slots), columns)
+
+    def is_blank(self, slots: Slots) -> NDArray[np.bool_]:
+        """Which of some streams have learned nothing, and have never raised an alarm."""
+        blank: NDArray[np.bool_] = (self._moments["count"][slots] == 0) & (self.ranked(slots) == 0)
+        return blank
 
     def ranked(self, slots: Slots) -> Integers:
         """How many results the monitor has counted in some streams, as an alarm's `n` counts."""
@@ -145,27 +171,17 @@ class Streams:
         if "alarms" not in self._parts:
             raise SettingsError("there are no alarms without the monitor: set monitor")
         ended, names = self._parts["alarms"].export(slots), self.index.names()
-        return self.after_keys(
-            *alarms.listed(self.state, self.models.features, slots, *ended, names)
+        monitors = self._parts["monitor"].records
+        listed = alarms.listed(
+            monitors, self.models_of(slice(None)), self.models, slots, ended, names
         )
+        return self.after_keys(*listed)
 
     def alarm_kinds(self, slot: int) -> list[int]:
         """The code of the `kind` of each of a stream's `alarms`, which is quicker than those."""
         monitor, slots = self._parts["monitor"].records[slot], np.array([slot], np.uint32)
-        standing = [int(monitor["alarm"]["kind"])] if monitor["timeline"]["drift"] else []
+        standing = [int(monitor["alarm"]["kind"])] if monitor["standing"] else []
         return [*self.records_of("alarms", slots)["kind"].tolist(), *standing]
-
-    def members(self, component: str, slots: Slots, hashes: Indices, *, add: bool) -> Slots:
-        """Where the record of each row's patient or group is. It is empty if none are kept."""
-        part = self._parts.get(component)
-        if isinstance(part, PerMember) and len(hashes):
-            return part.indices(slots, hashes, add=add)
-        return np.zeros(0, np.uint32)
-
-    @property
-    def has_patients(self) -> bool:
-        """Whether the streams keep a record of each patient."""
-        return "patients" in self._parts
 
     def size_of(self, slots: Slots) -> Integers:
         """About how many bytes each of some streams exports."""
@@ -179,43 +195,59 @@ class Streams:
     # Changing them.
 
     @property
-    def state(self) -> Any:
-        """The arrays as they are now, with room for the step. Opening streams may replace them."""
-        for part in self._parts.values():
-            if isinstance(part, Appended):
-                part.make_room()
-        arrays = [self._parts[name].records if name in self._parts else None for name in COMPONENTS]
-        return State._make([self.models.records, self._headers.records, self._sizes, *arrays])
+    def state(self) -> State:
+        """For the engine: the arrays as they are now, with room for a block of rows."""
+        return self._state_for(self._parts)
+
+    @property
+    def member_tables(self) -> tuple[Table, ...]:
+        """For the engine: the tables of patients and of groups, as they are now."""
+        return tuple(met.table for met in self._members.values())
 
     def advance(self, rows: Rows, columns: tuple[str, ...]) -> pa.RecordBatch:
-        """Take the step for each row, and emit these columns."""
+        """Put each row through the stages, and emit these columns."""
         self.will_change(rows.slots if len(rows.slots) else np.zeros(1, np.uint32))
-        return self._run(self._screened(rows), columns)
+        return self._run(rows, columns)
 
     def will_change(self, slots: Slots) -> None:
-        """Get ready to undo the step for rows of these streams."""
+        """Get ready to undo what the stages do for rows of these streams."""
         if self.transaction.open:
             if len(slots) > self.index.count:
                 slots = np.arange(self.index.count, dtype=np.uint32)
             for part in (self._headers, *self._parts.values()):
                 part.will_change(slots)
 
+    def will_take(self, slot: int, patient: int, group: int) -> None:
+        """`will_change` for one row, given the hashes of its patient and its group."""
+        slots = np.array([slot], np.uint32)
+        self.will_change(slots)
+        for per, name in zip(self._members, (patient, group), strict=True):
+            self._meet(per, slots, np.array([name] * bool(name), np.int64))
+
     def absorb(self, slots: Slots, other: "Streams", theirs: Slots, decay: float = 1.0) -> None:
         """Fade some streams by `decay`, and add what some of another's streams have learned."""
         self.will_change(slots)
-        limits = self._parts["limits"]
-        if isinstance(limits, OnDemand):
-            limits.make_room(len(slots))
-        ours, their_state = self.state, other.state
-        absorb_all.sized(len(slots))(ours, slots, their_state, theirs, decay)
-        if ours.counts is not None:
-            for row in np.flatnonzero(their_state.counts["count"][theirs]):
-                recalibrating.merge(self.state, slots[row], their_state, theirs[row])
+        for part in self._parts.values():
+            if isinstance(part, OnDemand):
+                part.make_room(len(slots) + SPARE)
+        spare: Any = np.zeros(2, DTYPES["calibration"])
+        merging.absorb_all.sized(len(slots))(self.state, slots, other.state, theirs, decay, spare)
         if self.has_patients:
             # What a site has learned of patients in general cannot be added, so the most is kept.
-            more = their_state.population["count"][theirs] > ours.population["count"][slots]
-            ours.population[slots[more]] = their_state.population[theirs[more]]
-            self._parts["patients"].restore(slots, *other._parts["patients"].export(theirs))
+            ours, learned = self._parts["population"], other.records_of("population", theirs)
+            more = learned["count"] > ours.records["count"][slots]
+            ours.restore(slots, more.astype(np.int64), learned.compress(more))
+            for name in {"patients", "cohorts"} & self._parts.keys():
+                self._restore(name, slots, *other._parts[name].export(theirs))
+
+    def absorb_summary(
+        self, slot: int, n: float, moments: Moments, sd: float, decay: float
+    ) -> None:
+        """Fade a stream by `decay`, and add a Normal sample of n results with these moments."""
+        summary = Streams(self.settings)
+        summary.open_numbered(self.models_of([slot]))
+        merging.describe(summary.state, n, moments, sd)
+        self.absorb(np.array([slot], np.uint32), summary, np.zeros(1, np.uint32), decay)
 
     def set_units(self, slots: Slots, units: Slots) -> None:
         """Give some streams the units with these codes."""
@@ -233,22 +265,20 @@ class Streams:
         """`erase`, except that streams keep their alarms, and the count by which those go."""
         self.erase(slots, keeping=("monitor", "alarms"))
         if "monitor" in self._parts:
-            self._end_alarms(slots, watch.reset)
-            self.state.regime["restarted"][slots] = self.state.monitor["history"]["count"][slots]
+            self._end_alarms(slots, life.reset)
 
     def accept(self, slots: Slots) -> None:
         """Make the present level of some streams their baseline, if they are drifting."""
         if "monitor" in self._parts:
-            self._end_alarms(slots, watch.accept)
-        if "set_aside" in self._parts:
-            self._parts["set_aside"].erase(slots)
+            self._end_alarms(slots, life.accept)
 
     def _end_alarms(self, slots: Slots, action: Callable[[Any, Any], bool]) -> None:
         self.will_change(slots)
         log, monitors = self._parts["alarms"], self._parts["monitor"].records
-        ended = np.zeros(len(slots), log.records.dtype)
-        counts = np.array([*map(action, (monitors[slot] for slot in slots), ended)], np.int64)
-        log.restore(slots, counts, ended["alarm"][counts > 0])
+        ended = np.zeros(len(slots), log.dtype)
+        with np.errstate(all="ignore"):
+            counts = np.array([*map(action, (monitors[slot] for slot in slots), ended)], np.int64)
+        log.restore(slots, counts, ended.compress(counts > 0))
 
     # The stored form.
 
@@ -262,42 +292,43 @@ class Streams:
 
     def exported_columns(self, slots: Slots, *, patients: bool) -> exchange.Columns:
         """What `export` gives after each stream's name and unit."""
-        names = [name for name in self._parts if patients or name != "patients"]
-        columns: exchange.Columns = {name: self._parts[name].export(slots) for name in names}
-        for name in recalibrating.LIMITS if "counts" in self._parts else ():
-            columns[name] = self.models.records[name][self.models_of(slots)]
-        return columns
+        names = (name for name in self._parts if patients or COMPONENTS[name].per != "patient")
+        return {name: self._parts[name].export(slots) for name in names}
 
-    def restore(self, exported: pa.RecordBatch, keeping: Collection[str] = ()) -> Slots:
+    def restore(self, exported: pa.RecordBatch) -> Slots:
         """Put back streams that any release has exported, in place of any of the same keys.
 
-        But for those to keep as they are, a component that was not exported starts afresh.
+        A component that was not exported starts afresh.
         """
         slots = self.open_names(exported["name"])
-        self.erase(slots, keeping)
+        self.erase(slots)
         self.set_units(slots, self.units.codes(exported["unit"]))
-        reader = migration if migration.is_format_1(exported) else exchange
-        for name, (counts, records) in reader.components_in(exported).items():
-            if name not in keeping and (part := self._parts.get(name)):
-                part.restore(slots, counts, with_fields_of(part.dtype, records))
-        if "counts" in self._parts and "counts" in exported.schema.names:
-            recalibrating.follow_settings(self.state, slots, exported)
+        for name, (counts, records) in _components_in(exported).items():
+            if name in self._parts:
+                self._restore(name, slots, counts, records)
         return slots
+
+    def _restore(self, name: str, slots: Slots, counts: Integers, records: Records) -> None:
+        part = self._parts[name]
+        if isinstance(part, PerMember):
+            self._meet(COMPONENTS[name].per, slots.repeat(counts), records["member"])
+        part.restore(slots, counts, with_fields_of(part.dtype, records))
 
     @property
     def _moments(self) -> Records:
         return self._parts["moments"].records
 
     def _storage(self, name: str) -> PerStream:
-        dtype, storage, *_ = COMPONENTS[name]
-        size = self._sizes[SIZES[name] :][:1]
-        if storage is OnDemand:
-            return OnDemand(dtype, self.transaction, size, self._headers, name)
-        if storage is Log:
+        dtype, per = DTYPES[name], COMPONENTS[name].per
+        if per in self._members:
+            return PerMember(dtype, self.transaction, self._members[per])
+        if name not in GROWING:
+            return PerStream(dtype, self.transaction)
+        size: Any = self._sizes.records[GROWING.index(name)]
+        size["capacity"] = 0
+        if per == "log":
             return Log(dtype, self.transaction, size)
-        if storage is PerMember:
-            return PerMember(dtype, self.transaction, name)
-        return PerStream(dtype, self.transaction)
+        return OnDemand(dtype, self.transaction, size, self._headers, name)
 
     def _will_open(self) -> int:
         self.transaction.on_rollback(partial(self.index.truncate, self.index.count))
@@ -335,9 +366,21 @@ class Streams:
                     "give each spelling its own."
                 )
 
-    def _screened(self, rows: Rows) -> Rows:
-        """Rows as `scan` takes them, in their streams' units. One with no key is unreadable."""
-        values, kinds, slots, units, *_ = rows
+    def _meet(self, per: str, slots: Slots, hashes: Integers) -> Integers:
+        """The number of each row's patient or group. It is empty if none are kept."""
+        met, parts = self._members[per], self._kept_per[per]
+        if not (parts and len(hashes)):
+            return hashes[:0]
+        known = met.count
+        self.transaction.on_rollback(partial(met.truncate, known))
+        numbers = met.numbers(slots, hashes, add=True)
+        for part in parts:
+            part.will_meet(known, numbers)
+        return numbers
+
+    def _run(self, rows: Rows, columns: tuple[str, ...]) -> pa.RecordBatch:
+        """Rows are taken in their streams' units. One with no key is unreadable."""
+        values, kinds, slots, units = rows.values, rows.kinds, rows.slots, rows.units
         if self.settings.key and not slots.all() and math.isnan(self._moments["count"][0]):
             kinds = np.where(
                 slots == 0, np.int8(UNREADABLE), kinds if len(kinds) else np.int8(EXACT)
@@ -345,25 +388,28 @@ class Streams:
         if self.units.conversions and len(units):
             models = self.models_of(slots) if len(slots) else 0
             values, units = self.units.convert_all(values, units, models)
-        patients = self.members("patients", slots, rows.patients, add=True)
-        groups = self.members("groups", slots, rows.groups, add=True)
-        return Rows(values, kinds, slots, units, patients, groups, rows.times)
+        patients = self._meet("patient", slots, rows.patients)
+        groups = self._meet("group", slots, rows.groups)
+        rows = rows._replace(
+            values=values, kinds=kinds, units=units, patients=patients, groups=groups
+        )
+        emitter = emitter_for(self.models.features, columns)
+        return runner_for(self.stages).run(self._state_for, self.models.records, rows, emitter)
 
-    def _run(self, rows: Rows, columns: tuple[str, ...]) -> pa.RecordBatch:
-        """Only this thread learns, so an interrupt leaves no other at work on the state."""
-        emitter, count = emitter_for(self.models.features, columns), len(rows.values)
-        output = emitter.allocate(count)
-        fill = emitter.filler(self.models.records, output)
-        threads.share_out(lambda scanned: fill(*scanned), self._scan(rows, emitter.noted))
-        return emitter.batch(output, count)
+    def _state_for(self, growing: Collection[str]) -> State:
+        """Threads may call this at once, each for components of its own."""
+        for name in growing:
+            self._parts[name].make_room()
+        arrays = [self.models.records, *map(_RECORDS, self._arrays)]
+        known, state = self._pinned
+        if state is None or not all(map(operator.is_, arrays, known)):
+            state = pin(State._make(arrays))
+            self._pinned = arrays, state
+        return state
 
-    def _scan(self, rows: Rows, noted: Noted) -> Iterator[tuple[Records, int, int]]:
-        """Take the step a chunk at a time, and yield its trace, its first row and its length."""
-        run, dtype = scan.sized(len(rows.values)), self.models.features.trace(BLOCK_ROWS)
-        rows, state, done = Rows._make(map(np.ascontiguousarray, rows)), self.state, 0
-        while (first := done) < len(rows.values):
-            blocks = -(-min(len(rows.values) - first, _CHUNK_ROWS) // BLOCK_ROWS)
-            trace = empty(blocks, dtype)
-            done, roomy = run(state, rows, first, trace, noted)
-            state = state if roomy else self.state
-            yield trace, first, done - first
+
+def _components_in(exported: pa.RecordBatch) -> dict[str, exchange.Exported]:
+    if format_1.is_in(exported):
+        return format_2.upgraded(format_1.components_in(exported))
+    components = exchange.components_in(exported)
+    return components if "first" in components else format_2.upgraded(components)

@@ -5,11 +5,15 @@ change something first records how to undo it, one assignment commits, and a rol
 itself cut short is finished by the next call.
 """
 
+import os
 import threading
+import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
 R = TypeVar("R")
+
+_LIVE: "weakref.WeakSet[Transaction]" = weakref.WeakSet()
 
 
 class Transaction:
@@ -35,6 +39,7 @@ class Transaction:
         self.open = False
         self.savepoint = 0
         """Whatever has been saved since this number last changed need not be saved again."""
+        _LIVE.add(self)
 
     def run(self, work: Callable[[], R]) -> R:
         """Call `work` alone, and undo its changes if it raises. A call within it may fail alone."""
@@ -67,3 +72,16 @@ class Transaction:
         while len(self.undo_log) > start:
             self.undo_log[-1]()
             self.undo_log.pop()
+
+
+def _abandon_others() -> None:
+    """A forked child has none of its parent's other threads, so their calls are interrupted."""
+    for transaction in _LIVE:
+        if transaction.lock.acquire(blocking=False):
+            transaction.lock.release()
+        else:
+            transaction.lock, transaction.open = threading.RLock(), False
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_others)

@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextpatient.engine.rows import NO_TIME
 from nextpatient.errors import InputError
 from nextpatient.formats.table import Chunk, Integers, Mask, Table
 from nextpatient.formats.texts import as_text
@@ -19,6 +18,7 @@ from nextpatient.ledger import times
 from nextpatient.ledger.dates import ORDERS, YEAR, date_readings, possible_orders, split_column
 from nextpatient.ledger.times import INSTANT as INSTANT
 from nextpatient.ledger.times import Written
+from nextpatient.model.types import NO_TIME
 from nextpatient.settings import Settings
 
 _LATEST_SERIAL = 73_051  # 1 January 2100.

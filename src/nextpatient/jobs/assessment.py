@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from nextpatient.analysis.fitting import Fit, fit_results
 from nextpatient.analysis.results import Results, refuse_if_mostly_invalid, unmonitored
-from nextpatient.analysis.simulation import Sizes, plan_of, simulate_results
+from nextpatient.analysis.simulation import Sizes, TimedResults, plan_of, simulate_results
 from nextpatient.errors import InputError, SettingsError
 from nextpatient.formats import Source
 from nextpatient.jobs.history import Replay, with_usual_units
@@ -171,6 +171,7 @@ def simulate(
     bias, percent, sds, imprecision : number or numbers
         Biases in reported units, in percent, and in the stream's sds on the model's scale; and
         the sds of added random error, in the stream's sds. With none given, a usual range is used.
+        A key's `allowable_bias` is always tried, both ways, and its rows are marked `allowable`.
     points : int
         At how many places each error is switched on, as long as they are 3 results apart.
     horizon : int
@@ -184,8 +185,10 @@ def simulate(
         A row for each key and error. `median`, `mean` and `p95` are of the results up to and
         including the alarm. A miss counts as `horizon` in the mean, and makes a percentile that
         it reaches null. `missed` is a share of the `trials`. The error ``none`` shows how soon an
-        alarm comes anyway, and `false_alarms` how many the untouched `results` raise. A key with
-        under 100 results, or that never varies, has only that row, with no trials.
+        alarm comes anyway, and `false_alarms` how many the untouched `results` raise: also as
+        `false_alarms_a_week`, if `time` is set, and as the share of results `under_alarm`. A key
+        with under 100 results, or that never varies, has only that row, with no trials.
+        `ewma_median` and `ewma_missed` are for a tuned EWMA chart with as many false alarms.
 
     Examples
     --------
@@ -198,8 +201,7 @@ def simulate(
     sizes = {"bias": bias, "percent": percent, "sds": sds, "imprecision": imprecision}
     plan = plan_of(sizes, points, horizon)
     watched = _settings_for(data, base, settings | {"monitor": True})
-    plain = watched if watched.adjust_for else unmonitored(watched)  # Groups need the monitor.
-    return simulate_results(gather(data, plain, Results), watched, plan)
+    return simulate_results(gather(data, unmonitored(watched), TimedResults), watched, plan)
 
 
 def gather(data: Any, settings: Settings, kind: type[Kept], show: Progress | None = None) -> Kept:

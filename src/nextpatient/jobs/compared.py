@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.analysis.results import refuse_if_mostly_invalid
-from nextpatient.engine.rows import NO_TIME
 from nextpatient.errors import InputError, InvalidRowError
 from nextpatient.formats import Source, ordering
 from nextpatient.formats.spill import Spill
@@ -20,7 +19,7 @@ from nextpatient.jobs.covariates import CovariateReader, Labels
 from nextpatient.jobs.history import Replay
 from nextpatient.ledger.times import read_times
 from nextpatient.model.scale import on_model_scale
-from nextpatient.model.types import Codes, Floats
+from nextpatient.model.types import NO_TIME, Codes, Floats
 from nextpatient.settings import STATUSES, Settings
 from nextpatient.trials.regression import Mask
 from nextpatient.trials.study import Covariate, Layout, Observations

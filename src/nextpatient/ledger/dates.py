@@ -9,7 +9,7 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextpatient.engine.rows import NO_TIME
+from nextpatient.model.types import NO_TIME
 
 SECOND = 10**6
 DAY = 86_400 * SECOND

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from nextpatient.engine.rows import NO_TIME, Rows
+from nextpatient.engine.rows import ROW_FIELDS, Rows
 from nextpatient.engine.streams import Streams
 from nextpatient.ledger.origins import Origin
 from nextpatient.ledger.rules import (
@@ -19,22 +19,8 @@ from nextpatient.ledger.rules import (
     UNKNOWN,
     WITHDRAWAL,
 )
-from nextpatient.model.types import EXACT, Codes, Records
+from nextpatient.model.types import Codes, Records
 from nextpatient.settings import Settings
-
-ROW_FIELDS: dict[str, tuple[str, Any]] = {
-    "values": ("value", np.float64(math.nan)),
-    "kinds": ("kind", np.int8(EXACT)),
-    "slots": ("slot", np.uint32(0)),
-    "units": ("unit", np.uint32(0)),
-    "patients": ("patient", np.int64(0)),
-    "groups": ("group", np.int64(0)),
-    "times": ("time", np.int64(NO_TIME)),
-}
-"""For each field of `Rows`, its name in an entry and its value where a row has none.
-
-A field that is listed here is saved, stored and replayed with no change elsewhere.
-"""
 
 DESCRIBING: dict[str, Any] = {
     "revised": np.float64(math.nan),  # Its version, if that is a time, in microseconds.

@@ -13,7 +13,6 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from nextpatient.engine.rows import NO_TIME
 from nextpatient.ledger.origins import Names, Origin
 from nextpatient.ledger.rules import (
     CONFLICT,
@@ -30,7 +29,7 @@ from nextpatient.ledger.rules import (
     was_misread,
 )
 from nextpatient.model.marks import formula, routine
-from nextpatient.model.types import Record, Records
+from nextpatient.model.types import NO_TIME, Record, Records
 
 # What an id names. A table's may be that of a sample, so its key says what was measured. An id
 # from HL7 or FHIR holds the code, and one that comes with a FHIR resource lasts through any change.

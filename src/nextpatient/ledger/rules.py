@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextpatient.engine.compiler import Kernel
-from nextpatient.engine.rows import INVALID, MISSING, NO_TIME, USED
+from nextpatient.engine.rows import INVALID, MISSING, USED
 from nextpatient.engine.units import same_unit
 from nextpatient.model.marks import formula, routine
-from nextpatient.model.types import UNREADABLE, Record, Records
+from nextpatient.model.types import NO_TIME, UNREADABLE, Record, Records
 from nextpatient.settings.columns import STATUSES
 
 Numbers = NDArray[np.int64]

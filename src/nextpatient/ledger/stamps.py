@@ -15,11 +15,10 @@ from numpy.typing import NDArray
 
 from nextpatient.engine.arrays import entries_of
 from nextpatient.engine.keys import text_column
-from nextpatient.engine.rows import NO_TIME, Integers
 from nextpatient.ledger.identity import ANY_ID, RESOURCE_ID, TEST_ID
 from nextpatient.ledger.origins import Origin
 from nextpatient.ledger.times import read_times, written_time, written_times
-from nextpatient.model.types import Floats
+from nextpatient.model.types import NO_TIME, Floats, Integers
 from nextpatient.settings import Settings
 
 DESCRIBED = ("scope", "test", "edition", "remainder", "sent")

@@ -21,10 +21,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from nextpatient.engine.keys import text_column
-from nextpatient.engine.rows import NO_TIME, Integers
 from nextpatient.ledger import dates
 from nextpatient.ledger.dates import DAY, SECOND
-from nextpatient.model.types import Floats
+from nextpatient.model.types import NO_TIME, Floats, Integers
 from nextpatient.settings import ReadingSettings
 
 INSTANT = pa.timestamp("us", "UTC")

@@ -1,287 +1,239 @@
-"""The calibrated forecast: the model's, corrected by how results have really fallen.
+"""The calibrated forecast: how results have fallen in the long run, and how they fall now.
 
-One number, the trust w, is the posterior probability that results follow the model. It comes from
-comparing their whole distribution with the model's, which reveals a poor fit long before the few
-results beyond a limit could. Then:
+A table gives the long-run share of results beyond any limit (`shares`), and so its Normal score.
+Recent results say where the next score will lie (`recent`), and that gives the chance. A quantile
+takes the same way back, so each is the other's inverse. After a lasting shift the table fades.
 
-- A chance is a mixture, by w, of the model's chance and the share of results that were beyond.
-- A quantile is the model's, held between two order statistics that close in as w falls.
-- Results beyond an end of the interval may come in runs, as from one very ill patient. A CUSUM of
-  them notices that, and moves that end outwards until they stop.
+While the Normal model is plausible it is the better guide, since it knows the prior and the shape.
+So the answer is the model's own, held within a band around that chance. The band narrows as
+results gather, and closes as the *trust* in the model falls.
 
-Everything here is in reported units, except the model's `moments`, and its `centre` and `scale`,
-which are NaN while it has no forecast. `settings` has the prior, `upper_limit` and `lower_limit`
-(NaN for none), `level`, `decay` and `power`. A `side` is 1 for above a limit and −1 for below it.
+Values and limits are in reported units. A `side` is 1 for above a limit and −1 for below it.
 """
 
 import math
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
 from nextpatient.model import ranks
-from nextpatient.model.conjugate import Moments, centre_and_scale
+from nextpatient.model.conjugate import Moments, Prior, centre_and_scale
 from nextpatient.model.elementary import exp, log, sqrt
+from nextpatient.model.exceedance import past
 from nextpatient.model.marks import formula, routine
-from nextpatient.model.scale import to_model, to_reported
-from nextpatient.model.tails import log_above, normal_tail
-from nextpatient.model.types import ABOVE, BELOW, EXACT, Record
+from nextpatient.model.ranks import Dice, Ranks
+from nextpatient.model.recent import (
+    Outlook,
+    Recent,
+    follow,
+    outlook_of,
+    score_at,
+    staleness,
+    standardised,
+    steadiness,
+)
+from nextpatient.model.rounding import Rounding, as_reported, border_of, note_rounding, tidy
+from nextpatient.model.scale import to_reported
+from nextpatient.model.shares import hidden_beyond, share_beyond, value_at
+from nextpatient.model.tails import normal_above, normal_score
+from nextpatient.model.types import EXACT
 
 FEW = 8
-"""A stream has a table only once it has more results than this."""
-
-COUNTS = np.dtype(
-    [
-        ("count", "<i8"),
-        ("weight", "<f8"),  # The count after fading. The next three are parts of it.
-        ("above", "<f8"),
-        ("below", "<f8"),
-        ("negative", "<f8"),
-        ("first", "<i8", (FEW,)),  # The keys of the first results, until there is a table.
-    ]
-)
-"""What every stream keeps."""
-
-LOWER, MEDIAN, UPPER = range(3)
-TABLE = np.dtype(
-    [
-        ("ranks", ranks.RANKS),
-        ("due", "<i8"),  # The count at which the trust and the bands are worked out again.
-        ("trust", "<f8"),
-        ("bands", "<f8", (3, 2)),  # The least and the most that LOWER, MEDIAN and UPPER may be.
-        ("tails", "<f8", (2,)),  # The share of results that the lower and upper bands leave out.
-        ("level", "<f8"),  # The setting that those were worked out for.
-        ("misses", "<f8", (2,)),  # The CUSUM of results in each tail.
-    ]
-)
-"""What a stream keeps as well once it has more than `FEW` results."""
-
-_ROUNDING = 1e-12  # Converting a result's unit must not carry it over a limit.
+"""A stream has a table only once it has more results than this. Until then the model answers."""
 
 # These were chosen to minimise log loss on the benchmark's development series.
 _ODDS_AGAINST = 2.0
 _LIKENESS = 100.0  # How many results the model's shape is still worth where it does not hold.
-_PRIOR_COUNT = 0.4
-
-# These were chosen on the benchmark's export, in time order.
-_MISSES_BY_CHANCE = 1.5  # A stable stream's CUSUM is above this a few percent of the time.
-_CLOSING = 0.1  # The share of its excess that the CUSUM loses at each ordinary result.
+_BAND = 3.5  # Its half-width in Normal scores, times √n.
+_FULL_TRUST = 0.6  # The trust at which the band is as wide as it gets.
+_NO_TRUST = 0.01
+_OVERDUE = 40  # Results after which a negative one is overdue, whatever the prior says.
 
 _BORDERS = np.array([-2.25, -1.5, -0.75, 0.0, 0.75, 1.5, 2.25])  # Of bins, in the model's scales.
 # Rounding hides the last digits, in which maths libraries differ.
 _BIN_SHARES = np.diff([0, *(round(math.erfc(-z / math.sqrt(2)) / 2, 6) for z in _BORDERS), 1])
 
 
-@formula
-def count_result(
-    counts: Record, settings: Record, value: float, kind: int, moments: Moments
-) -> None:
-    """Fade the counts and add a result. Past `FEW` results, `rank_result` must follow."""
-    rounding = _ROUNDING * abs(value)
-    above = 1.0 * (value - rounding > settings["upper_limit"])
-    below = 1.0 * (value + rounding < settings["lower_limit"])
-    if kind != EXACT:
-        centre, scale = centre_and_scale(moments, settings)
-        normal = centre, scale, settings["power"]
-        above = share_beyond(1.0, settings["upper_limit"], value, kind, normal)
-        below = share_beyond(-1.0, settings["lower_limit"], value, kind, normal)
-    decay = settings["decay"]
-    counts["weight"] = counts["weight"] * decay + 1.0
-    counts["above"] = counts["above"] * decay + above
-    counts["below"] = counts["below"] * decay + below
-    counts["negative"] = counts["negative"] * decay + (value < 0.0)
-    if counts["count"] < FEW:
-        counts["first"][counts["count"]] = ranks.key_of(value, kind)
-    counts["count"] += 1
+class Calibration(TypedDict):
+    count: int
+    due: int  # The count at which the trust is worked out again.
+    band: float  # The half-width that the trust allows, in Normal scores.
+    dice: Dice
+    recent: Recent
+    rounding: Rounding
+    ranks: Ranks
+
+
+class Calibrating(Prior):
+    """The settings that calibration needs."""
+
+    decay: float
+    power: float
+
+
+class Basis(NamedTuple):
+    """What the calibrated chance at any limit follows from, besides the long-run share."""
+
+    mean: float  # The `Outlook`.
+    sd: float
+    strays: float
+    band: float  # Infinite while there is no table.
+    negative: float  # The most that the chance of a negative result may be.
 
 
 @formula
-def rank_result(
-    table: Record, counts: Record, settings: Record, value: float, kind: int, moments: Moments
-) -> None:
-    """Add to the table the result that was just counted."""
-    if table["due"] == 0:
-        rank_first_results(table, counts, settings)
-    share = ranks.add(table["ranks"], ranks.key_of(value, kind), settings["decay"], True)
-    _follow_misses(table, counts, settings, 0, share)
-    _follow_misses(table, counts, settings, 1, 1.0 - share)
-    if counts["count"] >= table["due"]:
-        centre, scale = centre_and_scale(moments, settings)
-        refresh(table, counts, settings, centre, scale)
-
-
-@formula
-def _follow_misses(
-    table: Record, counts: Record, settings: Record, end: int, beyond: float
-) -> None:
-    """Add to the lower end's CUSUM, or the upper's, a result with this share of others beyond."""
-    usual = share_of(LOWER, settings["level"])
-    # No band covers the two most extreme results, however far it has moved.
-    missed = beyond < max(table["tails"][end], min(2.0 / counts["weight"], usual))
-    misses = max(table["misses"][end] + missed - 2.0 * usual, 0.0)
-    if misses > _MISSES_BY_CHANCE and beyond > 2.0 * usual:  # The run may be over.
-        misses -= _CLOSING * (misses - _MISSES_BY_CHANCE)
-    table["misses"][end] = misses
-    if misses > _MISSES_BY_CHANCE or table["tails"][end] < usual:
-        _place_end(table, settings, end)
+def calibrate(calibration: Calibration, value: float, kind: int, decay: float, stray: bool) -> None:
+    """Rank a result. Unless it is implausible (a `stray`), its score is a recent one too."""
+    decay *= 1.0 - staleness(calibration["recent"])
+    low, high = ranks.add(calibration["ranks"], ranks.key_of(value, kind), decay)
+    if kind == EXACT:
+        note_rounding(calibration["rounding"], value)
+    share = low + ranks.draw(calibration["dice"], low) * (high - low)
+    if not stray:
+        follow(calibration["recent"], -normal_score(share))
+    calibration["count"] += 1
 
 
 @routine
-def _place_end(table: Record, settings: Record, end: int) -> None:
-    excess = max(table["misses"][end] - _MISSES_BY_CHANCE, 0.0)
-    tail = table["tails"][end] = share_of(LOWER, settings["level"]) * exp(-excess)
-    table["bands"][2 * end, 0], table["bands"][2 * end, 1] = band(table, abs(end - tail))
-
-
-@routine
-def refresh(table: Record, counts: Record, settings: Record, centre: float, scale: float) -> None:
-    """Work out the trust and the bands again. They stand until chance alone could move them."""
-    table["due"] = counts["count"] + int(1.5 * sqrt(counts["weight"]))
-    table["level"] = settings["level"]
-    table["trust"] = _trust(table["ranks"], centre, scale, settings["power"])
-    table["bands"][MEDIAN, 0], table["bands"][MEDIAN, 1] = band(table, 0.5)
-    for end in range(2):
-        _place_end(table, settings, end)
+def review(calibration: Calibration, moments: Moments, settings: Calibrating) -> None:
+    """Work out the trust again. It stands until chance alone could have moved it."""
+    weight = ranks.weight_of(calibration["ranks"])
+    calibration["due"] = calibration["count"] + int(1.5 * sqrt(weight))
+    calibration["band"] = band_for(_trust(calibration, moments, settings), weight)
 
 
 @formula
-def share_of(which: int, level: float) -> float:
-    """The share of results below LOWER, MEDIAN or UPPER."""
-    return 0.5 + 0.5 * (which - MEDIAN) * level
+def band_for(trust: float, weight: float) -> float:
+    """The half-width of the band, in Normal scores, after so many results."""
+    return _BAND * min(trust / _FULL_TRUST, 1.0) / sqrt(weight) if trust > _NO_TRUST else 0.0
 
 
 @formula
-def early_trust(counts: Record) -> float:
-    """The trust of a stream that has too few results for a table. It starts at 1.
+def basis_of(calibration: Calibration, count: float, lowest: float, prior_n: float) -> Basis:
+    """The basis of a stream's forecast, given how many results it has had and the lowest of them.
 
-    No evidence on shape is weighed yet, so the doubt that a table would start with comes slowly.
+    Most measurements cannot be negative, and in those that can, to assume so costs one miss. A
+    prior that allows a negative result is believed until one is overdue.
     """
-    along = float(counts["count"]) / (FEW + 1.0)
-    return 1.0 / (1.0 + along * along * _odds_against(counts["weight"]))
+    recent, table = calibration["recent"], calibration["ranks"]
+    outlook, band = outlook_of(recent), math.inf
+    if calibration["count"] > 0:
+        count, lowest = calibration["count"], ranks.value_of(table["edges"][0])
+    if calibration["count"] > FEW:
+        band = calibration["band"] * steadiness(recent)
+    positive = lowest >= 0.0 and count > (_OVERDUE if prior_n > 0.0 else 0)
+    return Basis(outlook.mean, outlook.sd, outlook.strays, band, 0.02 / count if positive else 1.0)
 
 
 @formula
-def chance(
-    limit: float, model_chance: float, z: float, beyond: float, weight: float, trust: float
-) -> float:
-    """The chance of a result beyond a limit, which lies `z` of the model's scales out.
+def long_run_share(calibration: Calibration, side: float, limit: float) -> float:
+    """The share of results beyond a limit.
 
-    With k of n results beyond it, and the model's chance p, that is
-
-        w·p + (1 − w)·(k + a) / (n + a + b)
-
-    where a and b are 0.4, but the one for the far side falls like 1/z² beyond 10 scales. The model
-    may be right in the middle and wrong at this limit, so the chance is also held within Wilson's
-    interval for k of n, of ½ + w standard errors. Every step is monotone in the limit.
+    Where censored results hide that, it is the most that the share may be, with a minus sign. If
+    they lie on the other side of the limit, it is 1 more than the least.
     """
-    unmodelled = math.isnan(model_chance)
-    z = 0.0 if unmodelled else z
-    far = _PRIOR_COUNT / (1.0 + 0.01 * z * z)
-    counted = (beyond + (far if z > 0.0 else _PRIOR_COUNT)) / (weight + _PRIOR_COUNT + far)
-    mixed = counted if unmodelled else trust * model_chance + (1.0 - trust) * counted
-
-    errors = 0.5 + trust
-    middle = beyond + 0.5 * errors * errors
-    reach = errors * sqrt(beyond * (weight - beyond) / max(weight, 1e-300) + 0.25 * errors * errors)
-    inverse = 1.0 / (weight + errors * errors)
-    held = min(max(mixed, (middle - reach) * inverse), (middle + reach) * inverse, 1.0)
-    return math.nan if math.isnan(limit) | (unmodelled & (weight <= FEW)) else held
-
-
-@routine
-def band(table: Record, share: float) -> tuple[float, float]:
-    """The least and the most that the quantile with this share of results below it may be.
-
-    They are the order statistics at (n + 1)·share ± (½ + 3w standard errors of that place).
-    Neither pushes a quantile out as far as the most extreme result, which may be a wild value.
-    """
-    order = table["ranks"]
-    weight = ranks.weight_of(order)
-    place = share * (weight + 1.0)
-    reach = 0.5 + 3.0 * table["trust"] * sqrt(weight * share * (1.0 - share))
-    least, most = min(place - reach, weight - 1.0), max(place + reach, 2.0)
-    return _bound(order, least, BELOW), _bound(order, most, ABOVE)
+    table = calibration["ranks"]
+    if calibration["count"] <= FEW or math.isnan(limit):
+        return 0.5
+    end, hidden = hidden_beyond(table, side)
+    if side * (limit - past(end, side)) > 0.0:
+        return -hidden
+    end, hidden = hidden_beyond(table, -side)
+    if side * (limit - past(end, -side)) < 0.0:
+        return 2.0 - hidden
+    border = border_of(calibration["rounding"], side, limit)
+    return share_beyond(table, side, limit, border)
 
 
 @formula
-def floor(counts: Record, share: float, df: float) -> float:
-    """The least that a quantile may be: 0 if less than its share of results were negative.
+def chance(basis: Basis, side: float, limit: float, share: float, model_chance: float) -> float:
+    """The chance of a result beyond a limit, given its `long_run_share` and the model's chance."""
+    at_most, at_least = share < 0.0, share > 1.0
+    share = abs(share) - 1.0 * at_least
+    z = standardised(normal_score(share), side * basis.mean, basis.sd)
+    least = 0.0 if at_most else normal_above(z + basis.band)
+    most = 1.0 if at_least else normal_above(z - basis.band)
+    held = 0.5 * (least + most) if math.isnan(model_chance) else min(max(model_chance, least), most)
+    strays = basis.strays if basis.band < math.inf else 0.0
+    held = max(held, 0.0 if at_most else strays * share)
+    held = min(held, 1.0 if at_least else 1.0 - strays * (1.0 - share))
+    if side > 0.0:
+        held = max(held, 1.0 - basis.negative) if limit < 0.0 else held
+    else:
+        held = min(held, basis.negative) if limit <= 0.0 else held
+    unknown = math.isnan(limit) | (math.isnan(model_chance) & (basis.band == math.inf))
+    return math.nan if unknown else held
 
-    Most measurements cannot be negative, and in those that can this costs one miss, by the first
-    negative result. If the model has a prior or other results (`df` ≥ n), it is believed until a
-    result below the quantile is overdue.
+
+@formula
+def bounds(
+    calibration: Calibration, basis: Basis, side: float, tail: float, z: float
+) -> tuple[float, float]:
+    """The least and the most that a value may be which has the chance `tail` beyond it.
+
+    `z` is the Normal score that has that chance above it.
     """
-    overdue = (counts["count"] > FEW) & (counts["count"] * share > 1.0)
-    applies = (counts["count"] > df) | overdue
-    return 0.0 if applies & (counts["negative"] < share * counts["weight"]) else -math.inf
+    inner, outer = -side * math.inf, side * math.inf
+    if basis.band < math.inf:
+        outlook = Outlook(side * basis.mean, basis.sd, basis.strays)
+        inner, hidden = _value_at(calibration, outlook, side, tail, z - basis.band)
+        outer = inner
+        if basis.band > 0.0:
+            outer, hidden = _value_at(calibration, outlook, side, tail, z + basis.band)
+        outer = side * math.inf if hidden else outer
+    least, most = (inner, outer) if side > 0.0 else (outer, inner)
+    if (1.0 - tail if side > 0.0 else tail) >= basis.negative:
+        return max(least, 0.0), max(most, 0.0)
+    return least, most
 
 
 @formula
 def quantile(model_quantile: float, least: float, most: float) -> float:
-    """The model's quantile, held within a band. With no model, only a closed band gives one."""
-    held = most if (model_quantile > most) | (least == most) else model_quantile
-    return least if held < least else held
+    """The model's quantile, held within its `bounds`. With no model, a table's bound stands in."""
+    held = most if (model_quantile > most) | math.isnan(model_quantile) else model_quantile
+    held = least if (held < least) | ((held == math.inf) & (least > 0.0)) else held
+    return math.nan if math.isnan(model_quantile) & math.isinf(held) else held
 
 
 @routine
-def _bound(order: Record, place: float, outwards: int) -> float:
-    """An order statistic, or no bound if results there are known only to lie further out."""
-    value, kind = ranks.order_statistic(order, place, True)
-    end = -math.inf if outwards == BELOW else math.inf
-    return (
-        end if kind == outwards and value == ranks.order_statistic(order, end, True)[0] else value
-    )
+def _value_at(
+    calibration: Calibration, outlook: Outlook, side: float, tail: float, z: float
+) -> tuple[float, bool]:
+    """The value at a score, and whether censored results hide how much further out it may be."""
+    table = calibration["ranks"]
+    share = min(normal_above(score_at(z, outlook.mean, outlook.sd)), tail / outlook.strays)
+    share = max(share, 1.0 - (1.0 - tail) / outlook.strays, 1e-300)
+    end, hidden = hidden_beyond(table, side)
+    if share <= hidden:
+        return tidy(end, abs(end)), True
+    value, is_edge = value_at(table, side, share)
+    rounded = as_reported(calibration["rounding"], value)
+    return tidy(value, abs(value)) if is_edge else rounded, False
 
 
-@routine
-def _trust(order: Record, centre: float, scale: float, power: float) -> float:
+@formula
+def _trust(calibration: Calibration, moments: Moments, settings: Calibrating) -> float:
     """The posterior probability of the model, from the counts O in bins where it expects E.
 
     The alternative is a Dirichlet prior worth m results around the model's shares. For d + 1 bins,
 
         ln(Bayes factor against the model) ≈ Σ O·ln(O/E) · n/(n + m) − (d/2)·ln(1 + n/m)
+
+    The prior odds against the model start at 0, since few results say nothing of shape.
     """
+    centre, scale = centre_and_scale(moments, settings)
     if math.isnan(scale):
         return 0.0
-    weight, deviance, passed = ranks.weight_of(order), 0.0, 0.0
+    weight, deviance, passed, expected = ranks.weight_of(calibration["ranks"]), 0.0, 0.0, 0.0
     for at in range(len(_BIN_SHARES)):
-        reached = weight
+        reached, expected = 1.0, expected + _BIN_SHARES[at]
         if at < len(_BORDERS):
-            border = centre + scale * _BORDERS[at]
-            border = border if math.isnan(power) else to_reported(border, power)
-            reached = ranks.weight_below(order, ranks.key_of(border, BELOW))
-        observed, passed = reached - passed, reached
-        if observed > 0.0:
-            deviance += observed * log(observed / (weight * _BIN_SHARES[at]))
+            border = to_reported(centre + _BORDERS[at] * scale, settings["power"])
+            reached = long_run_share(calibration, -1.0, border)
+        if 0.0 <= reached <= 1.0:  # Otherwise censoring hides the border, and two bins are one.
+            if reached > passed:
+                deviance += weight * (reached - passed) * log((reached - passed) / expected)
+            passed, expected = max(reached, passed), 0.0
     evidence = deviance * weight / (weight + _LIKENESS)
     evidence -= 0.5 * len(_BORDERS) * log(1.0 + weight / _LIKENESS)
-    return 1.0 / (1.0 + _odds_against(weight) * exp(evidence))
-
-
-@formula
-def _odds_against(weight: float) -> float:
-    """The prior odds against the model. They start at 0, since few results say nothing of shape."""
-    return _ODDS_AGAINST * weight / (weight + FEW)
-
-
-@routine
-def share_beyond(
-    side: float, limit: float, value: float, kind: int, normal: tuple[float, float, float]
-) -> float:
-    """How much of a result lies beyond a limit. Where censoring hides that, the model says."""
-    direction = 1.0 * (kind == ABOVE) - 1.0 * (kind == BELOW)
-    limit = value if abs(limit - value) <= _ROUNDING * abs(value) else limit
-    if not direction * (limit - value) > 0.0:
-        return 1.0 * (side * (value - limit) > 0.0 or (value == limit and direction == side))
-    centre, scale, power = normal
-    near = direction * (to_model(value, power) - centre) / scale
-    far = direction * (to_model(limit, power) - centre) / scale
-    past = exp(log_above(far, *normal_tail(far)) - log_above(near, *normal_tail(near)))
-    past = 0.5 if math.isnan(past) else past
-    return past if direction == side else 1.0 - past
-
-
-@routine
-def rank_first_results(table: Record, counts: Record, settings: Record) -> None:
-    """Begin a table with the results that the counts hold."""
-    for at in range(min(int(counts["count"]), FEW)):
-        ranks.add(table["ranks"], int(counts["first"][at]), settings["decay"], True)
+    return 1.0 / (1.0 + _ODDS_AGAINST * weight / (weight + FEW) * exp(evidence))

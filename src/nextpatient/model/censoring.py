@@ -3,54 +3,71 @@
 Each counts as its conditional mean and variance beyond the limit, under the current forecast.
 Results at one limit wait together in a pool, and are imputed afresh at every step (one step of
 EM), so that the poor forecasts of a young stream leave no lasting mark. While a pool is held,
-a stream's `LIMITS` record has the moments of all its other results, and the stream's own moments
+a stream's `Limits` record has the moments of all its other results, and the stream's own moments
 are those with the pools imputed.
 
 A pool is a weight, negative for results below the limit, and that limit. Those in use come first.
 """
 
 import math
+from typing import Annotated
 
-import numpy as np
-
-from nextpatient.model.conjugate import Moments, fade, keep, moments_of, pool, posterior
+from nextpatient.model.conjugate import (
+    Moments,
+    Prior,
+    Sums,
+    fade,
+    keep,
+    moments_of,
+    pool,
+    posterior,
+)
 from nextpatient.model.elementary import erfcx, exp, sqrt
 from nextpatient.model.marks import formula, routine
 from nextpatient.model.tails import ROOT_HALF, above, normal_tail
-from nextpatient.model.types import BELOW, EXACT, Floats, Record
+from nextpatient.model.types import BELOW, EXACT, Floats
 
 POOLS = 4
-LIMITS = np.dtype(
-    [("pools", "<f8", (POOLS, 2)), ("weight", "<f8"), ("mean", "<f8"), ("squares", "<f8")]
-)
 
 _ROOT_TWO_OVER_PI = math.sqrt(2 / math.pi)
 _SETTLING_STEPS = 40  # For a first forecast or a merge, which start far from the answer.
 _WEIGHT, _LIMIT = range(2)
 
 
+class Limits(Sums):
+    """A stream's pools, and the moments of all its other results."""
+
+    pools: Annotated[Floats, "<f8", (POOLS, 2)]
+
+
+class Learning(Prior):
+    """The settings that learning needs."""
+
+    decay: float
+
+
 @formula
-def holds_pool(limits: Record) -> bool:
+def holds_pool(limits: Limits) -> bool:
     """Whether a stream has censored results waiting."""
     return bool(limits["pools"][0, _WEIGHT] != 0.0)
 
 
 @formula
-def empty_pools(limits: Record) -> None:
+def empty_pools(limits: Limits) -> None:
     """Forget the censored results that are waiting."""
     while holds_pool(limits):
         _drop(limits["pools"], 0)
-    keep(limits, (0.0, 0.0, 0.0))
+    keep(limits, Moments(0.0, 0.0, 0.0))
 
 
 @routine
 def learn_beside_pools(
-    moments: Moments, limits: Record, model: Record, y: float, kind: int
+    moments: Moments, limits: Limits, model: Learning, y: float, kind: int
 ) -> Moments:
     """Forget, then learn a censored result, or any result of a stream that holds a pool."""
     exact = _fade(moments, limits, model["decay"])
     if kind == EXACT:
-        exact = pool(exact, (1.0, y, 0.0))
+        exact = pool(exact, Moments(1.0, y, 0.0))
     else:
         exact = _hold(moments, limits["pools"], model, exact, -1.0 if kind == BELOW else 1.0, y)
     return _settle(moments, limits, model, exact, 1)
@@ -59,15 +76,15 @@ def learn_beside_pools(
 @routine
 def absorb(
     moments: Moments,
-    limits: Record,
-    model: Record,
+    limits: Limits,
+    model: Learning,
     their_moments: Moments,
-    their_limits: Record,
+    their_limits: Limits,
     decay: float,
 ) -> Moments:
     """Fade a stream by `decay`, then add all that another has learned."""
     exact, theirs = _fade(moments, limits, decay), their_limits["pools"]
-    if _exact(their_moments, their_limits)[0] > 0.0:
+    if _exact(their_moments, their_limits).weight > 0.0:
         exact = pool(exact, _exact(their_moments, their_limits))
     for at in range(_in_use(theirs)):
         weight, limit = theirs[at, _WEIGHT], theirs[at, _LIMIT]
@@ -90,7 +107,7 @@ def beyond(limit: float, side: float, centre: float, sd: float) -> tuple[float, 
 
 
 @formula
-def _exact(moments: Moments, limits: Record) -> Moments:
+def _exact(moments: Moments, limits: Limits) -> Moments:
     return moments_of(limits) if holds_pool(limits) else moments
 
 
@@ -110,11 +127,11 @@ def _drop(pools: Floats, at: int) -> None:
 
 
 @routine
-def _fade(moments: Moments, limits: Record, decay: float) -> Moments:
+def _fade(moments: Moments, limits: Limits, decay: float) -> Moments:
     """Fade the pools, and return the other results' moments, faded."""
     exact, pools = fade(_exact(moments, limits), decay), limits["pools"]
     for at in range(_in_use(pools) - 1, -1, -1):
-        if abs(pools[at, _WEIGHT]) * decay > 1e-16 * exact[0]:
+        if abs(pools[at, _WEIGHT]) * decay > 1e-16 * exact.weight:
             pools[at, _WEIGHT] *= decay
         else:
             _drop(pools, at)
@@ -122,7 +139,7 @@ def _fade(moments: Moments, limits: Record, decay: float) -> Moments:
 
 
 @routine
-def _normal_forecast(moments: Moments, model: Record) -> tuple[float, float]:
+def _normal_forecast(moments: Moments, model: Learning) -> tuple[float, float]:
     """Centre and sd of the Normal that stands in for the predictive; NaN if there is none.
 
     A t's own conditional variance may be infinite. Dividing its squared scale by 1 + 2/ν gives
@@ -138,12 +155,12 @@ def _normal_forecast(moments: Moments, model: Record) -> tuple[float, float]:
 def _impute(moments: Moments, pools: Floats, at: int, normal: tuple[float, float]) -> Moments:
     weight, side = abs(pools[at, _WEIGHT]), math.copysign(1.0, pools[at, _WEIGHT])
     mean, variance = beyond(pools[at, _LIMIT], side, normal[0], normal[1])
-    return pool(moments, (weight, mean, weight * variance))
+    return pool(moments, Moments(weight, mean, weight * variance))
 
 
 @routine
 def _hold(
-    moments: Moments, pools: Floats, model: Record, exact: Moments, weight: float, limit: float
+    moments: Moments, pools: Floats, model: Learning, exact: Moments, weight: float, limit: float
 ) -> Moments:
     """Add to a limit's pool. If none is free, the lightest is imputed for good to make room."""
     lightest = 0
@@ -178,16 +195,18 @@ def _join_nearest(pools: Floats) -> None:
 
 
 @routine
-def _settle(moments: Moments, limits: Record, model: Record, exact: Moments, steps: int) -> Moments:
+def _settle(
+    moments: Moments, limits: Limits, model: Learning, exact: Moments, steps: int
+) -> Moments:
     """Impute the pools. Limits alone give no forecast: they wait until other results do."""
     if not holds_pool(limits):
-        keep(limits, (0.0, 0.0, 0.0))
+        keep(limits, Moments(0.0, 0.0, 0.0))
         return exact
     keep(limits, exact)
     normal = _normal_forecast(moments, model)
     if math.isnan(normal[0]):
         normal, steps = _normal_forecast(exact, model), _SETTLING_STEPS
-    moments = (0.0, 0.0, 0.0)
+    moments = Moments(0.0, 0.0, 0.0)
     while steps > 0 and not math.isnan(normal[0]):
         moments, steps = exact, steps - 1
         for at in range(_in_use(limits["pools"])):

@@ -1,39 +1,62 @@
 """The conjugate Normal model: what a stream keeps, and the forecast that follows from it."""
 
 import math
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple, TypedDict
 
 from nextpatient.model.elementary import sqrt
 from nextpatient.model.marks import formula
-from nextpatient.model.types import Record
 
-Moments = tuple[float, float, float]
-"""Total weight n, mean ȳ and centred sum of squares S of some results."""
 
-MOMENTS = np.dtype([(name, "<f8") for name in ("count", "weight", "mean", "squares")])
-"""What a stream keeps: its moments, and how many results they are of."""
+class Moments(NamedTuple):
+    """Total weight n, mean ȳ and centred sum of squares S of some results."""
+
+    weight: float
+    mean: float
+    squares: float
+
+
+class Sums(TypedDict):
+    """`Moments` as a record."""
+
+    weight: float
+    mean: float
+    squares: float
+
+
+class Learned(Sums):
+    """What a stream keeps: its moments, and how many results they are of."""
+
+    count: float
+
+
+class Prior(TypedDict):
+    """The prior as `posterior` takes it."""
+
+    prior_n: float
+    prior_mean: float
+    prior_df: float
+    prior_squares: float
+
 
 LARGEST = 1e140
 """The square of a larger value could overflow S, and ruin every later forecast."""
 
 
 @formula
-def moments_of(stream: Record) -> Moments:
+def moments_of(stream: Sums) -> Moments:
     """The moments in a record."""
-    return stream["weight"], stream["mean"], stream["squares"]
+    return Moments(stream["weight"], stream["mean"], stream["squares"])
 
 
 @formula
-def keep(stream: Record, moments: Moments) -> None:
+def keep(stream: Sums, moments: Moments) -> None:
     """Put moments into a record."""
     stream["weight"], stream["mean"], stream["squares"] = moments
 
 
 @formula
 def pool(first: Moments, second: Moments) -> Moments:
-    """The moments of two sets of results together. One result is ``(1, y, 0)``.
+    """The moments of two sets of results together. One result is ``Moments(1, y, 0)``.
 
     Only differences from the mean are squared: raw sums of squares fail at a large offset.
     """
@@ -42,14 +65,20 @@ def pool(first: Moments, second: Moments) -> Moments:
     total = weight + added_weight
     share = added_weight / total
     gap = added_mean - mean
-    return total, mean + gap * share, squares + (added_squares + gap * gap * (weight * share))
+    between = gap * gap * (weight * share)
+    return Moments(total, mean + gap * share, squares + (added_squares + between))
+
+
+@formula
+def together(first: Moments, second: Moments) -> Moments:
+    """`pool`, where both sets may be empty."""
+    return pool(first, second) if second.weight > 0.0 else first
 
 
 @formula
 def fade(moments: Moments, decay: float) -> Moments:
     """The same results, each worth `decay` times as much."""
-    weight, mean, squares = moments
-    return weight * decay, mean, squares * decay
+    return Moments(moments.weight * decay, moments.mean, moments.squares * decay)
 
 
 @formula
@@ -100,7 +129,7 @@ def conflict(moments: tuple[Any, Any, Any], prior_n: Any, prior_mean: Any) -> An
 
 
 @formula
-def centre_and_scale(moments: Moments, prior: Record) -> tuple[float, float]:
+def centre_and_scale(moments: Moments, prior: Prior) -> tuple[float, float]:
     """Those of the next result, given a record with the prior that `posterior` takes."""
     centre, _, variance, _ = posterior(
         moments, prior["prior_n"], prior["prior_mean"], prior["prior_df"], prior["prior_squares"]

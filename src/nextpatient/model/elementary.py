@@ -54,6 +54,15 @@ def sqrt(x: float) -> float:
 
 
 @formula
+def real(number: float | np.float32) -> float:
+    """A number as NumPy's 64-bit float, so that interpreted code treats it as compiled code does.
+
+    Python's own float raises an error when divided by zero, and a 32-bit one stays 32 bits wide.
+    """
+    return np.float64(number)
+
+
+@formula
 def wide(number: int) -> int:
     """An integer in 64 bits. A function that is given a narrower one is compiled a second time."""
     return int(np.int64(number))

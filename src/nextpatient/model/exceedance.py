@@ -39,3 +39,9 @@ def is_beyond(value: Any, kind: Any, limit: Any, side: Any) -> tuple[Any, Any]:
     leaning = side * (1 * (kind == ABOVE) - 1 * (kind == BELOW))
     certainly = ((distance > 0) & (leaning >= 0)) | ((distance == 0) & (leaning > 0))
     return certainly, (distance > 0) | (leaning > 0)
+
+
+@formula
+def past(limit: float, side: float) -> float:
+    """A value just beyond a limit, such that no result short of it has any `excess`."""
+    return limit * (1.0 + 2.0 * _ROUNDING * (side if limit > 0.0 else -side))

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 INLINED: dict[Callable[..., Any], bool] = {}
@@ -22,7 +24,7 @@ def routine(function: F) -> F:
 
 
 def prefetch(array: Any, index: Any) -> None:
-    """In compiled code, bring an element's first kilobyte into the cache. The array may be None."""
+    """In compiled code, bring an element's first kilobyte into the cache."""
 
 
 def call(part: Any, *arguments: Any) -> None:
@@ -35,6 +37,6 @@ def copy(source: Any, target: Any) -> None:
     target.setfield(source, target.dtype)
 
 
-def record_or_none(records: Any, index: int) -> Any:
-    """A record of an array that may be None. Compiled code knows from the type which it is."""
-    return None if records is None else records[index]
+def erase(record: Any) -> None:
+    """Fill a record with zeros."""
+    record.setfield(np.zeros((), record.dtype), record.dtype)

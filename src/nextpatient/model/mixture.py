@@ -12,6 +12,7 @@ of the components' own. `learned` is None if the variance is known, as in tails.
 """
 
 import math
+from typing import Annotated, TypedDict
 
 import numpy as np
 
@@ -19,18 +20,25 @@ from nextpatient.model.conjugate import Moments, conflict, posterior, variance_r
 from nextpatient.model.elementary import exp, log, log1p, sqrt
 from nextpatient.model.marks import routine
 from nextpatient.model.tails import log_density, log_upper_tail
-from nextpatient.model.types import Floats, Record
+from nextpatient.model.types import Floats
 from nextpatient.settings.stream import MOST_COMPONENTS
 
-MIXTURE = np.dtype(
-    [("size", "<i8"), ("df", "<f8"), ("squares", "<f8")]
-    + [(name, "<f8", (MOST_COMPONENTS + 1,)) for name in ("weights", "means", "ns")]
-)
-"""A prior: the first `size` weights, means and κ₀, with the shared prior_df and prior_squares."""
+_Parts = Annotated[Floats, "<f8", MOST_COMPONENTS + 1]
+
+
+class Mixture(TypedDict):
+    """A prior: the first `size` weights, means and κ₀, which share prior_df and prior_squares."""
+
+    size: int
+    df: float
+    squares: float
+    weights: _Parts
+    means: _Parts
+    ns: _Parts
 
 
 @routine
-def summary(prior: Record, moments: Moments) -> tuple[float, float, float, float]:
+def summary(prior: Mixture, moments: Moments) -> tuple[float, float, float, float]:
     """As `posterior`, for the Student-t's that have the mixture's means and variances.
 
         m = Σ wₖ·mₖ          scale² = Σ wₖ·scaleₖ² + Σ wₖ·(mₖ − m)²·(ν − 2)/ν
@@ -54,7 +62,7 @@ def summary(prior: Record, moments: Moments) -> tuple[float, float, float, float
 
 @routine
 def beyond(
-    prior: Record, moments: Moments, y: float, side: float, of_result: bool, learned: bool | None
+    prior: Mixture, moments: Moments, y: float, side: float, of_result: bool, learned: bool | None
 ) -> tuple[float, float]:
     """ln of the chance above y (`side` 1) or below it (−1), and ln of the density at y.
 
@@ -72,7 +80,7 @@ def beyond(
 
 @routine
 def interval_end(
-    prior: Record, moments: Moments, t: float, side: float, learned: bool | None
+    prior: Mixture, moments: Moments, t: float, side: float, learned: bool | None
 ) -> float:
     """The upper (`side` 1) or lower (−1) quantile of the next result that matches the standard t.
 
@@ -103,7 +111,7 @@ def interval_end(
 
 @routine
 def _component(
-    prior: Record, moments: Moments, total: float, k: int
+    prior: Mixture, moments: Moments, total: float, k: int
 ) -> tuple[float, float, float, float, float]:
     """ln of a component's weight, given `_log_total`, and then all that `posterior` gives."""
     centre, of_mean, of_next, df = posterior(
@@ -113,7 +121,7 @@ def _component(
 
 
 @routine
-def _log_total(prior: Record, moments: Moments) -> float:
+def _log_total(prior: Mixture, moments: Moments) -> float:
     total = -math.inf
     for k in range(prior["size"]):
         total = _log_sum(total, _log_weight(prior, moments, k))
@@ -121,7 +129,7 @@ def _log_total(prior: Record, moments: Moments) -> float:
 
 
 @routine
-def _log_weight(prior: Record, moments: Moments, k: int) -> float:
+def _log_weight(prior: Mixture, moments: Moments, k: int) -> float:
     if prior["size"] == 1:  # It may be flat, and then has no likelihood.
         return 0.0
     n, _, squares = moments

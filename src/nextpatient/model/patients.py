@@ -1,233 +1,361 @@
 """What a patient's earlier results say about their next one.
 
-The model is of y, the log of a result, or the result itself in a stream with negative results.
-For a patient whose faded mean is m, in a stream whose mean is μ:
+The model is of y, the log of a result, or the result itself in a stream where negative results are
+common. For a patient whose faded mean is m, in a group whose mean is μ:
 
-    centre = m + carry·(last − m) + pull·(μ − m) + trend
+    centre = last + back·(m − last) + pull·(μ − m) + trend·(their recent mean error)
     next   = centre + scale·e
 
-`carry` and `pull` are regression coefficients that the stream learns from all its patients. The
-trend is the patient's recent mean error, where that stands out from their noise. The scale mixes
-the patient's mean absolute error with the stream's. No shape is assumed for e: the stream keeps a
-table of its past values. Nothing bounds y, so a patient is followed beyond all earlier results.
+The stream learns the three coefficients from all its patients. The scale mixes the patient's mean
+absolute error with the stream's. No shape is assumed for e: the stream keeps a table of its past
+values. Nothing bounds y, so a patient is followed beyond all earlier results.
+
+If it is known how long after their last result the next one comes, the centre moves further towards
+μ and the scale changes, each by as much as the stream has learned for such gaps.
 
 Values and limits are in reported units. A `side` is 1 for above a limit and −1 for below it.
 """
 
 import math
+from typing import Annotated, NamedTuple, TypedDict
 
 import numpy as np
 
 from nextpatient.model import ranks
-from nextpatient.model.elementary import exp, log, sqrt
-from nextpatient.model.marks import formula, routine
-from nextpatient.model.types import ABOVE, BELOW, EXACT, Record
+from nextpatient.model.elementary import exp, log, real
+from nextpatient.model.marks import erase, formula, routine
+from nextpatient.model.ranks import Ranks
+from nextpatient.model.rounding import Rounding, as_reported, border_of, note_rounding, tidy
+from nextpatient.model.shares import share_beyond, value_at
+from nextpatient.model.types import ABOVE, EXACT, NO_TIME, Floats, Single, Small
 
-PATIENT = np.dtype(
-    [
-        ("previous", "<f8"),  # The latest result, as reported.
-        ("mean", "<f8"),
-        ("lead", "<f4"),  # last − m
-        ("error", "<f4"),  # The faded mean of the errors, had there been no trend.
-        ("absolute_error", "<f4"),
-        ("count", "i1"),  # It stops at `_MEAN_MEMORY`.
-        ("signed", "i1"),  # The stream's `signed` when these were learned.
-        ("doubted", "i1"),  # Whether the latest result was implausible.
-    ],
-    align=True,
-)
-"""What is kept for one patient in one stream."""
+FEW = 8
+"""A stream or a group says nothing of its patients until it has had more results than this."""
+
+# These were chosen on the benchmark's development series. The first three are how many of a
+# patient's latest results each of their faded means is worth.
+_MEAN_MEMORY, _SCALE_MEMORY, _TREND_MEMORY = 8, 4, 3
+_STREAM_WEIGHT = 7.0  # How many of a patient's own errors the stream's mean error is worth.
+_MOST_ERROR = 3.75  # In scales. A larger error teaches no more than this.
+_PLAIN = 2.0  # A patient's mean error that is plainly a trend, over the stream's mean |error|.
+_GAPS = np.array([0.25, 1.5, 7, 30, 180]) * 86_400e6  # The borders of bands, from days.
+_BANDS = len(_GAPS) + 1
+# A new table of e starts with the quantiles of a Student-t with 4 df, whose mean |e| is 1.
+_HALF_SEED = (0.079, 0.238, 0.406, 0.589, 0.798, 1.053, 1.393, 1.985)
+_SEED = np.array([sign * e for e in _HALF_SEED for sign in (1, -1)])
 
 # A second result is forecast from one result alone, so it has an error and a pull of its own.
-_MEAN, _SPREAD, _CARRY, _ERROR, _SECOND_ERROR, _PULL, _SECOND_PULL = _LEARNED = range(7)
-POPULATION = np.dtype(
-    [
-        ("residuals", ranks.RANKS),  # Of e.
-        ("first_results", ranks.RANKS),
-        ("ratios", "<f8", (len(_LEARNED), 2)),  # The faded numerator and denominator of each.
-        ("count", "<i8"),
-        ("negatives", "<i8"),
-        ("signed", "<i8"),  # Whether y is the result itself.
-        ("decimals", "<i8"),  # The most that a result has had.
-        ("smallest", "<f8"),  # Of the positive results.
-    ]
-)
-"""What a stream keeps about all its patients."""
+_SPREAD, _BACK, _TREND, _ANY_ERROR, _ERROR, _PULL = 0, 1, 2, 3, 4, 6
+_GAP_PULL, _GAP_SCALE = 8, 8 + _BANDS
 
-# How many of a patient's latest results each of their faded means is worth.
-_MEAN_MEMORY, _SCALE_MEMORY, _TREND_MEMORY = 8, 5, 3
-_STREAM_WEIGHT = 4.0  # How many of a patient's own errors the stream's mean error is worth.
-_MOST_ERROR = 4.0  # In scales. A larger error teaches no more than this.
-_POWERS_OF_TEN = np.array([*(float(10**decimals) for decimals in range(10)), math.inf])
+
+class Patient(TypedDict):
+    """What is kept for one patient in one stream."""
+
+    previous: float  # The latest result, as reported.
+    mean: float
+    time: int  # Of the latest result that was learned; 0 if it is not known.
+    lead: Single  # last − m
+    error: Single  # The faded mean of the errors, had there been no trend.
+    absolute_error: Single
+    count: Small  # It stops at `_MEAN_MEMORY`.
+    signed: Small  # The stream's `signed` when these were learned.
+    doubted: Small  # Whether the latest result was passed over.
+
+
+class Cohort(TypedDict):
+    """What is kept for the patients of one group, or of the whole stream."""
+
+    total: float  # The faded sum of y.
+    weight: float
+    signed: int
+    first_results: Ranks
+
+
+class Population(TypedDict):
+    """What a stream keeps about all its patients."""
+
+    ratios: Annotated[Floats, "<f8", (_GAP_SCALE + _BANDS, 2)]  # Faded numerators and denominators.
+    count: int
+    negatives: int
+    signed: int  # Whether y is the result itself.
+    smallest: float  # Of the positive results.
+    rounding: Rounding
+    errors: Ranks  # Of e.
+    everyone: Cohort
+
+
+class Expected(NamedTuple):
+    """The centre and scale of a patient's next y. Both are NaN for someone with no result."""
+
+    centre: float
+    scale: float
 
 
 @routine
 def learn(
-    population: Record, patient: Record, value: float, kind: int, implausible: bool, decay: float
-) -> int:
-    """Learn a result, and return the level of its residual, for the monitor.
+    population: Population,
+    cohort: Cohort,
+    patient: Patient,
+    result: tuple[float, int, int, bool],
+    decay: float,
+) -> None:
+    """Learn a result, given its value, kind and time, and whether it is implausible.
 
-    A first result is ranked among first results, which often differ from later ones. A row that
-    names no patient is given a fresh record. An implausible result is only ranked, unless the
-    patient's last was implausible too.
+    An implausible result is passed over, unless the patient's last was too. So is a negative one
+    while the stream is on the log scale.
     """
-    ignored = implausible and not patient["doubted"]
-    patient["previous"], patient["doubted"] = value, implausible
-    if not ignored:
-        _note_format(population, value)
-    y = _y_of(population, value, kind)
-    centre, scale = forecast(population, patient)
-    first = math.isnan(centre)
-    order = population["first_results"] if first else population["residuals"]
-    key = ranks.key_of(value, kind) if first else ranks.key_of((y - centre) / scale, EXACT)
-    level = ranks.level_of(ranks.add(order, key, decay, True))
-    if ignored:
-        return level
+    value, kind, time, implausible = result
+    passed_over = implausible and not patient["doubted"]
+    if not passed_over:
+        _note_format(population, value, kind)
+    passed_over |= value < 0.0 and not population["signed"]
+    patient["previous"], patient["doubted"] = value, implausible or passed_over
+    if passed_over:
+        return
+    y, everyone = _y_of(population, value, kind), population["everyone"]
+    mean = mean_of(population, cohort)
+    expected = forecast(population, patient, mean)
+    first = math.isnan(expected.centre)
     if first:
         patient["count"], patient["signed"], patient["mean"] = 0, population["signed"], y
         patient["error"] = patient["absolute_error"] = 0.0
     else:
-        _learn_error(population, patient, (y - centre) / scale, scale, decay)
-    _add(population, _MEAN, y, 1.0, decay)
-    _add(population, _SPREAD, abs(y - _ratio(population, _MEAN, 0.0, 0.0)), 1.0, decay)
+        _learn_gap(population, _band_of(patient, time), expected, mean, y, decay)
+        _learn_error(population, patient, expected, mean, y, decay)
+    _join(population, everyone, y, ranks.key_of(value, kind) if first else 0, decay)
+    _add(population, _SPREAD, abs(y - everyone["total"] / everyone["weight"]), 1.0, decay)
     count = min(int(patient["count"]) + 1, _MEAN_MEMORY)
     patient["mean"] += (y - patient["mean"]) / count
     patient["lead"], patient["count"] = y - patient["mean"], count
-    return level
-
-
-@routine
-def forecast(population: Record, patient: Record) -> tuple[float, float]:
-    """The centre and scale of a patient's next y; NaN for a patient who has no result."""
-    count = int(patient["count"])
-    if count == 0 or patient["signed"] != population["signed"]:
-        return math.nan, math.nan
-    guess = 0.5 * _ratio(population, _SPREAD, 0.0, 0.0)
-    which = _SECOND_ERROR if count == 1 else _ERROR
-    typical = _ratio(population, which, guess if guess > 1e-100 else 0.01, 1.0)
-    own = min(count - 1, _SCALE_MEMORY)
-    scale = own * np.float64(patient["absolute_error"]) + _STREAM_WEIGHT * typical
-    scale /= own + _STREAM_WEIGHT
-    carry, lead, pull, gap = _regression(population, patient)
-    return patient["mean"] + carry * lead + pull * gap + _trend(patient, scale), scale
-
-
-@routine
-def chance(population: Record, centre: float, scale: float, side: float, limit: float) -> float:
-    """The chance that the next result, as reported, lies strictly beyond a limit.
-
-    The table of residuals is joined by four from a Student-t with 2 df, which supply far tails.
-    """
-    border = ranks.rounding_border(limit, side, _POWERS_OF_TEN[population["decimals"]])
-    if math.isnan(border + centre):
-        return math.nan
-    y = border if population["signed"] else log(max(border, 0.0))
-    e = min(max((y - centre) / scale, -1e100), 1e100)
-    weight = ranks.weight_of(population["residuals"])
-    below = ranks.weight_below(population["residuals"], ranks.key_of(e, BELOW))
-    beyond = weight - below if side > 0.0 else below
-    return max(beyond + 2.0 - 2.0 * side * e / sqrt(2.0 + e * e), 0.0) / (weight + 4.0)
-
-
-@routine
-def quantile(population: Record, centre: float, scale: float, share: float) -> float:
-    """The value that the next result lies below with this chance."""
-    e = (2.0 * share - 1.0) / sqrt(2.0 * share * (1.0 - share))  # Of the Student-t with 2 df.
-    weight = ranks.weight_of(population["residuals"])
-    # The first residuals were measured in scales that were little more than guesses.
-    most = max(abs(e), _MOST_ERROR) * (1.0 + population["count"] / 500.0)
-    if weight > 0.0:
-        ranked, kind = ranks.order_statistic(population["residuals"], share * (weight + 1.0), False)
-        e = ranked if kind == EXACT else max(e, ranked) if kind == ABOVE else min(e, ranked)
-    y = centre + scale * min(max(e, -most), most)
-    return float(y if population["signed"] else exp(y))
-
-
-@routine
-def pit(population: Record, patient: Record, value: float) -> float:
-    """P(a result ≤ this one), before it is learned. A first result is set among first results."""
-    centre, scale = forecast(population, patient)
-    if not math.isnan(centre):
-        return 1.0 - chance(population, centre, scale, 1.0, value)
-    order = population["first_results"]
-    weight = ranks.weight_of(order)
-    at_most = ranks.weight_below(order, ranks.key_of(value, ABOVE))
-    return (at_most + 0.5) / (weight + 1.0) if weight > 0.0 else math.nan
+    patient["time"] = 0 if time == NO_TIME else time
 
 
 @formula
-def _y_of(population: Record, value: float, kind: int) -> float:
+def join_group(
+    population: Population, cohort: Cohort, patient: Patient, kind: int, decay: float
+) -> None:
+    """Let a group learn the result that `learn` has just taken."""
+    if not patient["doubted"]:
+        key = ranks.key_of(patient["previous"], kind) if patient["count"] == 1 else 0
+        _join(population, cohort, patient["mean"] + real(patient["lead"]), key, decay)
+
+
+@formula
+def mean_of(population: Population, cohort: Cohort) -> float:
+    """μ for a group, which is the stream's until the group has results of its own."""
+    everyone = population["everyone"]
+    overall = everyone["total"] / everyone["weight"]
+    if cohort["signed"] != population["signed"]:
+        return overall
+    return (cohort["total"] + 2.0 * overall) / (cohort["weight"] + 2.0)
+
+
+@routine
+def forecast(population: Population, patient: Patient, mean: float) -> Expected:
+    """What to expect of a patient's next result, whenever it comes."""
+    count = int(patient["count"])
+    if count == 0 or patient["signed"] != population["signed"]:
+        return Expected(math.nan, math.nan)
+    guess = 0.75 * _ratio(population, _SPREAD, 0.0, 0.0)
+    anyone = _ratio(population, _ANY_ERROR, guess if guess > 1e-100 else 0.01, 1.0)
+    usual, own = _ratio(population, _ERROR + int(count > 1), anyone, 4.0), count - 1
+    own = min(own, _SCALE_MEMORY)
+    scale = (own * real(patient["absolute_error"]) + _STREAM_WEIGHT * usual) / (
+        own + _STREAM_WEIGHT
+    )
+    back, pull, trend = _coefficients(population, patient)
+    centre = patient["mean"] + (1.0 - back) * real(patient["lead"])
+    return Expected(
+        centre + pull * (mean - patient["mean"]) + trend * real(patient["error"]), scale
+    )
+
+
+@formula
+def forecast_at(population: Population, patient: Patient, mean: float, time: int) -> Expected:
+    """What to expect of a patient's next result, if it comes at this time."""
+    centre, scale = forecast(population, patient, mean)
+    pull, stretch = _after_gap(population, _band_of(patient, time))
+    return Expected(centre + pull * (mean - centre), scale * stretch)
+
+
+@routine
+def chance(
+    population: Population, cohort: Cohort, expected: Expected, side: float, limit: float
+) -> float:
+    """The chance that the next result, as reported, lies strictly beyond a limit.
+
+    For someone with no result, it is that among the cohort's first results, if there are enough.
+    """
+    if math.isnan(limit):
+        return math.nan
+    border = border_of(population["rounding"], side, limit)
+    if math.isnan(expected.centre):
+        table = cohort["first_results"]
+        enough = ranks.weight_of(table) > FEW
+        return share_beyond(table, side, limit, border) if enough else math.nan
+    y = border if population["signed"] else log(max(border, 0.0))
+    e = min(max((y - expected.centre) / expected.scale, -1e100), 1e100)
+    return share_beyond(population["errors"], side, e, e)
+
+
+@routine
+def quantile(
+    population: Population, cohort: Cohort, expected: Expected, side: float, tail: float
+) -> float:
+    """The value that the next result lies beyond with this chance."""
+    if math.isnan(expected.centre):
+        if ranks.weight_of(cohort["first_results"]) <= FEW:
+            return math.nan
+        value, is_edge = value_at(cohort["first_results"], side, tail)
+        value = tidy(value, abs(value)) if is_edge else as_reported(population["rounding"], value)
+        return value if population["signed"] else max(value, 0.0)
+    y = expected.centre + expected.scale * value_at(population["errors"], side, tail)[0]
+    return y if population["signed"] else exp(y)
+
+
+@formula
+def _band_of(patient: Patient, time: int) -> int:
+    """The band of the gap since a patient's last result, or −1 if that is not known."""
+    band = 0
+    for border in _GAPS:
+        band += int(abs(real(time) - real(patient["time"])) > border)
+    return -1 if time == NO_TIME or patient["time"] == 0 else band
+
+
+@formula
+def _after_gap(population: Population, band: int) -> tuple[float, float]:
+    """The further pull, and the factor on the scale. Each band starts from the one before it."""
+    pull, stretch = 0.0, 1.0
+    for each in range(band + 1):
+        pull = _ratio(population, _GAP_PULL + each, pull, 10.0)
+        stretch = _ratio(population, _GAP_SCALE + each, stretch * (1.2 if each else 1.0), 3.0)
+    return min(max(pull, -0.3), 1.0), stretch
+
+
+@formula
+def _coefficients(population: Population, patient: Patient) -> tuple[float, float, float]:
+    """`back`, `pull` and `trend`, by least squares between 0 and 1.
+
+    A patient whose errors are plainly all one way is followed, though no other has had a trend.
+    """
+    back = _ratio(population, _BACK, 0.5, 10.0)
+    pull = _ratio(population, _PULL + int(patient["count"] > 1), 0.2, 10.0)
+    noise = _PLAIN * _ratio(population, _ANY_ERROR, 0.0, 0.0) / real(patient["error"])
+    trend = max(
+        _ratio(population, _TREND, 0.0, 20.0), 1.0 - noise * noise if abs(noise) < 1.0 else 0.0
+    )
+    return min(max(back, 0.0), 1.0), min(max(pull, 0.0), 1.0), min(max(trend, 0.0), 1.0)
+
+
+@formula
+def _learn_gap(
+    population: Population, band: int, expected: Expected, mean: float, y: float, decay: float
+) -> None:
+    if band >= 0:
+        pull, stretch = _after_gap(population, band)
+        inverse = 1.0 / (expected.scale * stretch)
+        towards = (mean - expected.centre) * inverse
+        e = _held((y - expected.centre) * inverse - pull * towards, _MOST_ERROR)
+        _regress(population, _GAP_PULL + band, pull, towards, e, decay)
+        _add(population, _GAP_SCALE + band, abs(e) * stretch, 1.0, decay)
+
+
+@formula
+def _learn_error(
+    population: Population,
+    patient: Patient,
+    expected: Expected,
+    mean: float,
+    y: float,
+    decay: float,
+) -> None:
+    """Let the stream and the patient learn from an error."""
+    count, scale, inverse = int(patient["count"]), expected.scale, 1.0 / expected.scale
+    e = (y - expected.centre) * inverse
+    # The first errors are measured in scales that are little more than guesses.
+    most = _MOST_ERROR * (0.9 + population["ratios"][_ANY_ERROR, 1] / 150.0)
+    ranks.add(population["errors"], ranks.key_of(_held(e, most), EXACT), decay)
+    e, size, error = _held(e, _MOST_ERROR), real(patient["absolute_error"]), real(patient["error"])
+    back, pull, trend = _coefficients(population, patient)
+    _regress(population, _BACK, back, -real(patient["lead"]) * inverse, e, decay)
+    _regress(population, _PULL + int(count > 1), pull, (mean - patient["mean"]) * inverse, e, decay)
+    _regress(population, _TREND, trend, error * inverse, e, decay)
+    _add(population, _ANY_ERROR, abs(e) * scale, 1.0, decay)
+    _add(population, _ERROR + int(count > 1), abs(e) * scale, 1.0, decay)
+    patient["absolute_error"] = size + (abs(e) * scale - size) / min(count, _SCALE_MEMORY)
+    patient["error"] = error + (e * scale + trend * error - error) / _TREND_MEMORY
+
+
+@formula
+def _join(population: Population, cohort: Cohort, y: float, first: int, decay: float) -> None:
+    """Add a result to a cohort. `first` is its key if it is a patient's first, and otherwise 0."""
+    if cohort["signed"] != population["signed"]:
+        cohort["total"], cohort["weight"], cohort["signed"] = 0.0, 0.0, population["signed"]
+    cohort["total"], cohort["weight"] = cohort["total"] * decay + y, cohort["weight"] * decay + 1.0
+    if first != 0:
+        ranks.add(cohort["first_results"], first, decay)
+
+
+@formula
+def _y_of(population: Population, value: float, kind: int) -> float:
     """A censored result counts as half a step of rounding beyond its limit.
 
     On the log scale, a zero counts as half the smallest positive result.
     """
     if kind != EXACT:
-        value += (0.5 if kind == ABOVE else -0.5) / _POWERS_OF_TEN[population["decimals"]]
+        value += (0.5 if kind == ABOVE else -0.5) * population["rounding"]["step"]
     if population["signed"]:
-        return min(max(value, -1e30), 1e30)  # A patient's errors are kept in single precision.
+        return _held(value, 1e30)  # A patient's errors are kept in single precision.
     return log(value if value > 0.0 else 0.5 * (population["smallest"] or 1.0))
 
 
 @formula
-def _note_format(population: Record, value: float) -> None:
-    """Learn how results are rounded, and leave the log scale if one in 500 is negative."""
-    while population["decimals"] < len(_POWERS_OF_TEN) - 1:
-        steps = value * _POWERS_OF_TEN[population["decimals"]]
-        if abs(steps - np.rint(steps)) <= 1e-14 * abs(steps):
-            break
-        population["decimals"] += 1
+def _note_format(population: Population, value: float, kind: int) -> None:
+    """Learn how results are rounded, and leave the log scale once negative ones are common."""
+    if kind == EXACT:
+        note_rounding(population["rounding"], value)
     if value > 0.0 and not 0.0 < population["smallest"] <= value:
         population["smallest"] = value
     population["count"] += 1
     population["negatives"] += value < 0.0
-    if not population["signed"] and 500 * population["negatives"] > population["count"]:
-        population["signed"] = 1
-        ranks.forget_ranks(population["residuals"])
-        for which in range(len(population["ratios"])):
-            _add(population, which, 0.0, 0.0, 0.0)
+    common = population["negatives"] > 2 and 50 * population["negatives"] > population["count"]
+    if (common and not population["signed"]) or population["errors"]["unit"] == 0.0:
+        population["signed"] |= int(common)
+        start_errors(population)
+
+
+@routine
+def start_errors(population: Population) -> None:
+    """Forget all that was learned of patients' errors."""
+    erase(population["errors"])
+    for e in _SEED:
+        ranks.add(population["errors"], ranks.key_of(e, EXACT), 1.0)
+    for which in range(len(population["ratios"])):
+        _add(population, which, 0.0, 0.0, 0.0)
 
 
 @formula
-def _regression(population: Record, patient: Record) -> tuple[float, float, float, float]:
-    """`carry` and `pull`, by least squares between 0 and 1, each with what it multiplies."""
-    carry = min(max(_ratio(population, _CARRY, 0.5, 10.0), 0.0), 1.0)
-    which = _SECOND_PULL if patient["count"] == 1 else _PULL
-    pull = min(max(_ratio(population, which, 0.2, 10.0), 0.0), 1.0)
-    gap = _ratio(population, _MEAN, 0.0, 0.0) - patient["mean"]
-    return carry, np.float64(patient["lead"]), pull, gap
+def _held(number: float, most: float) -> float:
+    return min(max(number, -most), most)
 
 
 @formula
-def _trend(patient: Record, scale: float) -> float:
-    """The patient's mean error d, shrunk by d² / (d² + 2·scale²)."""
-    error = np.float64(patient["error"])
-    return error * (error * error / (error * error + 2.0 * scale * scale))
-
-
-@formula
-def _learn_error(population: Record, patient: Record, e: float, scale: float, decay: float) -> None:
-    """Let the stream and the patient learn from a residual."""
-    count, e = int(patient["count"]), min(max(e, -_MOST_ERROR), _MOST_ERROR)
-    carry, lead, pull, gap = _regression(population, patient)
-    lead, gap = lead / scale, gap / scale
-    _add(population, _CARRY, (e + carry * lead) * lead, lead * lead, decay)
-    _add(
-        population, _SECOND_PULL if count == 1 else _PULL, (e + pull * gap) * gap, gap * gap, decay
-    )
-    _add(population, _SECOND_ERROR if count == 1 else _ERROR, abs(e) * scale, 1.0, decay)
-    size, error = np.float64(patient["absolute_error"]), np.float64(patient["error"])
-    patient["absolute_error"] = size + (abs(e) * scale - size) / min(count, _SCALE_MEMORY)
-    patient["error"] = error + (e * scale + _trend(patient, scale) - error) / _TREND_MEMORY
-
-
-@formula
-def _ratio(population: Record, which: int, prior: float, prior_weight: float) -> float:
+def _ratio(population: Population, which: int, prior: float, prior_weight: float) -> float:
     ratios = population["ratios"]
-    return float((ratios[which, 0] + prior * prior_weight) / (ratios[which, 1] + prior_weight))
+    return real((ratios[which, 0] + prior * prior_weight) / (ratios[which, 1] + prior_weight))
 
 
 @formula
-def _add(population: Record, which: int, above: float, below: float, decay: float) -> None:
+def _regress(
+    population: Population, which: int, coefficient: float, x: float, e: float, decay: float
+) -> None:
+    """Learn one coefficient, from the error that remains with the others as they are."""
+    _add(population, which, (e + coefficient * x) * x, x * x, decay)
+
+
+@formula
+def _add(population: Population, which: int, above: float, below: float, decay: float) -> None:
     """Fade a ratio's numerator and denominator, and add to them."""
     ratios = population["ratios"]
     ratios[which, 0] = ratios[which, 0] * decay + above

@@ -1,217 +1,246 @@
-"""A table of order statistics in fixed memory: where a result ranks, and what lies at a rank.
+"""A table of order statistics in fixed memory: where a result ranks among the earlier ones.
 
-The table keeps a few results, called edges, each with the total weight of the results up to and
-including it. All other results are only counted, in the cells between the edges. A result that
-falls in an empty cell has a known rank, so it becomes an edge, in place of the one missed least.
-
-The ranks of a stable stream are independent and uniform, whatever its distribution. Two random
-draws keep that exact: one orders equal results, and the other picks a rank within the cell.
+The table keeps up to 63 values, called edges, and counts the results at each and in the cells
+between them. The lowest and highest results are always edges, and cells narrow towards the tails.
+A result that falls in a crowded cell becomes an edge, in place of the one that is missed least.
 
 Old results fade because each new one weighs more than the last. Weights are whole numbers, so
 they add without rounding, and all are halved before they can overflow.
 """
 
-import math
+from typing import Annotated, TypedDict
 
 import numpy as np
+from numpy.typing import NDArray
 
+from nextpatient.model.elementary import real
 from nextpatient.model.marks import formula, routine
-from nextpatient.model.monitor.tables import GRID, LEVEL
-from nextpatient.model.types import ABOVE, BELOW, EXACT, Record
+from nextpatient.model.types import ABOVE, BELOW, EXACT, Integers, Single
 
-CELLS = 64
-_LAST = CELLS - 1
+EDGES = 64
+_PLACES = 2 * EDGES
 _UNUSED = (1 << 63) - 1
 _FIRST_UNIT = 2.0**20
 _MOST_WEIGHT = 1 << 29
-_CROWDED = 0.012  # A breadth at which a cell is over twice as wide as it would be in an even table.
+_SPARE_BITS = 12  # A key keeps twelve digits, so that a change of unit leaves equal results equal.
+_FEW = 8.0  # Cells stop narrowing at about so many results from either end.
+_THINNING = 3  # The fewest cells at each end that thin out, with that beyond the outermost edge.
+_CROWDED = 4.0  # How many times the cost of the cheapest edge a cell may have.
 
-# A key is an integer that sorts as results do: the value, its side of a limit, a drawn number.
-# The value keeps ten digits, so results that differ only by a unit's conversion stay equal.
-_TIE_BITS = 18
-_SPARE_BITS = _TIE_BITS + 2
-_PLACE_BITS = 32 - _TIE_BITS
+# Adding a window of this vectorises better than comparing each place with the result's.
+_PASSED = np.repeat(np.array([0, -1], np.int32), _PLACES)
 
-# Adding a window of this vectorises better than comparing each edge with the cell.
-_PASSED = np.repeat(np.array([0, -1], np.int32), CELLS)
 
-RANKS = np.dtype(
-    [
-        ("edges", "<i8", (CELLS,)),  # Ascending keys. The last is never used.
-        ("rng_state", "<i8"),
-        ("unit", "<f8"),  # The weight of the newest result; 0 in an empty table.
-        ("ranks", "<i4", (CELLS + 1,)),  # Cell c lies between ranks[c] and ranks[c + 1].
-        ("varied", "<i4"),  # Whether any two results have differed.
-    ]
-)
+class Ranks(TypedDict):
+    """Place 2i is the cell below edge i, and place 2i + 1 is the edge itself."""
+
+    edges: Annotated[Integers, "<i8", EDGES]  # Ascending keys. The last is never used.
+    before: Annotated[NDArray[np.int32], "<i4", _PLACES + 1]  # The weight below each place.
+    used: Annotated[int, "<i4"]
+    unit: float  # The weight of the newest result; 0 in an empty table.
+    crowded: Single  # The cost at which a cell is split.
 
 
 @formula
-def key_of(value: float, kind: float) -> int:
-    """A result's key, but for its drawn number."""
-    bits = _sortable(int(np.float64(value).view(np.int64)))
+def key_of(value: float, kind: int) -> int:
+    """An integer that sorts as results do: by value, and then by the side of a limit."""
+    bits = _sortable(int(np.float64(value + 0.0).view(np.int64)))
     rounded = (bits + (1 << (_SPARE_BITS - 1))) >> _SPARE_BITS << _SPARE_BITS
-    return rounded + ((1 + int(kind == ABOVE) - int(kind == BELOW)) << _TIE_BITS)
+    return rounded + 1 + int(kind == ABOVE) - int(kind == BELOW)
 
 
 @formula
 def value_of(key: int) -> float:
-    """A key's value, to ten digits."""
-    return float(np.int64(_sortable(int(key) >> _SPARE_BITS << _SPARE_BITS)).view(np.float64))
-
-
-@routine
-def decimal_power(key: int) -> float:
-    """The least power of ten that makes a key's value whole; infinite if that takes ten digits."""
-    value, power = abs(value_of(key)), 1.0
-    while value * power < 1e9 and power < 1e22:
-        if abs(value * power - np.rint(value * power)) <= 2.0**-32 * value * power:
-            return power
-        power *= 10.0
-    return math.inf
-
-
-def reported_value(key: int) -> float:
-    """A key's value, exactly as it was reported if that was with up to nine digits."""
-    return _rounded(value_of(key), decimal_power(key))
-
-
-@formula
-def rounding_border(limit: float, side: float, power: float) -> float:
-    """Where results begin to be reported as beyond a limit, if they are rounded to 1/`power`."""
-    border = side * float(np.floor(side * limit * power + 1e-6) + 0.5) / power
-    return border if power < math.inf else limit
+    """A key's value, to twelve digits."""
+    return real(np.int64(_sortable(int(key) >> _SPARE_BITS << _SPARE_BITS)).view(np.float64))
 
 
 @formula
 def kind_of(key: int) -> int:
     """Whether a key's value is the result itself, or a limit that it lies below or above."""
-    side = (int(key) >> _TIE_BITS) & 3
+    side = int(key) & 3
     return EXACT if side == 1 else BELOW if side == 0 else ABOVE
 
 
 @formula
-def weight_of(table: Record) -> float:
+def total_of(table: Ranks) -> float:
+    """The weight of all the results, in the table's own units."""
+    return real(table["before"][_PLACES])
+
+
+@formula
+def weight_of(table: Ranks) -> float:
     """How many results the table holds, after fading."""
-    return float(table["ranks"][CELLS] / max(table["unit"], 1.0))
+    return total_of(table) / max(table["unit"], 1.0)
 
 
 @formula
-def level_of(share: float) -> int:
-    """The Normal score of a share between 0 and 1, in sixteenths of an sd."""
-    return int(LEVEL[int(share * GRID) & (GRID - 1)])  # The mask spares a test for a negative.
+def edges_below(table: Ranks, key: int) -> int:
+    """How many edges lie below a key. The table must not be empty."""
+    edges, count = table["edges"], 0
+    for halving in range(6):  # A binary search without branches.
+        half = EDGES >> (halving + 1)
+        count += half * int(edges[count + half - 1] < key)
+    return count
 
 
-@formula
-def rank(table: Record, key: int) -> int:
-    """Add a key, and return the level of its rank, which is exactly uniform on a stable stream."""
-    return level_of(add(table, key, 1.0, False))
+@routine
+def add(table: Ranks, key: int, decay: float) -> tuple[float, float]:
+    """Fade the table, add a result, and return the shares between which its rank lies.
 
-
-@formula
-def rank_without_adding(table: Record, key: int) -> int:
-    """The level of a key's rank among the results in a table, which must not be empty."""
-    return level_of(_place(table, key)[2])
-
-
-@formula
-def add(table: Record, key: int, decay: float, following: bool) -> float:
-    """Fade the table, add a key, and return the share of results that rank below it.
-
-    A table that is `following` its stream also splits a crowded cell, at an estimated rank. That
-    keeps its quantiles sharp after a shift, and costs its ranks their exactness.
+    On a stable stream, a share drawn evenly between them is uniform, whatever the distribution.
     """
-    if not table["varied"]:
-        _begin(table, key)
+    if table["unit"] == 0.0:
+        clear(table, _FIRST_UNIT)
     if decay != 1.0:
         table["unit"] /= max(decay, 0.5)
-    ranks = table["ranks"]
-    if ranks[CELLS] >= _MOST_WEIGHT:
+    before = table["before"]
+    if before[_PLACES] >= _MOST_WEIGHT:
         _halve(table)
-    key, cell, share = _place(table, key)
-    low, high, unit = int(ranks[cell]), int(ranks[cell + 1]), int(table["unit"])
-    empty = high - low <= (unit if table["edges"][cell] != _UNUSED else unit >> 1)
-    squared_width, spread = _breadth(low, high, int(ranks[CELLS]))
-    crowded = following and squared_width > _CROWDED * spread
-    new_rank = low + unit + (int(_under(table, cell, key)) if crowded else 0)
+    edge, unit, total = edges_below(table, key), table["unit"], total_of(table)
+    is_edge = table["edges"][edge] == key
+    place = 2 * edge + int(is_edge)
+    low, high = real(before[place]), real(before[place + 1])
     step = np.int32(unit)
-    for edge in range(CELLS):
-        ranks[edge + 1] += _PASSED[CELLS - cell + edge] & step
-    if empty or crowded:
-        _add_edge(table, cell, key, new_rank)
-    return share
-
-
-@formula
-def forget_ranks(table: Record) -> None:
-    """Start again. The draws carry on, or a stream of ties would repeat its alarm."""
-    table["unit"], table["varied"], table["ranks"][CELLS] = 0.0, 0, 0
+    for later in range(_PLACES):
+        before[later + 1] += _PASSED[_PLACES - place + later] & step
+    outermost = edge == 0 or edge == table["used"]
+    if not is_edge and (outermost or _cost(low, high + unit, total, unit) > table["crowded"]):
+        below = low + (high - low) * _along(table, edge, key)
+        add_edge(table, edge, key, int(below), int(below) + int(step))
+    inverse = 1.0 / (total + unit)
+    return low * inverse, (high + unit) * inverse
 
 
 @routine
-def weight_below(table: Record, key: int) -> float:
+def clear(table: Ranks, unit: float) -> None:
+    """Empty a table, and give its next result this weight."""
+    for edge in range(EDGES):
+        table["edges"][edge] = _UNUSED
+        table["before"][2 * edge + 1] = table["before"][2 * edge + 2] = 0
+    table["unit"], table["used"], table["crowded"] = unit, 0, 0.0
+
+
+@routine
+def merge(table: Ranks, first: Ranks, decay: float, second: Ranks) -> None:
+    """Fill a table with the results of two others, of which the first is faded by `decay`."""
+    count, unit = weight_of(first) * decay + weight_of(second), _FIRST_UNIT
+    while count * unit > _MOST_WEIGHT and unit > 1.0:
+        unit *= 0.5
+    clear(table, unit)
+    for place in range(_PLACES):
+        table["before"][place + 1] = int(count * unit)
+    one, other = int(first["used"]), int(second["used"])
+    lowest, highest = _UNUSED, -_UNUSED
+    while one + other:  # The lowest key goes in first, and then the rest from the highest down.
+        if table["used"] == 0:
+            key = lowest = min(_key_at(first, 0, _UNUSED), _key_at(second, 0, _UNUSED))
+        else:
+            key = max(_key_at(first, one - 1, highest), _key_at(second, other - 1, highest))
+            one -= int(key == _key_at(first, one - 1, highest))
+            other -= int(key == _key_at(second, other - 1, highest))
+        if table["used"] == 0 or key != lowest:
+            below = _weight_below(first, key) * decay + _weight_below(second, key)
+            through = _weight_below(first, key + 1) * decay + _weight_below(second, key + 1)
+            add_edge(table, min(table["used"], 1), key, int(below * unit), int(through * unit))
+
+
+@formula
+def _key_at(table: Ranks, edge: int, otherwise: int) -> int:
+    return int(table["edges"][edge]) if 0 <= edge < table["used"] else otherwise
+
+
+@routine
+def _weight_below(table: Ranks, key: int) -> float:
     """How many results lie below a key, if those within a cell are evenly spread."""
-    if table["unit"] == 0.0:
+    if table["used"] == 0:
         return 0.0
-    cell = _cell_of(table, key)
-    return float((table["ranks"][cell] + _under(table, cell, key)) / table["unit"])
+    edge = edges_below(table, key)
+    low, high = real(table["before"][2 * edge]), real(table["before"][2 * edge + 1])
+    return (low + (high - low) * _along(table, edge, key)) / table["unit"]
 
 
 @routine
-def order_statistic(table: Record, place: float, rounded: bool) -> tuple[float, int]:
-    """The value and kind of the result at a place, counted from 1 for the lowest.
+def add_edge(table: Ranks, edge: int, key: int, below: int, through: int) -> None:
+    """Put in an edge, given the weight below it and the weight up to and including it."""
+    edges, before = table["edges"], table["before"]
+    for later in range(table["used"], edge, -1):
+        edges[later] = edges[later - 1]
+        before[2 * later + 1], before[2 * later + 2] = before[2 * later - 1], before[2 * later]
+    edges[edge], before[2 * edge + 1], before[2 * edge + 2] = key, below, through
+    table["used"] += 1
+    if table["used"] == EDGES:
+        _drop_edge(table)
 
-    Within a cell it is interpolated, and if `rounded`, to no more decimals than the cell's edges
-    have. Beyond the outermost edge, all that is known is that it lies below or above that edge.
+
+@formula
+def _drop_edge(table: Ranks) -> None:
+    """Drop the edge whose two cells cost least as one, or an outermost that has faded away."""
+    edges, before = table["edges"], table["before"]
+    total, unit = total_of(table), table["unit"]
+    least = np.int32(np.iinfo(np.int32).max)
+    for edge in range(1, EDGES - 1):  # The lowest bits of each cost carry its edge.
+        cost = _cost(real(before[2 * edge]), real(before[2 * edge + 3]), total, unit)
+        least = min(least, np.int32(np.float32(cost).view(np.int32) & -EDGES | edge))
+    table["crowded"] = _CROWDED * real(np.int32(least).view(np.float32))
+    dropped = int(least) & (EDGES - 1)
+    dropped = 0 if before[3] == 0 else EDGES - 1 if before[_PLACES - 2] == total else dropped
+    for edge in range(dropped, EDGES - 1):
+        edges[edge] = edges[edge + 1]
+        before[2 * edge + 1], before[2 * edge + 2] = before[2 * edge + 3], before[2 * edge + 4]
+    edges[EDGES - 1], before[_PLACES - 1] = _UNUSED, before[_PLACES]
+    table["used"] = EDGES - 1
+
+
+@formula
+def _cost(low: float, high: float, total: float, unit: float) -> float:
+    """The fourth power of a cell's width, on a scale that is much like that of Normal scores."""
+    inverse = 1.0 / (total + unit)
+    width, middle, few = (high - low) * inverse, 0.5 * (low + high), _FEW * unit
+    spread = (middle + few) * inverse * ((total - middle + few) * inverse)
+    return width * width * (width * width) / (spread * spread * spread)
+
+
+@formula
+def _along(table: Ranks, edge: int, key: int) -> float:
+    """How far a key lies across the cell below an edge, from 0 to 1."""
+    if edge == 0 or edge == table["used"]:
+        return 0.0
+    low, high = value_of(table["edges"][edge - 1]), value_of(table["edges"][edge])
+    x, end = value_of(key), 1.0 if 2 * edge > table["used"] else -1.0
+    inner, outer = (low, high) if end > 0.0 else (-high, -low)
+    cell = table["used"] - edge if end > 0.0 else edge
+    beyond = part_beyond(end * x - inner, outer - inner, reach_of(table, end, cell, inner))
+    return 1.0 - beyond if end > 0.0 else beyond
+
+
+@formula
+def reach_of(table: Ranks, end: float, cell: int, inner: float) -> float:
+    """How far a cell near one end begins from the middle of the table; 0 for other cells.
+
+    `end` is 1 or −1, cells are counted from there, and `inner` is multiplied by it.
     """
-    edges, ranks, target = table["edges"], table["ranks"], place * table["unit"]
-    cell = 0
-    for halving in range(6):
-        half = CELLS >> (halving + 1)
-        cell += half * int((ranks[cell + half] < target) & (edges[cell + half - 1] != _UNUSED))
-    low, high, width = edges[max(cell - 1, 0)], edges[cell], ranks[cell + 1] - ranks[cell]
-    along, kind = (target - ranks[cell]) / width, EXACT
-    if high == _UNUSED:
-        high, kind = low, ABOVE
-    elif cell == 0:
-        kind = BELOW if target < ranks[1] else kind_of(low)
-    elif width <= table["unit"] or kind_of(low) != EXACT or kind_of(high) != EXACT:
-        low = high = low if along < 0.5 else high
-        kind = kind_of(low)
-    value = value_of(low)
-    if high != low:
-        value += along * (value_of(high) - value)
-    power = decimal_power(low) if rounded else math.inf
-    return _rounded(value, max(power, decimal_power(high)) if power < math.inf else power), kind
+    middle = value_of(table["edges"][(table["used"] - int(end > 0.0)) >> 1])
+    return inner - end * middle if cell < max(_THINNING, table["used"] >> 2) else 0.0
 
 
 @formula
-def quantile(table: Record, share: float) -> float:
-    """The value that has this share of the results below it."""
-    return order_statistic(table, share * (weight_of(table) + 1.0), True)[0]
+def part_beyond(distance: float, width: float, reach: float) -> float:
+    """The part of a cell's results that lie beyond some distance from its inner edge.
+
+    They are spread evenly, but near the ends they thin out as 1/distance² from the middle.
+    """
+    if not (reach > 0.0 and width > 1e-6 * reach):
+        return (width - distance) / width if width > 0.0 else 0.5
+    far = thinned(width, reach)
+    return (thinned(distance, reach) - far) / (1.0 - far)
 
 
 @formula
-def edge_count(table: Record) -> int:
-    """How many edges are in use."""
-    return _cell_of(table, _UNUSED) if table["unit"] else 0
-
-
-def merge_ranks(table: Record, other: Record, decay: float) -> None:
-    """Fade a table by `decay`, then add all that another holds."""
-    parts = [(part, fade) for part, fade in ((table, decay), (other, 1.0)) if part["unit"]]
-    if not parts:
-        return
-    keys = np.sort(
-        np.concatenate([part["edges"][: edge_count(part)] for part, _ in parts])
-    ).tolist()
-    ranks = [sum(weight_below(part, key + 1) * fade for part, fade in parts) for key in keys]
-    total = sum(weight_of(part) * fade for part, fade in parts)
-    unit = max(2.0 ** (math.frexp(_MOST_WEIGHT / max(total, 512.0))[1] - 1), 1.0)
-    table["unit"], table["varied"] = unit, keys[0] >> _TIE_BITS != keys[-1] >> _TIE_BITS
-    table["edges"][:], table["ranks"][1:] = _UNUSED, int(total * unit)
-    for key, weight in zip(keys, ranks, strict=True):
-        _add_edge(table, edge_count(table), key, int(weight * unit))
+def thinned(distance: float, reach: float) -> float:
+    """The share of a thinning tail that lies beyond some distance."""
+    ratio = reach / (reach + distance)
+    return ratio * ratio
 
 
 @formula
@@ -221,103 +250,23 @@ def _sortable(bits: int) -> int:
 
 
 @formula
-def _rounded(value: float, power: float) -> float:
-    return float(np.rint(value * power)) / power if power < math.inf else value
-
-
-@formula
-def _cell_of(table: Record, key: int) -> int:
-    edges, cell = table["edges"], 0
-    for halving in range(6):  # A binary search without branches.
-        half = CELLS >> (halving + 1)
-        cell += half * int(edges[cell + half - 1] < key)
-    return cell
-
-
-@formula
-def _place(table: Record, key: int) -> tuple[int, int, float]:
-    """A key with its drawn number, its cell, and the share of results below a rank drawn there."""
-    state = int(table["rng_state"])  # Multiply-with-carry, which cannot overflow an int64.
-    state = 2083801278 * (state & 0xFFFFFFFF) + (state >> 32) + 0x9E3779B9
-    table["rng_state"] = state
-    key += (state & 0xFFFFFFFF) >> _PLACE_BITS
-    along = (state & ((1 << _PLACE_BITS) - 1)) / (1 << _PLACE_BITS)
-    cell, ranks, unit = _cell_of(table, key), table["ranks"], table["unit"]
-    # n results leave n + 1 places. Each edge stands for the place below it, so one is left on top.
-    width = ranks[cell + 1] - ranks[cell] + (unit if table["edges"][cell] == _UNUSED else 0.0)
-    return key, cell, float((ranks[cell] + along * width) / (ranks[CELLS] + unit))
-
-
-@formula
-def _breadth(low: int, high: int, total: int) -> tuple[float, float]:
-    """As a fraction, the squared length of some ranks on the arcsine scale, which favours tails."""
-    width, middle = float(high) - float(low), 0.5 * (float(low) + float(high))
-    return width * width, middle * (total - middle) + 1.0
-
-
-@formula
-def _cost(low: int, high: int, total: int, edge: int) -> np.int32:
-    """What dropping an edge loses, as an integer that carries the edge in its lowest bits."""
-    squared_width, spread = _breadth(low, high, total)
-    bits = np.float32(np.float32(squared_width) / np.float32(spread)).view(np.int32)
-    return np.int32(bits & ~_LAST | edge)
-
-
-@routine
-def _under(table: Record, cell: int, key: int) -> float:
-    """An estimate of the weight that lies within a cell and below a key."""
-    edges, width = table["edges"], float(table["ranks"][cell + 1] - table["ranks"][cell])
-    if edges[cell] == _UNUSED:
-        return width * (1.0 - _further(key, edges[cell - 1], edges[max(cell - 3, 0)]))
-    inside = max(width - float(table["unit"]), 0.0)
-    if cell == 0:
-        return inside * _further(key, edges[0], edges[2])
-    low, high = value_of(edges[cell - 1]), value_of(edges[cell])
-    if high > low:
-        return inside * ((value_of(key) - low) / (high - low))
-    # Equal results are spread evenly by their drawn numbers.
-    return inside * (float(key - edges[cell - 1]) / float(edges[cell] - edges[cell - 1]))
-
-
-@formula
-def _further(key: int, outer: int, inner: int) -> float:
-    """The share of an outer cell that lies further out than a key: a tail like 1/distance²."""
-    reach = abs(value_of(outer) - value_of(inner))
-    share = reach / (reach + abs(value_of(key) - value_of(outer))) if reach > 0.0 else 0.0
-    return share * share
-
-
-@routine
-def _begin(table: Record, key: int) -> None:
-    if table["unit"] == 0.0:
-        for edge in range(CELLS):
-            table["edges"][edge], table["ranks"][edge + 1] = _UNUSED, 0
-        table["unit"] = _FIRST_UNIT
-    elif key >> _TIE_BITS != table["edges"][0] >> _TIE_BITS:
-        table["varied"] = 1
-
-
-@routine
-def _add_edge(table: Record, cell: int, key: int, weight: int) -> None:
-    """Put in an edge. If the table is then full, drop the one whose two cells are narrowest."""
-    edges, ranks = table["edges"], table["ranks"]
-    total = int(ranks[CELLS])
-    table["rng_state"] += cell  # So that streams do not all draw the same numbers.
-    for edge in range(min(edge_count(table), _LAST), cell, -1):
-        edges[edge], ranks[edge + 1] = edges[edge - 1], ranks[edge]
-    edges[cell], ranks[cell + 1] = key, weight
-    if edges[_LAST] != _UNUSED:
-        least = _cost(ranks[_LAST], total, total, _LAST)
-        for edge in range(_LAST):
-            least = min(least, _cost(ranks[edge], ranks[edge + 2], total, edge))
-        for edge in range(int(least) & _LAST, _LAST):
-            edges[edge], ranks[edge + 1] = edges[edge + 1], ranks[edge + 2]
-        edges[_LAST], ranks[CELLS] = _UNUSED, total
-
-
-@routine
-def _halve(table: Record) -> None:
+def _halve(table: Ranks) -> None:
     """Keep weights within 32 bits. After 500 million results, this begins to fade the oldest."""
-    for edge in range(CELLS):
-        table["ranks"][edge + 1] >>= 1
+    for place in range(_PLACES):
+        table["before"][place + 1] >>= 1
     table["unit"] = max(0.5 * table["unit"], 1.0)
+
+
+class Dice(TypedDict):
+    """The source of the draws that order equal results."""
+
+    state: int
+
+
+@formula
+def draw(dice: Dice, stir: float) -> float:
+    """A number drawn evenly between 0 and 1. `stir` is a share, and makes streams' draws differ."""
+    state = int(dice["state"])  # Multiply-with-carry, which cannot overflow an int64.
+    state = 2083801278 * (state & 0xFFFFFFFF) + (state >> 32) + 0x9E3779B9
+    dice["state"] = state + int(stir * 1024.0)
+    return ((state & 0xFFFFFFFF) + 0.5) * 2.0**-32

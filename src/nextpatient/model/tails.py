@@ -6,7 +6,7 @@ down to the smallest float, and its logarithm goes on beyond that.
 
 import math
 
-from nextpatient.model.elementary import erfcx, exp, log, log1p, sqrt
+from nextpatient.model.elementary import erfcx, exp, log, log1p, polynomial, sqrt
 from nextpatient.model.marks import formula, routine
 
 ROOT_HALF = math.sqrt(0.5)
@@ -22,11 +22,37 @@ _SINH_SERIES = (
     *(-79 / 20761804800, 66643 / 761775532277760),
 )
 
+# z/t, where P(Z > z) = exp(−t²/2), interpolated at 20 Chebyshev points of 2.6/√t − 1.4.
+_SCORE_SERIES = (
+    *(0.8097803972703778, -0.43701987106560414, -0.3249126188812696, -0.063665292919113),
+    *(0.012338392877421785, -0.0007646466651371045, -0.0008904872903318141),
+    *(0.0004012984043447369, -6.471229502645547e-06, -5.5553299664402465e-05),
+    *(4.113495033854828e-06, 2.33522074885037e-05, -1.4871191972706343e-05),
+    *(-7.609718042526297e-07, 5.901591676405754e-06, -2.0236935638353022e-06),
+    *(-1.413362837285802e-06, 9.463656517596635e-07, 1.2293978598158646e-07),
+    -1.3901956757121287e-07,
+)
+
 
 @formula
 def normal_tail(z: float) -> tuple[float, float]:
     """Exponent and factor of P(Z > |z|)."""
     return -0.5 * z * z, 0.5 * erfcx(abs(z) * ROOT_HALF)
+
+
+@formula
+def normal_above(z: float) -> float:
+    """P(Z > z)."""
+    exponent, factor = normal_tail(z)
+    return above(z, exponent, factor)
+
+
+@formula
+def normal_score(share: float) -> float:
+    """The z that has this share above it, to within 1e-11."""
+    t = sqrt(-2.0 * log(max(min(share, 1.0 - share), 1e-320)))
+    z = t * polynomial(2.6 / sqrt(t) - 1.4, _SCORE_SERIES)
+    return z if share < 0.5 else -z
 
 
 @formula

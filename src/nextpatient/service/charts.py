@@ -9,11 +9,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from nextpatient.engine.arrays import filled
-from nextpatient.engine.rows import Integers
 from nextpatient.engine.units import canonical
 from nextpatient.formats.rendering import json_objects
 from nextpatient.model.exceedance import is_beyond
-from nextpatient.model.types import BELOW
+from nextpatient.model.types import BELOW, Integers
 from nextpatient.service import wording
 from nextpatient.settings import StreamSettings
 from nextpatient.store import actions, activity, reading, results

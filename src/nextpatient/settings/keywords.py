@@ -31,6 +31,7 @@ class Keywords(TypedDict, total=False):
     monitor: bool
     watch: Literal["level", "spread"] | Sequence[Literal["level", "spread"]]
     false_alarm_every: float
+    allowable_bias: float | str | None
     restart_on_alarm: bool
 
     value: str | None

@@ -100,8 +100,11 @@ class StreamSettings(BaseModel):
     watch: Annotated[
         tuple[Literal["level", "spread"], ...], BeforeValidator(_in_order), Field(min_length=1)
     ] = Field(("level", "spread"), description="Which changes raise an alarm.")
+    allowable_bias: Positive | str | None = Field(
+        None, description='The smallest shift that matters: in reported units, or as "5%".'
+    )
     restart_on_alarm: bool = Field(
-        False, description="After an alarm, rebuild the forecast from the change onwards."
+        False, description="After an alarm, rebuild the Normal model from the change onwards."
     )
 
     @property
@@ -110,6 +113,12 @@ class StreamSettings(BaseModel):
         if isinstance(self.transform, str):
             return 0.0 if self.transform == "log" else None
         return self.transform
+
+    @property
+    def allowance(self) -> tuple[float, float]:
+        """`allowable_bias` in reported units, and as a share of a result. One or both are 0."""
+        bias = self.allowable_bias or 0.0
+        return (0.0, float(bias[:-1]) / 100) if isinstance(bias, str) else (bias, 0.0)
 
     @property
     def prior_weight(self) -> float:
@@ -165,6 +174,20 @@ class StreamSettings(BaseModel):
         if parts and abs(sum(part.weight for part in parts) - 1) > 0.015:
             raise ValueError("its weights must add up to 1")
         return parts
+
+    @field_validator("allowable_bias", mode="plain")
+    @classmethod
+    def _usable_bias(cls, value: Any) -> Any:
+        text = str(value).strip()
+        try:
+            size = float(text.removesuffix("%"))
+        except ValueError:
+            size = math.nan
+        if value is not None and not 0 < size < math.inf:
+            raise ValueError(
+                'give a positive number in reported units, or a percentage such as "5%"'
+            )
+        return None if value is None else f"{size:.15g}%" if text.endswith("%") else size
 
     @field_validator("transform", mode="wrap")
     @classmethod

@@ -85,10 +85,13 @@ class Settings(ReadingSettings, StreamSettings):
         None, description="Column of the further ids and stamps that HL7 and FHIR results have."
     )
     patient: str | None = Field(
-        None, description="Column of patients, for each one's own forecast and for the monitor."
+        None,
+        description="Column of patients, for each one's own forecast, the monitor and compare.",
     )
     adjust_for: Names = Field(
-        (), description="Columns of case mix, such as ward or clinic, that the monitor allows for."
+        (),
+        description="Columns of case mix, such as ward or clinic, that the monitor, a patient's "
+        "forecast and compare allow for.",
     )
     strict: bool = Field(False, description="Stop at a row that would be invalid.")
     columns: Names = Field((), description="Emit and compute only these columns.")
@@ -162,7 +165,9 @@ class Settings(ReadingSettings, StreamSettings):
         """Whether a setting is set, for any key."""
         owners = self.streams.values() if name in StreamSettings.model_fields else [self]
         values = (getattr(owner, name) for owner in owners)
-        return any(value is not None and value is not False and value != () for value in values)
+        return any(
+            value is not None and value is not False and value not in ((), "") for value in values
+        )
 
     @cached_property
     def available(self) -> tuple[str, ...]:

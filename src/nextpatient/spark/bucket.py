@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextpatient.engine.rows import Integers, Slots
+from nextpatient.engine.rows import Slots
 from nextpatient.errors import InputError, StateError
+from nextpatient.model.types import Integers
 from nextpatient.spark.places import Mask, absent, describe, repeated
 from nextpatient.spark.plan import Plan
 from nextpatient.spark.share import Share, named

@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from nextpatient.analysis.statuses import REFUSED, refusals_in
 from nextpatient.engine.arrays import filled
-from nextpatient.engine.rows import NO_TIME, Integers
 from nextpatient.ledger.times import INSTANT
-from nextpatient.model.types import Codes
+from nextpatient.model.types import NO_TIME, Codes, Integers
 from nextpatient.settings import STATUSES
 from nextpatient.store import cells, reading, results
 from nextpatient.store.database import Columns, Database

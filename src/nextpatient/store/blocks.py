@@ -14,8 +14,9 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.records import layout_of, with_fields_of
+from nextpatient.engine.rows import ROW_FIELDS
 from nextpatient.engine.units import Units
-from nextpatient.ledger.entries import ENTRY, ROW_FIELDS, blank_entries, by_place
+from nextpatient.ledger.entries import ENTRY, blank_entries, by_place
 from nextpatient.model.types import Records
 from nextpatient.store import cells
 from nextpatient.store.database import Columns, Database

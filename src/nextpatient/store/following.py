@@ -337,5 +337,7 @@ def _is_like(alarm: Alarm, incident: Incident) -> bool:
     shift, known = (abs(each["shift_sds"] or 0) for each in (alarm, incident.alarm))
     spread, known_spread = (max(each["sd_ratio"] or 1, 1) for each in (alarm, incident.alarm))
     wider = alarm["kind"] == "spread_up" and spread > 2 * known_spread
+    if incident.alarm["kind"] == "spread_up" and alarm["start"] <= incident.alarm["n"]:
+        known = shift  # A shift that is found early can look like a wider spread.
     # A size that rests on the few results that raised an alarm can be an sd too large.
     return not (_opposed(alarm, incident) or shift > 1.25 * known + 1 or wider)

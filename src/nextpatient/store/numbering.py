@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nextpatient.engine.arrays import filled
-from nextpatient.engine.rows import CENSORED, IMPLAUSIBLE, NO_TIME, USED
+from nextpatient.engine.rows import CENSORED, IMPLAUSIBLE, USED
 from nextpatient.engine.streams import Streams
 from nextpatient.ledger import flow
 from nextpatient.ledger.entries import blank_entries
-from nextpatient.model.types import Records
+from nextpatient.model.types import NO_TIME, Records
 
 COUNTED = (USED, CENSORED, IMPLAUSIBLE)
 """The statuses of the results that the monitor counts."""

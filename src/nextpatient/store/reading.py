@@ -10,11 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.engine import keys
-from nextpatient.engine.rows import NO_TIME, Integers
 from nextpatient.formats.writing import beside
 from nextpatient.ledger.rules import ACCEPT, RESET, STAGES
 from nextpatient.ledger.times import INSTANT
-from nextpatient.model.types import ABOVE, BELOW
+from nextpatient.model.types import ABOVE, BELOW, NO_TIME, Integers
 from nextpatient.settings import Settings
 from nextpatient.store import actions, results
 from nextpatient.store.cells import AUDIT_BLANK, AUDITED, emitted_of, records_in, states_in

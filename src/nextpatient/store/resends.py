@@ -6,12 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.compiler import Kernel
-from nextpatient.engine.rows import NO_TIME
 from nextpatient.ledger.identity import find_copy
 from nextpatient.ledger.rules import DUPLICATE, FINAL, RELEASE, Numbers, repeats
 from nextpatient.ledger.versions import Versions
 from nextpatient.model.marks import routine
-from nextpatient.model.types import Record, Records
+from nextpatient.model.types import NO_TIME, Record, Records
 from nextpatient.store import cells
 from nextpatient.store.database import Columns, Database
 

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextpatient.engine.compiler import Kernel
-from nextpatient.engine.rows import CENSORED, NO_TIME, Integers, Slots
-from nextpatient.model.types import Codes, Records
+from nextpatient.engine.rows import CENSORED, Slots
+from nextpatient.model.types import NO_TIME, Codes, Integers, Records
 
 TALLIED = {
     "latest_time": NO_TIME,  # The latest among its results.

@@ -200,7 +200,7 @@ class Forecast(Row, Mapping[str, Any]):
 
     @property
     def _calibrated(self) -> Calibrated:
-        return Calibrated(self._cells, self._model)
+        return Calibrated(self._cells, self._posterior.next_result, self.settings.calibrate)
 
     def _columns(self) -> tuple[Any, ...]:
         return tuple(getattr(self, name) for name in COLUMNS)

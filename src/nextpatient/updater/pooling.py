@@ -12,7 +12,7 @@ from nextpatient.engine.keys import parts_of
 from nextpatient.engine.streams import Streams
 from nextpatient.engine.units import same_unit
 from nextpatient.errors import InputError, SettingsError
-from nextpatient.model.conjugate import LARGEST
+from nextpatient.model.conjugate import LARGEST, Moments
 from nextpatient.model.scale import to_reported
 from nextpatient.settings import Settings, StreamSettings
 
@@ -39,9 +39,8 @@ def add_summary(streams: Streams, slot: int, n: Any, mean: Any, sd: Any, se: Any
     decay = float(model["decay"])
     weight = n if decay == 1.0 else (1.0 - decay**n) / (1.0 - decay)
     squares = sd * sd * max(n - 1, 0) * (weight / n)
-    summary = Streams(streams.settings)
-    summary.state.moments[0] = math.ceil(n - 1e-9), weight, float(mean) - model["offset"], squares
-    streams.absorb(np.array([slot], np.uint32), summary, np.zeros(1, np.uint32), decay**n)
+    moments = Moments(weight, float(mean) - model["offset"], squares)
+    streams.absorb_summary(slot, n, moments, sd or math.sqrt(model["variance"]), decay**n)
 
 
 def _size_and_sd(settings: StreamSettings, n: Any, sd: Any, se: Any) -> tuple[float, float]:
@@ -114,6 +113,17 @@ def add_sites(pooled: Streams, sites: Sequence[Streams]) -> None:
 def _add_site(pooled: Streams, site: Streams) -> None:
     theirs = site.in_order()
     ours = pooled.open_names(site.index.names().take(theirs))
+    new, used = pooled.is_blank(ours), ~site.is_blank(theirs)
+    pooled.restore(site.export(theirs[new]))
+    ours, theirs = ours[used & ~new], theirs[used & ~new]
+    for name in ("half_life", "monitor"):
+        for slot in ours.tolist() if pooled.settings.anywhere(name) else ():
+            if getattr(pooled.model_of(slot).settings, name):
+                raise SettingsError(
+                    f"cannot merge with {name}, since the order of results matters to it, and "
+                    f"more than one has {' / '.join(pooled.key_of(slot)) or 'results'}: replay all "
+                    "sites' results in time order through one updater"
+                )
     their_units = pooled.units.codes(site.units.spellings(site.units_of(theirs)))
     our_units = np.where(pooled.units_of(ours), pooled.units_of(ours), their_units)
     for row in np.flatnonzero(~same_unit(their_units, our_units) & (their_units > 0)):
@@ -127,12 +137,6 @@ def _add_site(pooled: Streams, site: Streams) -> None:
 
 
 def _check_mergeable(ours: Settings, theirs: Settings) -> None:
-    for name in ("half_life", "monitor"):
-        if theirs.anywhere(name):
-            raise SettingsError(
-                f"cannot merge with {name}, since the order of results matters to it: "
-                "replay all sites' results in time order through one updater"
-            )
     if theirs.id:
         raise SettingsError(
             "cannot merge with id, since one site may repeat or correct another's results: "

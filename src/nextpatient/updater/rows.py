@@ -39,7 +39,7 @@ def rows_of(
         rows = rows._replace(times=read_times(whole(table, settings.time), settings))
     if settings.patient:
         rows = rows._replace(patients=hashes_of(whole(table, settings.patient)))
-    if settings.adjust_for and (settings.id or settings.anywhere("monitor")):
+    if settings.adjust_for and (settings.id or streams.has_groups):
         columns = [whole(table, name) for name in settings.adjust_for]
         rows = rows._replace(groups=hashes_of_groups(columns))
     return rows

@@ -1,23 +1,23 @@
 """The one serialised state, for files, the store and Spark alike.
 
-    magic (12 bytes) | version (uint32) | SHA-256 of the rest (32 bytes) | the rest
+    magic (12 bytes) | version (uint32) | SHA-256 (32 bytes) | the rest
 
 The rest is a run of sections, each after its length as a uint64. The first is JSON with the
 settings and the names of the tables, and each other is one table as an Arrow IPC stream.
-Integers are little-endian.
+Integers are little-endian. The digest is of the rest, and from version 3 on of the version too.
 """
 
 import hashlib
 import json
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import pyarrow as pa
 
 from nextpatient.errors import SettingsError, StateError
 from nextpatient.settings import Settings
 
-VERSION = 2
+VERSION = 3
 
 MAGIC = b"nextpatient\0"
 _HEADER = struct.Struct("<12sI32s")
@@ -34,10 +34,7 @@ def dump(settings: Settings, tables: Mapping[str, pa.RecordBatch]) -> bytes:
             writer.write_batch(table)
         sections.append(sink.getvalue())
     parts = [part for section in sections for part in (_LENGTH.pack(len(section)), section)]
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
-    return b"".join([_HEADER.pack(MAGIC, VERSION, digest.digest()), *parts])
+    return b"".join([_HEADER.pack(MAGIC, VERSION, _digest(VERSION, parts)), *parts])
 
 
 def parse(state: bytes, name: str) -> tuple[Settings, dict[str, pa.RecordBatch]]:
@@ -54,7 +51,7 @@ def parse(state: bytes, name: str) -> tuple[Settings, dict[str, pa.RecordBatch]]
             f"reads ({VERSION}): upgrade nextpatient"
         )
     rest = memoryview(state)[_HEADER.size :]
-    if version < 1 or hashlib.sha256(rest).digest() != digest:
+    if version < 1 or _digest(version, [rest]) != digest:
         raise damaged
     first, *sections = _sections(rest)
     preface = json.loads(bytes(first))
@@ -64,6 +61,13 @@ def parse(state: bytes, name: str) -> tuple[Settings, dict[str, pa.RecordBatch]]
         raise StateError(f"{name} needs a newer nextpatient: {error}") from None
     tables = (pa.ipc.open_stream(section).read_next_batch() for section in sections)
     return settings, dict(zip(preface["tables"], tables, strict=True))
+
+
+def _digest(version: int, parts: Iterable[bytes | memoryview]) -> bytes:
+    digest = hashlib.sha256(b"%d" % version if version >= 3 else b"")
+    for part in parts:
+        digest.update(part)
+    return digest.digest()
 
 
 def _sections(rest: memoryview) -> Iterator[bytes]:

@@ -1,7 +1,8 @@
 """One result at a time, without the cost of a table."""
 
 import math
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,13 +11,13 @@ import pyarrow as pa
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.keys import SEPARATOR, hashes_of_names, parts_of
 from nextpatient.engine.models import Model
-from nextpatient.engine.rows import INVALID, NO_TIME
-from nextpatient.engine.single_row import SingleRow
+from nextpatient.engine.rows import INVALID
+from nextpatient.engine.single_row import LONGEST_NAME, SingleRow
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError, InvalidRowError, SettingsError
 from nextpatient.ledger.memory import Ledger
 from nextpatient.ledger.times import read_time
-from nextpatient.model.types import EXACT, UNREADABLE
+from nextpatient.model.types import EXACT, NO_TIME, UNREADABLE
 from nextpatient.settings import COLUMNS, ROLES, Settings
 from nextpatient.updater import versions
 from nextpatient.updater.forecast import Forecast
@@ -50,57 +51,98 @@ def texts_for(key: object) -> object:
 
 
 class Single:
-    """Takes results through the step one by one. Call it within a transaction of the streams.
+    """Takes results one by one.
 
-    Compiled code cannot be interrupted, so a call that is nothing else needs no transaction.
-    `ConjugateNormalUpdater.update` makes such calls itself, with these attributes.
-
-    Attributes
-    ----------
-    known : dict
-        The slot and the model of some keys whose streams are open, and the index of a patient's
-        record, under `texts_for` the key and the patient.
-    run : callable
-        The compiled step, bound to the state as it was at the transaction's savepoint `bound_at`.
+    Compiled code cannot be interrupted, so a call that does nothing else needs no transaction.
     """
 
-    run: Callable[..., bool]
-
     def __init__(self, streams: Streams) -> None:
-        self.streams, self.bound_at = streams, -1
-        self.known: dict[tuple[object, object], tuple[int, Model, int]] = {}
-        self._row = SingleRow(streams.models.features)
-        self.cells, self.length = self._row.cells, self._row.length
+        self.streams = streams
+        self._transaction = streams.transaction
+        self._row = SingleRow(streams)
+        self._known: dict[object, tuple[int, Model]] = {}  # Open streams, under `texts_for` a key.
 
-    def update(self, value: object, key: Key, roles: Roles) -> Forecast:
+    def update(
+        self, value: object, key: Key, unit: object, patient: object, time: object, group: object
+    ) -> Forecast:
         """Learn from one result."""
-        streams, settings, patient = self.streams, self.streams.settings, roles["patient"]
-        mix = self._checked(roles)
-        name, unit = name_of(key, settings), as_text(roles["unit"])
-        number, kind = read_value(value, unit, settings)
-        slot = streams.open_one(name) if name else 0
-        keyless, model = bool(settings.key) and slot == 0, streams.model_of(slot)
-        number, code = streams.units.convert(number, unit, model.number)
-        whose = self._member("patients", slot, [patient], add=True)
-        group = self._member("groups", slot, mix, add=True)
-        time = read_time(roles["time"], settings)
+        transaction, row = self._transaction, self._row
+        whose = b"" if patient is None else self._patient_name(patient)
+        where = b"" if group is None else self._group_name(group)
+        with transaction.lock:
+            stream = self._known.get(key if key is None or type(key) is str else texts_for(key))
+            if (
+                stream is not None
+                and (row.ready_at == transaction.savepoint or row.get_ready())
+                and len(whose) <= LONGEST_NAME >= len(where)
+            ):
+                forecast = self._take(stream, value, unit, time, 0, 0, whose, where)
+                if forecast is not None:
+                    return forecast
+            return transaction.run(partial(self._open, value, key, unit, time, whose, where))
 
-        streams.will_change(np.array([slot], np.uint32))
-        row = number, UNREADABLE if keyless else kind, slot, code, whose, group, time
-        self._step(streams, *row)
-        if settings.strict and self.cells[_STATUS] == INVALID:
-            raise InvalidRowError(None, value, keyless)
-        careful = settings.strict or settings.missing_values or keyless
-        if not careful:
-            if len(self.known) == _MOST_KNOWN:
-                self.known.clear()
-            streams.transaction.on_rollback(self.known.clear)
-            self.known[texts_for(key), texts_for(patient)] = slot, model, whose
-        return Forecast(self.cells[: self.length], model)
+    def _open(
+        self, value: object, key: Key, unit: object, time: object, whose: bytes, where: bytes
+    ) -> Forecast:
+        """Make room for a result, and take it in a way that can be undone."""
+        streams, name = self.streams, name_of(key, self.streams.settings)
+        slot = streams.open_one(name) if name else 0
+        patient, group = (int(hashes_of_names(each)[0]) if each else 0 for each in (whose, where))
+        streams.will_take(slot, patient, group)
+        self._row.bind()
+        stream = slot, streams.model_of(slot)
+        if len(self._known) == _MOST_KNOWN:
+            self._known.clear()
+        self._transaction.on_rollback(self._known.clear)
+        self._known[texts_for(key)] = stream
+        forecast = self._take(stream, value, unit, time, patient, group, b"", b"")
+        assert forecast is not None
+        return forecast
+
+    def _take(
+        self,
+        stream: tuple[int, Model],
+        value: object,
+        unit: object,
+        time: object,
+        patient: int,
+        group: int,
+        whose: bytes,
+        where: bytes,
+    ) -> Forecast | None:
+        """The patient and the group go by their hashes, or else by their names."""
+        streams, (slot, model) = self.streams, stream
+        settings, code = streams.settings, 0
+        spelling = None if unit is None else as_text(unit)
+        number, kind = read_value(value, spelling, settings)
+        if spelling is not None:
+            number, code = streams.units.convert(number, spelling, model.number)
+        keyless = not slot and settings.key
+        cells = self._row.take(
+            number,
+            UNREADABLE if keyless else kind,
+            slot,
+            code,
+            patient,
+            group,
+            NO_TIME if time is None else read_time(time, settings),
+            whose,
+            len(whose),
+            where,
+            len(where),
+        )
+        if cells is None:
+            return None
+        if cells[_STATUS] == INVALID and settings.strict:
+            raise InvalidRowError(None, value, bool(keyless))
+        return Forecast(cells, model)
 
     def update_in(self, ledger: Ledger, value: object, key: Key, roles: Roles) -> Forecast:
         """Learn from one result by way of a ledger, as a table of one row."""
-        settings, mix = self.streams.settings, self._checked(roles)
+        settings, given = self.streams.settings, roles["adjust_for"]
+        mix = () if given is None else self._parts_of_group(given)
+        if roles["patient"] is not None:
+            self._patient_name(roles["patient"])
         parse_value(value)  # It refuses a list or a dict, which would pass for text below.
         parts = parts_of(name_of(key, settings)) or (None,) * len(settings.key)
         keys = {f"key {place}": part for place, part in enumerate(parts)}
@@ -116,58 +158,62 @@ class Single:
             error.row = None
             raise
         slot = int(slots[0]) if len(slots) else 0
-        self._step(self.streams, math.nan, EXACT, slot, 0, 0, 0, NO_TIME)
+        cells = self._ask(self._row, slot, b"", NO_TIME, b"")
         for name, column in zip(settings.available, emitted.columns, strict=True):
-            self.cells[COLUMNS[name].position] = (
-                filled(column, 0)[0] if column[0].is_valid else math.nan
-            )
-        return Forecast(self.cells[: self.length], self.streams.model_of(slot))
+            cells[COLUMNS[name].position] = filled(column, 0)[0] if column[0].is_valid else math.nan
+        return Forecast(cells, self.streams.model_of(slot))
 
-    def forecast(self, name: bytes, patient: object) -> Forecast:
+    def forecast(self, name: bytes, patient: object, time: object, group: object) -> Forecast:
         """A stream's present forecast. For a name with no results yet, it is the prior's."""
-        streams = self.streams
-        if patient is not None and not streams.has_patients:
+        streams, row = self.streams, self._row
+        if not (patient is time is group is None or streams.has_patients):
             raise SettingsError("this updater does not follow patients: set patient='patient'")
+        whose = b"" if patient is None else self._patient_name(patient)
+        where = b"" if group is None else self._group_name(group)
+        when = NO_TIME if time is None else read_time(time, streams.settings)
+        if time is not None and when == NO_TIME:
+            raise InputError(f"{time!r} is not a time: give a datetime, or text in ISO 8601")
         slot = streams.index.slot(name, add=False) if name else 0
-        whose = self._member("patients", slot, [patient], add=False)
         if name and slot == 0:
             first_key = name.partition(SEPARATOR)[0].decode()
-            streams, slot = self._priors, streams.models.index.get(first_key, 0)
-        self._step(streams, math.nan, EXACT, slot, 0, whose, 0, NO_TIME)
-        self.cells[_STATUS] = math.nan
-        return Forecast(self.cells[: self.length], streams.model_of(slot))
+            (streams, row), slot = self._priors, streams.models.index.get(first_key, 0)
+        cells = self._ask(row, slot, whose, when, where)
+        cells[_STATUS] = math.nan
+        return Forecast(cells, streams.model_of(slot))
+
+    @staticmethod
+    def _ask(row: SingleRow, slot: int, whose: bytes, time: int, where: bytes) -> "array[float]":
+        patient, group = (int(hashes_of_names(each)[0]) if each else 0 for each in (whose, where))
+        row.bind(asked=True)
+        cells = row.take(math.nan, EXACT, slot, 0, patient, group, time, b"", 0, b"", 0)
+        assert cells is not None
+        return cells
 
     @cached_property
-    def _priors(self) -> Streams:
+    def _priors(self) -> tuple[Streams, SingleRow]:
         """A stream for each model that has learned nothing."""
         priors = Streams(self.streams.settings)
         priors.open_numbered(np.arange(len(priors.models.records), dtype=np.uint32))
-        return priors
+        return priors, SingleRow(priors)
 
-    def _checked(self, roles: Roles) -> Sequence[object]:
-        """Refuse what the monitor would otherwise pass over. Returns the values of `adjust_for`."""
-        settings, given = self.streams.settings, roles["adjust_for"]
-        if roles["patient"] is not None and settings.anywhere("monitor") and not settings.patient:
+    def _patient_name(self, patient: object) -> bytes:
+        """It is empty for none. A patient whom the monitor would pass over is refused."""
+        if self.streams.has_patients:
+            return (as_text(patient) or "").encode()
+        if self.streams.settings.anywhere("monitor"):
             raise SettingsError("this monitor has no memory for patients: set patient='patient'")
-        mix = () if given is None else given if isinstance(given, tuple | list) else (given,)
-        if mix and len(mix) != len(settings.adjust_for):
-            names = ", ".join(settings.adjust_for) or "none"
+        return b""
+
+    def _group_name(self, group: object) -> bytes:
+        texts = [(as_text(part) or "").encode() for part in self._parts_of_group(group)]
+        return SEPARATOR.join(texts) if any(texts) and self.streams.has_groups else b""
+
+    def _parts_of_group(self, group: object) -> Sequence[object]:
+        parts = group if isinstance(group, tuple | list) else (group,)
+        names = self.streams.settings.adjust_for
+        if parts and len(parts) != len(names):
             raise InputError(
-                f"adjust_for has one part for each such setting ({names}): not {given!r}"
+                f"adjust_for has one part for each such setting ({', '.join(names) or 'none'}): "
+                f"not {group!r}"
             )
-        return mix
-
-    def _member(self, component: str, slot: int, parts: Sequence[object], *, add: bool) -> int:
-        """Where a patient's or a group's record is, and 0 for none."""
-        texts = [(as_text(part) or "").encode() for part in parts]
-        if not any(texts):
-            return 0
-        slots, hashes = np.array([slot], np.uint32), hashes_of_names(SEPARATOR.join(texts))
-        return int(self.streams.members(component, slots, hashes, add=add).sum())
-
-    def _step(self, streams: Streams, *row: float) -> None:
-        kernel, bound = self._row.kernel, (streams.state, self._row.scratch)
-        code = kernel.machine_code((*bound, *row), rows=1)
-        (code or kernel.interpreted)(*bound, *row)
-        if code and streams is self.streams:
-            self.run, self.bound_at = partial(code, *bound), streams.transaction.savepoint
+        return parts

@@ -10,14 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.arrays import filled
-from nextpatient.engine.rows import INVALID, NO_TIME, Slots
+from nextpatient.engine.rows import INVALID, Slots
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError, InvalidRowError, SettingsError
 from nextpatient.ledger.flow import ACTIONS, only
 from nextpatient.ledger.memory import Ledger
 from nextpatient.ledger.rules import ACCEPT, RESET
 from nextpatient.model.predictive import Samples
-from nextpatient.model.types import EXACT
 from nextpatient.settings import COLUMNS, Keywords, Settings
 from nextpatient.updater import display, pooling, serial, versions
 from nextpatient.updater.atomic import replacing
@@ -25,14 +24,11 @@ from nextpatient.updater.forecast import Forecast
 from nextpatient.updater.roles import value_column
 from nextpatient.updater.rows import rows_of
 from nextpatient.updater.single import Key as Key
-from nextpatient.updater.single import Roles, Single, name_of, texts_for
-from nextpatient.updater.tables import answer_for, as_table, as_text, batches_of
-from nextpatient.updater.values import read_value
+from nextpatient.updater.single import Single, name_of
+from nextpatient.updater.tables import answer_for, as_table, batches_of
 
 if TYPE_CHECKING:
     from nextpatient.trials.contrast import Contrast
-
-_new = object.__new__
 
 
 class ConjugateNormalUpdater:
@@ -111,37 +107,20 @@ class ConjugateNormalUpdater:
         version
             With the setting `id`: a number or a time that orders the versions of this result.
         time
-            When it was taken, for the times of alarms: a `datetime`, or text as a file may have it.
+            When it was taken, for alarms and for patients' forecasts: a `datetime`, or text as a
+            file may have it.
         adjust_for
             With that setting: the result's group, as a tuple for several columns.
         """
-        # The usual call is short, since all else that it could do would take longer than the step.
-        single, transaction, number, kind, code = self._single, self._transaction, value, EXACT, 0
-        if id is result_status is version is time is adjust_for is None:
-            with transaction.lock:
-                try:
-                    slot, model, whose = single.known[
-                        key if key is None or type(key) is str else texts_for(key),
-                        patient if patient is None or type(patient) is str else texts_for(patient),
-                    ]
-                except KeyError:
-                    pass
-                else:
-                    if type(number) is not float:
-                        number, kind = read_value(number, as_text(unit), self.settings)
-                    if unit is not None:
-                        number, code = self.streams.units.convert(
-                            number, as_text(unit), model.number
-                        )
-                    if single.bound_at == transaction.savepoint and single.run(
-                        number, kind, slot, code, whose, 0, NO_TIME
-                    ):
-                        forecast = _new(Forecast)
-                        forecast._cells, forecast._model = single.cells[: single.length], model
-                        return forecast
-        roles = {"unit": unit, "patient": patient, "id": id, "result_status": result_status}
-        roles |= {"version": version, "time": time, "adjust_for": adjust_for}
-        return transaction.run(partial(self._update, value, key, roles))
+        if self.ledger is not None:
+            roles = {"unit": unit, "patient": patient, "id": id, "result_status": result_status}
+            roles |= {"version": version, "time": time, "adjust_for": adjust_for}
+            return self._transaction.run(
+                partial(self._single.update_in, self.ledger, value, key, roles)
+            )
+        if id is result_status is version is None:
+            return self._single.update(value, key, unit, patient, time, adjust_for)
+        raise SettingsError("this updater keeps no ids: set id='id'")
 
     def update_batch(self, data: Any) -> pa.Table | pa.RecordBatch:
         """Learn from many results in order, and return the emitted columns for each row.
@@ -252,8 +231,9 @@ class ConjugateNormalUpdater:
         pyarrow.Table
             The key columns, then `n`, `kind`, `start`, `shift`, `shift_sds`, `sd_ratio`,
             `p_exceed_before`, `p_exceed_since`, `mixed`, `alarm_id`, `time`, `start_time`,
-            `earliest_start`, `reported_shift`, `ended` and `outcome`, which is null while the
-            alarm stands. Results are counted from the stream's very first, through any reset.
+            `earliest_start`, `reported_shift`, `ended`, `outcome` (which is null while the alarm
+            stands), `step` and `reported_step`. Results are counted from the stream's very
+            first, through any reset.
 
         Examples
         --------
@@ -264,12 +244,22 @@ class ConjugateNormalUpdater:
         """
         return self._transaction.run(lambda: self.streams.alarms(self.streams.in_order()))
 
-    def forecast(self, key: Key = None, patient: object = None) -> Forecast:
+    def forecast(
+        self,
+        key: Key = None,
+        patient: object = None,
+        time: object = None,
+        adjust_for: object = None,
+    ) -> Forecast:
         """A stream's present forecast. For a key with no results yet, it is the prior's.
 
-        Its `patient_` columns are for the `patient`, or else for someone with no result yet.
+        Its `patient_` columns are for the `patient`, or else for someone with no result yet. They
+        allow for the `time` of the next test and for its group of `adjust_for`, if those are given.
         """
-        return self._transaction.run(partial(self._single.forecast, self.name_of(key), patient))
+        name = self.name_of(key)
+        return self._transaction.run(
+            partial(self._single.forecast, name, patient, time, adjust_for)
+        )
 
     def forecasts(self, columns: tuple[str, ...] | None = None) -> pa.Table:
         """The present forecast of every key, in the order of keys.
@@ -359,7 +349,12 @@ class ConjugateNormalUpdater:
     ) -> tuple[pa.RecordBatch, Slots]:
         if self.ledger:
             return versions.emit(self.ledger, table, self.settings, columns)
-        rows = rows_of(table, self.settings, self.streams, timed="alarm" in self.settings.available)
+        rows = rows_of(
+            table,
+            self.settings,
+            self.streams,
+            timed=bool(self.settings.patient) or "alarm" in self.settings.available,
+        )
         if not self.settings.strict:
             return self.streams.advance(rows, columns), rows.slots
         emitted = self.streams.advance(rows, tuple(dict.fromkeys((*columns, "status"))))
@@ -368,13 +363,6 @@ class ConjugateNormalUpdater:
             keyless = len(rows.slots) and rows.slots[row] == 0
             raise InvalidRowError(int(row), value, keyless=bool(keyless))
         return emitted.select(columns), rows.slots
-
-    def _update(self, value: object, key: Key, roles: Roles) -> Forecast:
-        if self.ledger:
-            return self._single.update_in(self.ledger, value, key, roles)
-        if any(roles[name] is not None for name in ("id", "result_status", "version")):
-            raise SettingsError("this updater keeps no ids: set id='id'")
-        return self._single.update(value, key, roles)
 
     def _act(self, action: int, key: Key) -> None:
         slot = self.streams.index.slot(self.name_of(key), add=False)

@@ -1,15 +1,18 @@
 import numpy as np
 import pytest
 
+from nextpatient.model.conjugate import Moments
 from nextpatient.model.monitor import history as kernel
-from nextpatient.model.types import EXACT
+from nextpatient.model.types import EXACT, blank
+
+NONE = Moments(0.0, 0.0, 0.0)
 
 
 def filled(values, levels):
-    [history] = np.zeros(1, kernel.HISTORY)
+    history = blank(kernel.History)
     for index, (value, level) in enumerate(zip(values, levels, strict=True)):
-        row = 2 * value, value, EXACT, 10 * index, False
-        kernel.remember(history, row, index % 3, level, (0.0, 0.0, 0.0))
+        result = kernel.Result(value, EXACT, 10 * index, False)
+        kernel.remember(history, result, kernel.Reading(level, index % 3, 0.0, 1.0, 0), NONE)
     return history
 
 
@@ -29,11 +32,11 @@ def test_every_border_splits_the_results_exactly(count):
     assert borders[-1] == 0
     assert sums[:, 1].tolist() == [levels[at:].sum() / 16 for at in borders]
     assert sums[:, 2].tolist() == [(levels[at:] ** 2).sum() / 256 for at in borders]
-    assert kernel.recent_result(history, count - 1) == (2 * values[-1], values[-1], EXACT)
+    assert kernel.recent_result(history, count - 1) == (values[-1], EXACT)
     for border in borders[:-1]:
         assert kernel.time_at(history, border) == 10 * border
         for start, stop in ((0, border), (border, count)):
-            (weight, mean, squares), centres = kernel.summary(history, start, stop, (0, 0, 0))
+            (weight, mean, squares), centres = kernel.summary(history, start, stop, NONE)
             part = values[start:stop] - 1e7
             assert (weight, centres) == (len(part), (np.arange(start, stop) % 3).sum())
             assert mean - 1e7 == pytest.approx(part.mean(), abs=1e-7)
@@ -53,5 +56,5 @@ def test_what_is_before_a_border_can_be_forgotten(place):
     border = borders_of(history)[0][place]
     kernel.forget_before(history, border)
     assert borders_of(history)[0][-1] == border
-    moments, _ = kernel.summary(history, 0, 600, (0, 0, 0))
+    moments, _ = kernel.summary(history, 0, 600, NONE)
     assert moments[:2] == pytest.approx((600 - border, values[border:].mean()))

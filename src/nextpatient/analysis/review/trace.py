@@ -18,9 +18,10 @@ from nextpatient.analysis.statuses import REVISED
 from nextpatient.analysis.summary import Summary
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.keys import grown
-from nextpatient.engine.rows import IMPLAUSIBLE, NO_TIME, Integers, Slots
+from nextpatient.engine.rows import IMPLAUSIBLE, Slots
 from nextpatient.engine.streams import Streams
 from nextpatient.ledger.stamps import times_in
+from nextpatient.model.types import NO_TIME, Integers
 from nextpatient.settings import StreamSettings
 from nextpatient.updater.tables import whole
 from nextpatient.updater.updater import ConjugateNormalUpdater

@@ -5,121 +5,122 @@ first alarm, and the state is put back.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nextpatient.analysis.simulation.injection import NONE, Analyser, Error, analyser_of, report
+from nextpatient.analysis.simulation.injection import NONE, Analyser, Error, report
 from nextpatient.engine.compiler import LARGE_BATCH, Kernel
-from nextpatient.engine.components import COMPONENTS, SIZES
-from nextpatient.engine.rows import BLOCK_ROWS, NO_TIME, Integers, Rows
-from nextpatient.engine.step import Noted, step
+from nextpatient.engine.rows import Rows, cell
+from nextpatient.engine.running import parts_of
+from nextpatient.engine.stages import FIRST, MONITOR, RESTART
+from nextpatient.engine.state import State, forget_ended_alarms, of_one_stream
 from nextpatient.engine.streams import Streams
-from nextpatient.model.conjugate import moments_of
-from nextpatient.model.marks import routine
-from nextpatient.model.monitor.watch import is_drifting
-from nextpatient.model.types import Floats, Records
+from nextpatient.engine.trace import BLOCK, ROW, Block, Span
+from nextpatient.model.marks import call, routine
+from nextpatient.model.types import Each, Floats, Integers
 from nextpatient.settings import Settings
 
 Bytes = tuple[NDArray[np.uint8], ...]
 
-_ALARMS = SIZES["alarms"]
-_DRAWS_APART = 40_503  # So that each trial has random numbers of its own.
-_OUT_OF_REACH = 2.0**40  # A power of two, so that scores keep their digits.
-_SPARE = 3  # One stream needs no more records of any component but its patients and groups.
+_WIDTH = 8  # Rows that a stage takes at a time. Those after an alarm are wasted.
+
+
+class _Bench(NamedTuple):
+    """A stream, its history, and room for the rows that it takes next."""
+
+    state: State
+    analyser: Analyser
+    patients: Integers
+    groups: Integers
+    rows: Rows
+    trace: Each[Block]
+
+
+class Outcome(NamedTuple):
+    """The delay of each error from each start, and what the untouched history does."""
+
+    delays: Integers
+    alarmed: NDArray[np.bool_]
+    drifting: NDArray[np.bool_]
 
 
 class Trials:
     """Runs trials on histories that share some settings, which have the monitor on and no key."""
 
     def __init__(self, settings: Settings) -> None:
-        streams = Streams(settings)
-        self._blank, self._power = streams.state, settings.power
-        self._trace = np.zeros(1, streams.models.features.trace(BLOCK_ROWS))
+        self._blank, self._restarts = Streams(settings).state, settings.restart_on_alarm
+        self._kernel = _RESTARTING if self._restarts else _WATCHING
 
     def run(
-        self, history: Rows, starts: Integers, errors: list[Error], horizon: int
-    ) -> tuple[Integers, int]:
-        """The delay of each error from each start, and how many alarms the history itself raises.
-
-        The first row of delays is for no error. A delay of more than `horizon` is a miss.
-        """
-        arrays = {
-            name: array[:_SPARE].copy() if name in COMPONENTS else array.copy()
-            for name, array in self._blank._asdict().items()
-            if array is not None
-        }
-        members = np.zeros((2, len(history.values)), np.int64)
-        for indices, name in zip(members, ("patients", "groups"), strict=True):
-            if name in arrays:  # Record 0 stands for none.
-                distinct, found = np.unique(hashes := getattr(history, name), return_inverse=True)
-                indices[:] = (found + 1) * (hashes != 0)
-                arrays[name] = np.zeros(len(distinct) + 1, arrays[name].dtype)
-        live = tuple(array.view(np.uint8) for array in arrays.values())
-
-        analyser = analyser_of(history.values, history.kinds, self._power)
-        stream = self._blank._replace(**arrays), analyser, members, self._trace
-        delays = np.zeros((1 + len(errors), len(starts)), np.int64)
-        alarmed = np.zeros(len(history.values), np.bool_)
-        saved, table = tuple(map(np.copy, live)), np.array(errors, np.float64)
-        _run.sized(LARGE_BATCH)(stream, live, saved, starts, table, horizon, delays[1:], alarmed)
-        alarms = np.append(np.flatnonzero(alarmed), len(alarmed))
-        delays[0] = alarms[np.searchsorted(alarms, starts)] - starts + 1
-        return delays, len(alarms) - 1
+        self, history: Rows, analyser: Analyser, starts: Integers, errors: list[Error], horizon: int
+    ) -> Outcome:
+        """A delay of more than `horizon` is a miss."""
+        patients, groups = _numbered(history.patients), _numbered(history.groups)
+        members = {"patient": patients.max(initial=0), "group": groups.max(initial=0)}
+        state, live = of_one_stream(self._blank, members, ("notes", "groups", "group_residuals"))
+        width = 1 if self._restarts else _WIDTH
+        rows = Rows(np.zeros(width), np.zeros(width, np.int8))
+        rows = rows._replace(patients=np.zeros(width, np.int64), groups=np.zeros(width, np.int64))
+        trace: Any = np.zeros(1, BLOCK)
+        bench, count = _Bench(state, analyser, patients, groups, rows, trace), len(history.values)
+        found = Outcome(np.zeros((len(errors), len(starts)), np.int64), *np.zeros((2, count), bool))
+        memory, table = (live, tuple(map(np.copy, live))), np.array(errors, np.float64)
+        self._kernel.sized(LARGE_BATCH)(bench, memory, starts, table, horizon, found)
+        return found
 
 
-@Kernel
+def _numbered(hashes: Integers) -> Integers:
+    """Number 0 stands for none."""
+    numbers: Integers = (np.unique(hashes, return_inverse=True)[1] + 1) * (hashes != 0)
+    return numbers
+
+
 def _run(
-    stream: tuple[Any, Analyser, Integers, Records],
-    live: Bytes,
-    saved: Bytes,
+    stages: Any,
+    bench: _Bench,
+    memory: tuple[Bytes, Bytes],
     starts: Integers,
     errors: Floats,
     horizon: int,
-    delays: Integers,
-    alarmed: NDArray[np.bool_],
+    found: Outcome,
 ) -> None:
-    """Fill in `delays`, and which untouched results are `alarmed`. `live` is the state's memory."""
-    done = 0
+    """`memory` is that of the state, and room for a copy of it."""
+    (live, saved), done, block = memory, 0, bench.trace[0]
     for trial in range(len(starts) + 1):
-        start = starts[trial] if trial < len(starts) else len(alarmed)
+        start = starts[trial] if trial < len(starts) else len(found.alarmed)
         while done < start:
-            done = _first_alarm(stream, done, start, (int(NONE), 0.0))
-            if done < start:
-                alarmed[done] = True
-                done += 1
-        if trial < len(starts):
-            _copy(live, saved)
-            for which in range(len(errors)):
-                error = int(errors[which, 0]), errors[which, 1]
-                delays[which, trial] = _first_alarm(stream, done, done + horizon, error) - done + 1
-                _copy(saved, live)
+            taken = _take(stages, bench, done, done, start, (int(NONE), 0.0))
+            for i in range(taken):
+                found.alarmed[done + i] = not math.isnan(block["alarm"][i])
+                found.drifting[done + i] = not math.isnan(block["drift"][i])
+            done += taken
+        _copy(live, saved)
+        for which in range(len(errors) if trial < len(starts) else 0):
+            error, row, delay = (int(errors[which, 0]), errors[which, 1]), start, horizon + 1
+            while row < start + horizon and delay > horizon:
+                taken = _take(stages, bench, start, row, start + horizon, error)
+                for i in range(taken - 1, -1, -1):
+                    delay = delay if math.isnan(block["alarm"][i]) else row + i - start + 1
+                row += taken
+            found.delays[which, trial] = delay
+            _copy(saved, live)
 
 
 @routine
-def _first_alarm(
-    stream: tuple[Any, Analyser, Integers, Records], start: int, stop: int, error: Error
-) -> int:
-    """Take the step for results under an error, and return the row of the alarm, or else `stop`.
-
-    To describe an alarm takes as long as 150 results do, and a trial needs only its row. So a trial
-    from the baseline puts the alarm limit out of reach, and ends at the score of the real one.
-    """
-    state, analyser, members, trace = stream
-    moments, enough = moments_of(state.moments[0]), math.inf
-    if error[0] != NONE and not is_drifting(state.monitor[0]):
-        state.models[0]["alarm_limit"] *= _OUT_OF_REACH
-        state.monitor[0]["score"] /= _OUT_OF_REACH
-        enough = 1.0 / _OUT_OF_REACH
-    for row in range(start, stop):
-        state.sizes[_ALARMS]["used"] = 0  # Nobody reads the alarms that have ended.
-        value, kind = report(analyser, row, error, start * _DRAWS_APART + row)
-        result = value, kind, 0, 0, members[0, row], members[1, row], NO_TIME
-        moments = step(state, moments, result, trace[0], 0, Noted(False, False, False))
-        if trace[0]["alarm"][0] >= 0.0 or trace[0]["drift_score"][0] >= enough:
-            return row
-    return stop
+def _take(stages: Any, bench: _Bench, onset: int, start: int, stop: int, error: Error) -> int:
+    """Run the stages over the next few results under an error, and say how many those were."""
+    rows = bench.rows
+    count = min(len(rows.values), stop - start)
+    for i in range(count):
+        rows.values[i], rows.kinds[i] = report(bench.analyser, start + i, error, onset)
+        rows.patients[i] = cell(bench.patients, start + i, 0)
+        rows.groups[i] = cell(bench.groups, start + i, 0)
+    forget_ended_alarms(bench.state)
+    for stage in stages:
+        call(stage, bench.state, rows, bench.trace[0], Span(0, count, 0, ROW))
+    return count
 
 
 @routine
@@ -128,3 +129,7 @@ def _copy(sources: Bytes, targets: Bytes) -> None:
         source, target = sources[part], targets[part]
         for at in range(len(source)):
             target[at] = source[at]
+
+
+_WATCHING: Kernel[..., None] = Kernel(_run, parts_of((FIRST, MONITOR)))
+_RESTARTING: Kernel[..., None] = Kernel(_run, parts_of((FIRST, MONITOR, RESTART)))

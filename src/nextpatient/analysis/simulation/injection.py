@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpatient.analysis.rounding import Rounding
-from nextpatient.engine.rows import Integers, Rows
+from nextpatient.engine.rows import Rows
 from nextpatient.model.marks import formula
 from nextpatient.model.scale import on_model_scale, to_model, to_reported
-from nextpatient.model.types import ABOVE, BELOW, EXACT, Codes, Floats
+from nextpatient.model.types import ABOVE, BELOW, EXACT, Codes, Floats, Integers
 
 ERRORS = ("none", "bias", "percent", "sds", "imprecision")
 NONE, _BIAS, _PERCENT, _SDS, _IMPRECISION = range(len(ERRORS))
@@ -27,6 +27,7 @@ Error = tuple[int, float]
 _WILD = 20.0  # Results this many robust sds from the median do not count towards the sd.
 _WIDEST_STEP = 20.0  # In median gaps. A wider gap is an absence of results, not a rounding step.
 _DRAWS = 1 << 16
+_DRAWS_APART = 40_503  # So that each trial has random numbers of its own.
 
 
 class Analyser(NamedTuple):
@@ -76,12 +77,13 @@ def analyser_of(values: Floats, kinds: Codes, power: float | None) -> Analyser:
 
 
 @formula
-def report(analyser: Analyser, row: int, error: Error, draw: int) -> tuple[float, int]:
-    """The value and kind of a result under an error. A censored result stays as it was.
+def report(analyser: Analyser, row: int, error: Error, onset: int) -> tuple[float, int]:
+    """The value and kind of a result under an error that began at some row.
 
-    Any whole number will do for `draw`, which picks the random numbers.
+    A censored result stays as it was.
     """
-    value, kind, draw = analyser.values[row], int(analyser.kinds[row]), draw & (_DRAWS - 1)
+    value, kind = analyser.values[row], int(analyser.kinds[row])
+    draw = (onset * _DRAWS_APART + row) & (_DRAWS - 1)
     if error[0] == NONE or kind != EXACT:
         return value, kind
     if analyser.rounds:

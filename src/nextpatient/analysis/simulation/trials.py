@@ -8,18 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from nextpatient.analysis.results import Results
+from nextpatient.analysis.results import Describe, Results
 from nextpatient.analysis.simulation.delays import Trials
-from nextpatient.analysis.simulation.injection import ERRORS, NONE, Error
-from nextpatient.engine.rows import Rows
+from nextpatient.analysis.simulation.ewma import ewma_delays
+from nextpatient.analysis.simulation.injection import ERRORS, Error, analyser_of
+from nextpatient.engine.rows import Rows, Slots
 from nextpatient.errors import InputError, SettingsError
-from nextpatient.model.types import EXACT
+from nextpatient.ledger.times import read_times
+from nextpatient.model.types import EXACT, NO_TIME, Integers
 from nextpatient.settings import Settings, StreamSettings
+from nextpatient.updater.tables import whole
+from nextpatient.updater.updater import ConjugateNormalUpdater
 
 Sizes = float | Iterable[float]
 
 FEWEST_RESULTS = 100
 MOST_POINTS = 2_000
+_WEEK = 7 * 86_400e6  # Microseconds.
 _LEAD_IN = 500  # Results that the monitor sees before the first error, if there are enough.
 _LEAST_APART = 3  # Trials that start closer share so many results that they add no precision.
 _USUAL_ERRORS: dict[Any, Sizes] = {
@@ -33,7 +38,9 @@ SCHEMA = pa.schema(
         ("error", pa.string()),
         *((name, pa.float64()) for name in ("size", "median", "mean", "p95", "missed")),
         *((name, pa.int64()) for name in ("trials", "horizon", "results", "false_alarms")),
-        ("false_alarms_promised", pa.float64()),
+        *((name, pa.float64()) for name in ("false_alarms_promised", "false_alarms_a_week")),
+        *((name, pa.float64()) for name in ("under_alarm", "ewma_median", "ewma_missed")),
+        ("allowable", pa.bool_()),
     ]
 )
 
@@ -46,6 +53,28 @@ class Plan(NamedTuple):
     horizon: int
 
 
+class TimedResults(Results):
+    """Results that also know the times of each stream's first row and its last."""
+
+    def __init__(self, updater: ConjugateNormalUpdater) -> None:
+        super().__init__(updater)
+        self._spans = np.zeros((2, 0))
+
+    def add(self, batch: Any, emitted: pa.RecordBatch, slots: Slots, describe: Describe) -> None:
+        super().add(batch, emitted, slots, describe)
+        more = self.updater.streams.index.count - self._spans.shape[1]
+        self._spans = np.pad(self._spans, ((0, 0), (0, more)), constant_values=math.nan)
+        if self.settings.time:
+            times = read_times(whole(batch, self.settings.time), self.settings)
+            weeks = np.where(times == NO_TIME, math.nan, times / _WEEK)
+            for extreme, ends in zip((np.fmin, np.fmax), self._spans, strict=True):
+                extreme.at(ends, slots if len(slots) else np.zeros(len(weeks), int), weeks)
+
+    def weeks(self, slot: int) -> float:
+        """How long a stream's history is, or NaN if that is not known."""
+        return float(np.ptp(self._spans[:, slot]))
+
+
 def plan_of(sizes: dict[str, Sizes], points: int, horizon: int) -> Plan:
     """Validate the arguments of `nextpatient.simulate`."""
     for name, number, most in (("points", points, MOST_POINTS), ("horizon", horizon, 10**9)):
@@ -54,7 +83,7 @@ def plan_of(sizes: dict[str, Sizes], points: int, horizon: int) -> Plan:
     return Plan(_errors(sizes), points, horizon)
 
 
-def simulate_results(results: Results, watched: Settings, plan: Plan) -> pa.Table:
+def simulate_results(results: TimedResults, watched: Settings, plan: Plan) -> pa.Table:
     """The table of `nextpatient.simulate`, for gathered results under the monitor's settings."""
     streams, everything = results.updater.streams, results.rows()
     starts, owners, rows = results.starts(everything), [], []
@@ -66,14 +95,13 @@ def simulate_results(results: Results, watched: Settings, plan: Plan) -> pa.Tabl
             if model not in trials:
                 trials[model] = Trials(Settings.parse(**dict(stream) | roles))
             history = everything.take(slice(starts[slot], starts[slot + 1]))
-            for row in _simulate_stream(history, stream, trials[model], plan):
+            for row in _simulate_stream(history, stream, trials[model], plan, results.weeks(slot)):
                 owners.append(slot)
                 rows.append(row)
     if not any(row["trials"] for row in rows):
         raise InputError(
             f"no monitored stream has {FEWEST_RESULTS} usable results that vary: give a longer "
-            "history, and check that value and key name the right columns. If each patient has "
-            "a stream, fit again with --no-personal"
+            "history, and check that value and key name the right columns"
         )
     return streams.after_keys(np.array(owners, np.uint32), pa.Table.from_pylist(rows, SCHEMA))
 
@@ -92,37 +120,55 @@ def _errors(asked: dict[Any, Sizes]) -> list[Error]:
     return list(dict.fromkeys(errors)) or _errors(_USUAL_ERRORS)
 
 
+def _allowable(stream: StreamSettings) -> list[Error]:
+    """The allowable bias, downwards and upwards."""
+    bias, share = stream.allowance
+    kind, size = ("percent", round(100 * share, 12)) if share else ("bias", bias)
+    return [(ERRORS.index(kind), sign * size) for sign in (-1, 1) if size]
+
+
 def _simulate_stream(
-    history: Rows, stream: StreamSettings, trials: Trials, plan: Plan
+    history: Rows, stream: StreamSettings, trials: Trials, plan: Plan, weeks: float
 ) -> Iterator[dict[str, Any]]:
     count, exact = len(history.values), history.values[history.kinds == EXACT]
     if count < FEWEST_RESULTS or (exact == exact[:1]).all():
         yield {"error": "none", "trials": 0, "results": count}
         return
-    horizon = min(plan.horizon, count // 2)
+    horizon = int(min(plan.horizon, count // 2))
     first, last = min(_LEAD_IN, count // 4), count - horizon
     points = min(plan.points, (last - first) // _LEAST_APART + 1)
     starts = np.linspace(first, last, points).astype(np.int64)
-    delays, false_alarms = trials.run(history, starts, plan.errors, int(horizon))
-    places = np.ceil(np.array([50, 95]) * len(starts) / 100).astype(int) - 1
-    figures = (
-        np.sort(delays)[:, places].T,
-        np.minimum(delays, horizon).mean(1),
-        (delays > horizon).mean(1),
+    analyser, allowable = (
+        analyser_of(history.values, history.kinds, stream.power),
+        _allowable(stream),
     )
-    for (kind, size), median, p95, mean, missed in zip(
-        [(NONE, None), *plan.errors], *np.vstack(figures).tolist(), strict=True
-    ):
-        yield {
-            "error": ERRORS[kind],
-            "size": size,
-            "median": median if median <= horizon else None,
-            "mean": mean,
-            "p95": p95 if p95 <= horizon else None,
-            "missed": missed,
-            "trials": len(starts),
-            "horizon": horizon,
-            "results": count,
-            "false_alarms": false_alarms,
-            "false_alarms_promised": count / stream.false_alarm_every,
-        }
+    errors = [*dict.fromkeys([*allowable, *plan.errors])]
+    found = trials.run(history, analyser, starts, errors, horizon)
+    alarms = np.append(np.flatnonzero(found.alarmed), count)
+    untouched, false_alarms = alarms[np.searchsorted(alarms, starts)] - starts + 1, len(alarms) - 1
+    theirs = ewma_delays(analyser, starts, errors, horizon, false_alarms)
+    history_figures = {
+        "trials": len(starts),
+        "horizon": horizon,
+        "results": count,
+        "false_alarms": false_alarms,
+        "false_alarms_promised": count / stream.false_alarm_every,
+        "false_alarms_a_week": false_alarms / weeks if weeks > 0 else None,
+        "under_alarm": found.drifting.mean(),
+    }
+    yield {"error": "none", "allowable": False} | _figures(untouched, horizon) | history_figures
+    for error, ours, ewma in zip(errors, found.delays, theirs, strict=True):
+        row = {"error": ERRORS[error[0]], "size": error[1], "allowable": error in allowable}
+        beside = {f"ewma_{name}": figure for name, figure in _figures(ewma, horizon).items()}
+        yield row | _figures(ours, horizon) | beside | history_figures
+
+
+def _figures(delays: Integers, horizon: int) -> dict[str, float | None]:
+    """A percentile that a miss reaches is not known."""
+    median, p95 = np.quantile(delays, [0.5, 0.95], method="inverted_cdf").tolist()
+    return {
+        "median": median if median <= horizon else None,
+        "mean": np.minimum(delays, horizon).mean(),
+        "p95": p95 if p95 <= horizon else None,
+        "missed": (delays > horizon).mean(),
+    }

@@ -1,86 +1,95 @@
 """What an alarm reports: the results before a change and since, and how they differ."""
 
 import math
+from typing import TypedDict
 
-import numpy as np
-
-from nextpatient.model.conjugate import Moments
+from nextpatient.model.conjugate import Moments, Sums, keep, moments_of, together
 from nextpatient.model.elementary import sqrt
 from nextpatient.model.marks import formula, routine
-from nextpatient.model.monitor.history import together
 from nextpatient.model.monitor.scores import is_of_level, side_of
 from nextpatient.model.scale import to_reported
-from nextpatient.model.types import Record
 
 OUTCOMES = ("recovered", "accepted", "superseded", "reset")
 STANDING, RECOVERED, ACCEPTED, SUPERSEDED, RESET = range(1 + len(OUTCOMES))
 
-SAMPLE = np.dtype([("weight", "<f8"), ("mean", "<f8"), ("squares", "<f8"), ("centres", "<f8")])
-"""The moments of some results, and the sum of their groups' centres."""
 
-ALARM = np.dtype(
-    [
-        *((name, "<i8") for name in ("n", "kind", "start", "earliest_start", "ended", "outcome")),
-        *((name, "<i8") for name in ("time", "start_time", "earliest_start_time", "ended_time")),
-        *((name, "<f8") for name in ("shift", "shift_sds", "sd_ratio")),
-        ("before", SAMPLE),
-        ("since", SAMPLE),
-    ]
-)
-"""Results are counted from 1. `ended` and `ended_time` mean nothing while the alarm stands."""
+class Sample(Sums):
+    """The moments of some results, and the sum of their groups' centres."""
+
+    centres: float
+
+
+class Onset(TypedDict):
+    """Where a change began. Results are counted from 1."""
+
+    start: int
+    earliest_start: int
+    start_time: int
+    earliest_start_time: int
+
+
+class Alarm(TypedDict):
+    """`ended` and `ended_time` mean nothing while the alarm stands."""
+
+    n: int
+    time: int
+    kind: int
+    onset: Onset
+    ended: int
+    ended_time: int
+    outcome: int
+    shift: float
+    shift_sds: float
+    sd_ratio: float
+    before: Sample
+    since: Sample
 
 
 @formula
-def moments_in(sample: Record) -> Moments:
-    """The moments of a sample."""
-    return sample["weight"], sample["mean"], sample["squares"]
-
-
-@formula
-def set_sample(sample: Record, moments: Moments, centres: float) -> None:
+def set_sample(sample: Sample, moments: Moments, centres: float) -> None:
     """Make a sample that of some results."""
-    sample["weight"], sample["mean"], sample["squares"] = moments
+    keep(sample, moments)
     sample["centres"] = centres
 
 
 @formula
-def extend_sample(sample: Record, moments: Moments, centres: float) -> None:
+def extend_sample(sample: Sample, moments: Moments, centres: float) -> None:
     """Add some results to a sample."""
-    set_sample(sample, together(moments_in(sample), moments), sample["centres"] + centres)
-
-
-@formula
-def adjusted_mean(sample: Record) -> float:
-    """How far results lie above the centres of their groups; with no groups, their mean."""
-    return float(sample["mean"] - sample["centres"] / sample["weight"])
-
-
-@formula
-def sd_of(sample: Record) -> float:
-    """The sd of a sample; NaN with fewer than two results."""
-    weight = sample["weight"]
-    return sqrt(sample["squares"] / (weight - 1.0)) if weight > 1.0 else math.nan
+    set_sample(sample, together(moments_of(sample), moments), sample["centres"] + centres)
 
 
 @routine
-def measure(alarm: Record, kind: int) -> None:
-    """Give an alarm a kind and the size of its two samples, unless one contradicts the other.
+def measure(alarm: Alarm, shift: float, shift_sds: float, sd_ratio: float) -> None:
+    """Give an alarm the size of its two samples, or else this size, which is from their ranks.
 
-    Ranks decide the kind and values give the size, so a few extreme values can set them at odds.
-    The alarm then keeps the last size that agreed.
+    A few extreme values can hide a change from the mean or the sd, or even reverse it.
     """
-    sd = sd_of(alarm["before"])
-    shift = adjusted_mean(alarm["since"]) - adjusted_mean(alarm["before"])
-    sd_ratio = sd_of(alarm["since"]) / sd if sd > 0.0 else math.nan
-    contradicted = side_of(kind) * (shift if is_of_level(kind) else sd_ratio - 1.0) <= 0.0
-    if not (contradicted or math.isnan(shift)):
-        alarm["kind"], alarm["shift"], alarm["sd_ratio"] = kind, shift, sd_ratio
-        alarm["shift_sds"] = shift / sd if sd > 0.0 else math.nan
+    before, since, kind = alarm["before"], alarm["since"], alarm["kind"]
+    sd, gap = _sd_of(before), _adjusted_mean(since) - _adjusted_mean(before)
+    ratio = _sd_of(since) / sd if sd > 0.0 else math.nan
+    sds = gap / sd if sd > 0.0 else math.nan
+    by_values, by_ranks = (gap, shift) if is_of_level(kind) else (ratio - 1.0, sd_ratio - 1.0)
+    if side_of(kind) * by_values > 0.4 * max(side_of(kind) * by_ranks, 0.0):
+        swollen = is_of_level(kind) and abs(sds) < 0.25 * abs(shift_sds)
+        shift, shift_sds, sd_ratio = gap, gap * shift_sds / shift if swollen else sds, ratio
+    alarm["shift"], alarm["shift_sds"], alarm["sd_ratio"] = shift, shift_sds, sd_ratio
 
 
-def reported_shift(alarm: Record, power: float) -> float:
-    """How far the shift moves a typical result of the baseline, in reported units."""
+def reported_shift(alarm: Alarm, shift: float, power: float) -> float:
+    """How far a shift moves a typical result of an alarm's baseline, in reported units."""
     if math.isnan(power):
-        return float(alarm["shift"])
+        return shift
     typical = alarm["before"]["mean"] if alarm["before"]["weight"] else math.nan
-    return to_reported(typical + alarm["shift"], power) - to_reported(typical, power)
+    return to_reported(typical + shift, power) - to_reported(typical, power)
+
+
+@formula
+def _adjusted_mean(sample: Sample) -> float:
+    """How far results lie above the centres of their groups; with no groups, their mean."""
+    return sample["mean"] - sample["centres"] / sample["weight"]
+
+
+@formula
+def _sd_of(sample: Sample) -> float:
+    weight = sample["weight"]
+    return sqrt(sample["squares"] / (weight - 1.0)) if weight > 1.0 else math.nan

@@ -1,155 +1,163 @@
-"""Whether a standing drift has ended, judged by each result's score in the baseline.
+"""Where results now lie, once they have left the baseline, judged by their scores in it.
 
-A CUSUM gathers the evidence that results are back at the baseline, rather than still drifted:
+A CUSUM gathers the evidence that they are back at the baseline, rather than still drifted:
 
     C = −log likelihood ratio for the drift, of the scores since C was last 0
 
-Results have moved once C passes its bar, or once the lanes find a change among the drifted results
-themselves. The latest scores then say where they have moved to.
-
-`effect` is how many results are worth one independent result: more than 1 where patients repeat.
+Results have moved once C passes its bar, or once the lanes find a further change. The scores from
+then on say where they have moved to. All evidence here is a log likelihood ratio.
 """
 
-import numpy as np
+from typing import TypedDict
 
 from nextpatient.model.elementary import log, sqrt
-from nextpatient.model.marks import formula, routine
-from nextpatient.model.monitor.alarm import RECOVERED, STANDING, SUPERSEDED
+from nextpatient.model.marks import copy, erase, formula, routine
+from nextpatient.model.monitor.lanes import LEVEL, SPREAD, Change
 from nextpatient.model.monitor.scores import (
     Scores,
-    change_of,
+    add_scores,
+    evidence_for,
     is_of_level,
-    joined,
     likeliest_kind,
     log_ratio,
     size_of,
+    worth,
 )
-from nextpatient.model.types import Record
 
-_SMALLEST, _LARGEST = 0.25, 1.0  # The sizes of drift that the CUSUM is tuned to, in sds.
+STILL, BACK, ELSEWHERE = range(3)
+
+FEWEST = 30
+"""How many results must be near the baseline for a recovery."""
+
+_LARGEST = 1.0  # The largest drift that the CUSUM is tuned to, in sds.
+_BAR_GROWTH = 1.8
+_LEAST_BAR = 2.0
 _BASELINE_ERRORS = 6.0  # Half of this many of the baseline's standard errors may be chance.
-_GUESS = 32.0  # How many results the size at the alarm is worth.
-_PATIENCE = 2.5  # C is dropped once a repair would have passed its bar so many times over.
-_FEWEST = 30.0  # Results that must be near the baseline for a recovery.
-_NEAR = 0.5  # In sds.
-_FADE = 0.95  # The last 20 or so must be near too, so that a new change cannot hide among many.
-_CLEARLY = 3.0  # The log likelihood ratio by which another kind must fit better to be taken up.
-
-DRIFT = np.dtype(
-    [
-        ("settled", "<f8", (3,)),  # The scores up to when C was last 0.
-        ("latest", "<f8", (3,)),  # The scores since.
-        ("faded", "<f8", (3,)),  # The same, with each worth less as it ages.
-        ("moved", "<i8"),  # The index at which the lanes found results to have moved; 0 for none.
-        ("moved_earliest", "<i8"),
-    ]
-)
+_SMALLEST = 0.2  # The smallest drift that the CUSUM is tuned to, in sds.
+_NOTHING = 1.0  # Evidence under which a drift has proved to be nothing.
+_NEAR = 2.8  # Evidence under which results may be at the baseline.
+_AWAY = 5.5  # Evidence that they are not, once the lanes have found a further change.
+_APART = 6.0  # The same, if it includes the results that showed that change.
+_FAR_AWAY = 9.0  # The same, if the lanes have found none.
+_OVERDUE = 150  # Results after a further change, by which it must be judged one way or the other.
+_GUESS = 32.0  # How many results the size that the lanes found is worth, at least.
+_NEGLIGIBLE = 0.1  # In sds.
+_CLEARLY = 3.0  # The evidence by which another kind must fit better to be taken up.
 
 
-@formula
-def scores_in(field: Record) -> Scores:
-    """The scores in a field of `DRIFT`."""
-    return field[0], field[1], field[2]
-
-
-@formula
-def drift_scores(drift: Record) -> Scores:
-    """The scores of all the drift's results."""
-    return joined(scores_in(drift["settled"]), scores_in(drift["latest"]))
+class Drift(TypedDict):
+    kind: int
+    moved: int  # Whether the lanes have found a further change, and it is not yet known where to.
+    age: int  # How many results it has had.
+    results: int  # How many of them are in `latest`.
+    baseline: float  # How many independent results the baseline is worth.
+    whole: Scores  # Of all its results.
+    settled: Scores  # Of those up to when C was last 0.
+    latest: Scores
 
 
 @routine
-def begin_drift(drift: Record, mean: float, sd: float) -> None:
-    """Follow a drift whose scores are thought to have this mean and sd."""
-    settle(drift)
-    _put(drift["settled"], (_GUESS, _GUESS * mean, _GUESS * (mean * mean + sd * sd)))
-
-
-@formula
-def settle(drift: Record) -> None:
-    """Count the latest results as drifted ones, which sets C to 0."""
-    _put(drift["settled"], drift_scores(drift))
-    _put(drift["latest"], (0.0, 0.0, 0.0))
-    _put(drift["faded"], (0.0, 0.0, 0.0))
-    drift["moved"] = 0
+def begin_drift(drift: Drift, change: Change, results: int, each: float) -> None:
+    """Follow a drift that some results have shown. `each` is their worth in independent ones."""
+    baseline, weight = drift["baseline"], max(results, _GUESS) * each
+    erase(drift)
+    squares = change.mean * change.mean + change.sd * change.sd
+    add_scores(drift["whole"], weight, weight * change.mean, weight, weight * squares)
+    drift["kind"], drift["baseline"] = change.kind, baseline
+    _settle(drift)
 
 
 @routine
-def judge(
-    drift: Record, score: float, kind: int, kinds: int, baseline: float, effect: float, bar: float
-) -> int:
-    """Take in a score, and return the drift's outcome. The baseline has `baseline` results.
+def note_move(drift: Drift) -> None:
+    """Note a further change. What C has gathered still counts, if it is clear."""
+    if not _cusum(drift) > _CLEARLY:
+        _settle(drift)
+    drift["moved"] = 1
+
+
+@formula
+def note_score(drift: Drift, error: float, gain: float, square: float, each: float) -> None:
+    """Take in a result's error and its squared score, both as if it were still at the baseline."""
+    add_scores(drift["whole"], gain * gain, gain * error, each, each * square)
+    add_scores(drift["latest"], gain * gain, gain * error, each, each * square)
+    drift["results"] += 1
+    drift["age"] += 1
+
+
+@routine
+def judge(drift: Drift, kinds: int, apart: float) -> int:
+    """Say where results now lie. `apart` is the evidence from the era's own shift.
 
     The bar of C rises with the drift's age, so that a lasting drift is unlikely ever to pass it.
-    Against N results, a size in n others has the log likelihood ratio (size²/2)·nN/(n + N).
     """
-    _add(drift["latest"], score, 1.0)
-    _add(drift["faded"], score, _FADE)
-    settled, latest = scores_in(drift["settled"]), scores_in(drift["latest"])
-    mean, sd = change_of(kind, _tuning(settled, kind, baseline, effect))
-    count, cusum = latest[0], -log_ratio(latest, mean, sd) / effect
-    enough, cusum_bar = count >= _FEWEST * sqrt(effect), 2.0 * log(settled[0]) + 2.0
-    if cusum < cusum_bar:
-        if_repaired = -log_ratio((count, 0.0, count), mean, sd) / effect
-        unmoved = cusum <= 0.0 and (enough or not drift["moved"])
-        if unmoved or if_repaired > _PATIENCE * cusum_bar:
-            settle(drift)
-        if not drift["moved"]:
-            return STANDING
+    latest, baseline, moved = drift["latest"], drift["baseline"], drift["moved"]
+    cusum, bar = _cusum(drift), _BAR_GROWTH * log(drift["settled"]["weight"] + 1.0) + _LEAST_BAR
+    if not moved:
+        if cusum <= 0.0:
+            _settle(drift)
+            _rename(drift, kinds)
+        if cusum < bar:
+            return BACK if _is_nothing(drift) else STILL
 
-    share, squared = baseline / (count + baseline), _squared_size(latest, kinds)
-    if count > 2.0 and 0.5 * count * share * squared >= bar * effect:
-        return SUPERSEDED
-    near = share * max(squared, _squared_size(scores_in(drift["faded"]), kinds)) < _NEAR * _NEAR
-    return RECOVERED if enough and near and cusum > 0.0 else STANDING
+    kind = likeliest_kind(latest, kinds, baseline)
+    away, overdue = evidence_for(latest, kind, baseline), moved and drift["results"] >= _OVERDUE
+    if moved and apart > _APART:
+        return ELSEWHERE
+    near = drift["results"] >= FEWEST and (away < _NEAR or size_of(latest, kind) < _NEGLIGIBLE)
+    if near and (cusum > bar or (overdue and (cusum > 0.0 or away < 1.0))):
+        return BACK
+    if overdue or (drift["results"] > 2 and away >= (_AWAY if moved else _FAR_AWAY)):
+        return ELSEWHERE
+    return STILL
 
 
 @routine
-def truer_kind(drift: Record, kind: int, kinds: int, effect: float) -> int:
-    """The few results that raise an alarm can pass off a wider spread as a shift, or the reverse.
-
-    The latest results must agree, since an overcorrection also widens the spread of the whole.
-    """
-    scores, latest = drift_scores(drift), scores_in(drift["latest"])
-    other = likeliest_kind(scores, kinds)
-    if is_of_level(other) == is_of_level(kind):
-        return kind
-    if latest[0] > 0.0 and likeliest_kind(latest, kinds) != other:
-        return kind
-    mine, theirs = max(size_of(scores, kind), 0.0), size_of(scores, other)
-    return other if 0.5 * scores[0] * (theirs * theirs - mine * mine) > _CLEARLY * effect else kind
+def take_up(drift: Drift, kinds: int, by_shift: int) -> None:
+    """Follow a drift of the kind `by_shift`, or if that is −1, what the latest scores show."""
+    latest = drift["latest"]
+    drift["kind"] = likeliest_kind(latest, kinds, drift["baseline"]) if by_shift < 0 else by_shift
+    drift["moved"] = drift["age"] = 0
+    erase(drift["whole"])
+    add_scores(
+        drift["whole"], latest["weight"], latest["total"], latest["count"], latest["squares"]
+    )
+    _settle(drift)
 
 
 @formula
-def strength_of(drift: Record, kind: int) -> float:
-    """n·size² of the results that a drift has settled, beyond what the alarm alone could give."""
-    settled = scores_in(drift["settled"])
-    size = size_of(settled, kind)
-    return max(settled[0] * size * size - _GUESS, 0.0)
+def _settle(drift: Drift) -> None:
+    copy(drift["whole"], drift["settled"])
+    erase(drift["latest"])
+    drift["results"] = 0
 
 
-@formula
-def _tuning(settled: Scores, kind: int, baseline: float, effect: float) -> float:
-    """The size that C is tuned to. C rises while results are under half as far from the baseline.
+@routine
+def _cusum(drift: Drift) -> float:
+    """C rises while results are under half as far from the baseline as the size it is tuned to.
 
     A thin baseline may itself be the odd one out, so a drift that is within its error clears too.
     """
-    errors = _BASELINE_ERRORS * settled[0] / (settled[0] + _GUESS)
-    least = max(_SMALLEST, errors / sqrt(max(baseline, 1.0))) * sqrt(effect)
-    return min(max(size_of(settled, kind), least), _LARGEST)
+    settled, kind = drift["settled"], drift["kind"]
+    errors = _BASELINE_ERRORS * worth(settled, kind) / (worth(settled, kind) + _GUESS)
+    least = max(_SMALLEST, errors / sqrt(drift["baseline"]))
+    return -log_ratio(drift["latest"], kind, min(max(size_of(settled, kind), least), _LARGEST))
 
 
 @formula
-def _squared_size(scores: Scores, kinds: int) -> float:
-    size = size_of(scores, likeliest_kind(scores, kinds))
-    return size * size
+def _is_nothing(drift: Drift) -> bool:
+    """Whether all the drift's results together, even those that showed it, show next to nothing."""
+    latest, baseline = drift["latest"], drift["baseline"]
+    if drift["age"] < FEWEST or evidence_for(drift["whole"], drift["kind"], baseline) >= _NOTHING:
+        return False
+    kind = likeliest_kind(latest, LEVEL | SPREAD, baseline)
+    return drift["results"] == 0 or evidence_for(latest, kind, baseline) < _NEAR
 
 
 @formula
-def _add(field: Record, score: float, fade: float) -> None:
-    _put(field, (field[0] * fade + 1.0, field[1] * fade + score, field[2] * fade + score * score))
-
-
-@formula
-def _put(field: Record, scores: Scores) -> None:
-    field[0], field[1], field[2] = scores
+def _rename(drift: Drift, kinds: int) -> None:
+    """In the few results that raise an alarm, a wider spread and a shift can look alike."""
+    whole, baseline = drift["whole"], drift["baseline"]
+    other = likeliest_kind(whole, kinds, baseline)
+    lead = evidence_for(whole, other, baseline) - evidence_for(whole, drift["kind"], baseline)
+    if is_of_level(other) != is_of_level(drift["kind"]) and lead > _CLEARLY:
+        drift["kind"] = other

@@ -6,16 +6,14 @@ that of any recent result, or of the first in a span.
 """
 
 import math
-
-import numpy as np
+from typing import Annotated, NamedTuple, TypedDict
 
 from nextpatient.model.censoring import beyond
-from nextpatient.model.conjugate import Moments, pool
-from nextpatient.model.elementary import sqrt, wide
+from nextpatient.model.conjugate import Moments, together
+from nextpatient.model.elementary import real, sqrt, wide
 from nextpatient.model.marks import formula, routine
-from nextpatient.model.monitor.scores import Scores
-from nextpatient.model.monitor.tables import LEVELS_PER_SD
-from nextpatient.model.types import ABOVE, EXACT, Record
+from nextpatient.model.monitor.lanes import LEVELS_PER_SD
+from nextpatient.model.types import ABOVE, EXACT, Codes, Floats, Integers
 
 RECENT = 32
 SPANS = 10
@@ -25,69 +23,100 @@ _HORIZON = 1024  # About the age beyond which a change could not have gone unnot
 _COLUMNS = 6
 _WEIGHT, _MEAN, _SQUARES, _CENTRES, _SCORES, _SCORE_SQUARES = range(_COLUMNS)
 
-HISTORY = np.dtype(
-    [
-        ("count", "<i8"),  # Of all the stream's results.
-        ("recent", "<i8"),  # How many of the latest are in no span. Result i is at i % RECENT.
-        ("reported", "<f8", (RECENT,)),
-        ("values", "<f8", (RECENT,)),  # On the model's scale.
-        ("times", "<i8", (RECENT,)),
-        ("centres", "<f8", (RECENT,)),  # Of each result's group.
-        ("kinds", "i1", (RECENT,)),
-        ("implausible", "i1", (RECENT,)),
-        ("levels", "i1", (RECENT,)),
-        ("span_counts", "<i8", (SPANS,)),  # Newest first. Those not in use come last, and are 0.
-        ("span_times", "<i8", (SPANS,)),  # Of the first result in each.
-        ("span_sums", "<f8", (SPANS, _COLUMNS)),
-    ]
-)
 
-Row = tuple[float, float, int, int, bool]
-"""A result as reported, its value on the model's scale, its kind and its time, and whether the
-Normal model set it aside as implausible."""
+class History(TypedDict):
+    count: int  # Of all the stream's results.
+    recent: int  # How many of the latest are in no span. Result i is at i % RECENT.
+    values: Annotated[Floats, "<f8", RECENT]  # On the model's scale.
+    times: Annotated[Integers, "<i8", RECENT]
+    centres: Annotated[Floats, "<f8", RECENT]
+    shifts: Annotated[Floats, "<f8", RECENT]
+    weights: Annotated[Floats, "<f4", RECENT]
+    kinds: Annotated[Codes, "i1", RECENT]
+    implausible: Annotated[Codes, "i1", RECENT]
+    levels: Annotated[Codes, "i1", RECENT]
+    gaps: Annotated[Codes, "i1", RECENT]
+    span_counts: Annotated[
+        Integers, "<i8", SPANS
+    ]  # Newest first. Those not in use are last, and 0.
+    span_times: Annotated[Integers, "<i8", SPANS]  # Of the first result in each.
+    span_sums: Annotated[Floats, "<f8", (SPANS, _COLUMNS)]
+
+
+class Result(NamedTuple):
+    """A result as the monitor takes it."""
+
+    y: float  # On the model's scale.
+    kind: int
+    time: int
+    implausible: bool  # Whether the Normal model set it aside.
+
+
+class Reading(NamedTuple):
+    """What the monitor makes of a result."""
+
+    level: int  # Of the score that the lanes weigh.
+    centre: float  # Of its group, or 0 if there are no groups.
+    shift: float  # How far results have moved since the stream began, if this one is typical.
+    weight: float  # How many independent results that is worth.
+    gap: int  # How many results ago its patient had one, which the shift is measured from; or 0.
 
 
 @formula
-def remember(history: Record, row: Row, centre: float, level: int, usual: Moments) -> None:
+def remember(history: History, result: Result, reading: Reading, usual: Moments) -> None:
     """Add a result. Here and below, censored results are imputed from the `usual` moments."""
     if history["recent"] == RECENT:
         _add_span(history, usual)
     at = history["count"] & (RECENT - 1)
-    history["reported"][at], history["values"][at], history["kinds"][at] = row[0], row[1], row[2]
-    history["times"][at], history["implausible"][at] = row[3], row[4]
-    history["centres"][at], history["levels"][at] = centre, level
+    history["values"][at], history["kinds"][at] = result.y, result.kind
+    history["times"][at], history["implausible"][at] = result.time, result.implausible
+    history["levels"][at], history["centres"][at] = reading.level, reading.centre
+    history["shifts"][at], history["weights"][at] = reading.shift, reading.weight
+    history["gaps"][at] = reading.gap if reading.gap < RECENT else 0
     history["count"] += 1
     history["recent"] += 1
 
 
 @formula
-def first_recent(history: Record) -> int:
+def first_recent(history: History) -> int:
     """The index of the first result that is in no span."""
     return int(history["count"] - history["recent"])
 
 
 @formula
-def recent_result(history: Record, index: int) -> tuple[float, float, int]:
-    """A recent result as it was reported, its value on the model's scale, and its kind."""
+def recent_result(history: History, index: int) -> tuple[float, int]:
+    """A recent result's value and kind."""
     at = index & (RECENT - 1)
-    return history["reported"][at], history["values"][at], wide(history["kinds"][at])
+    return history["values"][at], wide(history["kinds"][at])
 
 
 @formula
-def was_set_aside(history: Record, index: int) -> bool:
-    """Whether a recent result was implausible."""
+def shift_at(history: History, index: int) -> tuple[float, float]:
+    """The `shift` and `weight` of a recent result's reading."""
+    at = index & (RECENT - 1)
+    return history["shifts"][at], real(history["weights"][at])
+
+
+@formula
+def measured_from(history: History, index: int) -> int:
+    """The index of the result that a recent one's shift was measured from, or −1 for none."""
+    gap = int(history["gaps"][index & (RECENT - 1)])
+    return index - gap if gap else -1
+
+
+@formula
+def set_aside(history: History, index: int) -> None:
+    """Note that a recent result has proved to be implausible."""
+    history["implausible"][index & (RECENT - 1)] = 1
+
+
+@formula
+def _was_set_aside(history: History, index: int) -> bool:
     return bool(history["implausible"][index & (RECENT - 1)])
 
 
-@formula
-def value_at(history: Record, index: int) -> float:
-    """A recent result on the model's scale, less the centre of its group."""
-    at = index & (RECENT - 1)
-    return float(history["values"][at]) - float(history["centres"][at])
-
-
 @routine
-def forget_before(history: Record, border: int) -> None:
+def forget_before(history: History, border: int) -> None:
     """Drop the results before a border."""
     first = first_recent(history)
     for span in range(SPANS):
@@ -98,7 +127,7 @@ def forget_before(history: Record, border: int) -> None:
 
 
 @routine
-def time_at(history: Record, border: int) -> int:
+def time_at(history: History, border: int) -> int:
     """The time of the result at a border."""
     first, time = first_recent(history), history["times"][border & (RECENT - 1)]
     for span in range(SPANS):
@@ -108,24 +137,24 @@ def time_at(history: Record, border: int) -> int:
 
 
 @formula
-def piece(history: Record, age: int) -> Scores:
-    """The scores from one border to the next. The newest result has `age` 0, and spans follow.
+def piece(history: History, age: int) -> tuple[float, float, float]:
+    """The count, Σz and Σz² from one border to the next.
 
-    Beyond the oldest span, the count is 0.
+    The newest result has `age` 0, and spans follow. Beyond the oldest span, the count is 0.
     """
     span = age - int(history["recent"])
     if span < 0:
         level = history["levels"][(history["count"] - 1 - age) & (RECENT - 1)]
-        score = float(level) / LEVELS_PER_SD
+        score = real(level) / LEVELS_PER_SD
         return 1.0, score, score * score
     if span >= SPANS or history["span_counts"][span] == 0:
         return 0.0, 0.0, 0.0
     sums = history["span_sums"]
-    return float(history["span_counts"][span]), sums[span, _SCORES], sums[span, _SCORE_SQUARES]
+    return real(history["span_counts"][span]), sums[span, _SCORES], sums[span, _SCORE_SQUARES]
 
 
 @routine
-def border_from(history: Record, index: int) -> int:
+def border_from(history: History, index: int) -> int:
     """The first border at or after an index."""
     border = max(first_recent(history), index)
     for span in range(SPANS):
@@ -136,7 +165,7 @@ def border_from(history: Record, index: int) -> int:
 
 
 @routine
-def summary(history: Record, start: int, stop: int, usual: Moments) -> tuple[Moments, float]:
+def summary(history: History, start: int, stop: int, usual: Moments) -> tuple[Moments, float]:
     """The moments of the results between two borders, and the sum of their groups' centres."""
     first, sums = first_recent(history), history["span_sums"]
     moments, centres = _recent_summary(history, max(start, first), stop, usual)
@@ -149,51 +178,45 @@ def summary(history: Record, start: int, stop: int, usual: Moments) -> tuple[Mom
 
 
 @formula
-def together(first: Moments, second: Moments) -> Moments:
-    """`pool`, where both sets may be empty."""
-    return pool(first, second) if second[0] > 0.0 else first
-
-
-@formula
-def _span_moments(history: Record, span: int) -> Moments:
+def _span_moments(history: History, span: int) -> Moments:
     sums = history["span_sums"]
-    return sums[span, _WEIGHT], sums[span, _MEAN], sums[span, _SQUARES]
+    return Moments(sums[span, _WEIGHT], sums[span, _MEAN], sums[span, _SQUARES])
 
 
-@formula
+@routine
 def _recent_summary(
-    history: Record, start: int, stop: int, usual: Moments
+    history: History, start: int, stop: int, usual: Moments
 ) -> tuple[Moments, float]:
     """Sums are taken about the first result that counts, so a large offset costs no digits."""
     weight, origin, total, squares, centres = 0.0, 0.0, 0.0, 0.0, 0.0
     for index in range(start, stop):
         at = index & (RECENT - 1)
-        if was_set_aside(history, index) and _is_stray(history, index, usual[1]):
+        if _was_set_aside(history, index) and _is_stray(history, index, usual.mean):
             continue
-        y, variance = float(history["values"][at]), 0.0
-        if history["kinds"][at] != EXACT and usual[2] > 0.0:
+        y, variance = real(history["values"][at]), 0.0
+        if history["kinds"][at] != EXACT and usual.squares > 0.0:
             side = 1.0 if history["kinds"][at] == ABOVE else -1.0
-            y, variance = beyond(y, side, usual[1], sqrt(usual[2] / usual[0]))
+            y, variance = beyond(y, side, usual.mean, sqrt(usual.squares / usual.weight))
         origin = origin if weight else y
-        weight, centres = weight + 1.0, centres + float(history["centres"][at])
+        weight, centres = weight + 1.0, centres + real(history["centres"][at])
         total, squares = total + (y - origin), squares + ((y - origin) * (y - origin) + variance)
     gap = total / max(weight, 1.0)
-    return (weight, origin + gap, max(squares - total * gap, 0.0)), centres
+    return Moments(weight, origin + gap, max(squares - total * gap, 0.0)), centres
 
 
 @routine
-def _is_stray(history: Record, index: int, mean: float) -> bool:
+def _is_stray(history: History, index: int, mean: float) -> bool:
     """An implausible result counts if it begins a huge shift: a plausible one follows, near it."""
     y = history["values"][index & (RECENT - 1)]
     for later in range(index + 1, int(history["count"])):
-        if not was_set_aside(history, later):
+        if not _was_set_aside(history, later):
             following = history["values"][later & (RECENT - 1)]
             return bool(abs(following - y) >= abs(following - mean))
     return True
 
 
 @routine
-def _add_span(history: Record, usual: Moments) -> None:
+def _add_span(history: History, usual: Moments) -> None:
     """Sum the older half of the recent results into a new span."""
     counts, times, sums = history["span_counts"], history["span_times"], history["span_sums"]
     for span in range(_free_span(history), 0, -1):
@@ -215,7 +238,7 @@ def _add_span(history: Record, usual: Moments) -> None:
 
 
 @formula
-def _free_span(history: Record) -> int:
+def _free_span(history: History) -> int:
     """A span that is not in use. If all are, join the two that are shortest for their age."""
     counts, sums = history["span_counts"], history["span_sums"]
     if counts[SPANS - 1] == 0:

@@ -1,192 +1,298 @@
-"""An alarm's life: it is raised, stands while its drift lasts, and ends."""
+"""What the monitor keeps for a stream, and what a change does to it.
 
-import math
+Each change that is found begins a new era, in which the lanes go on watching. An alarm is a report
+on those eras: it is raised when one is known to differ from the baseline by enough to matter, and
+it stands until results come back, move on, or are accepted. One that ends is copied to `ended`.
+"""
 
-from nextpatient.model.conjugate import Moments
-from nextpatient.model.elementary import log, sqrt
-from nextpatient.model.marks import copy, formula, routine
+from typing import TypedDict
+
+from nextpatient.model.conjugate import Moments, Sums, moments_of
+from nextpatient.model.elementary import exp, sqrt
+from nextpatient.model.marks import copy, erase, formula, routine
 from nextpatient.model.monitor.alarm import (
+    ACCEPTED,
     RECOVERED,
-    STANDING,
-    adjusted_mean,
+    RESET,
+    SUPERSEDED,
+    Alarm,
+    Onset,
+    Sample,
     extend_sample,
     measure,
-    moments_in,
-    sd_of,
     set_sample,
 )
-from nextpatient.model.monitor.baseline import note_change, typical
-from nextpatient.model.monitor.change import clean_break, locate
-from nextpatient.model.monitor.drift import (
-    begin_drift,
-    judge,
-    scores_in,
-    settle,
-    strength_of,
-    truer_kind,
-)
-from nextpatient.model.monitor.evidence import clear_evidence, likeliest_change
+from nextpatient.model.monitor.allowance import Allowing, Creep, matters
+from nextpatient.model.monitor.change import estimate
+from nextpatient.model.monitor.drift import FEWEST, Drift, note_move
+from nextpatient.model.monitor.eras import Era, Marks, Step, begin_era, doubt_of, ratio_of
+from nextpatient.model.monitor.groups import Timeline
 from nextpatient.model.monitor.history import (
+    History,
     border_from,
     forget_before,
     summary,
     time_at,
-    value_at,
-    was_set_aside,
 )
-from nextpatient.model.monitor.residuals import REPEAT_EFFECT, expect_echo
-from nextpatient.model.monitor.scores import change_of, likeliest_kind, opposite, size_of
-from nextpatient.model.monitor.tables import LEVELS_PER_SD, MEAN_DOWN, MEAN_UP
-from nextpatient.model.types import Record
+from nextpatient.model.monitor.lanes import Evidence
+from nextpatient.model.monitor.repeats import Repeats
+from nextpatient.model.monitor.scores import is_of_level, side_of, size_of
+from nextpatient.model.monitor.wander import Wander, gain_of, persistence, restart_wander
+from nextpatient.model.ranks import Dice, Ranks
 
-Rule = tuple[float, int, bool]
-"""The alarm limit, the set of kinds that are watched, and whether `adjust_for` is set."""
+YOUNG = 150
+"""In an era of fewer results, a change of spread is taken as a correction of its estimate."""
 
-_FAR = 2.5  # About the mean score of results that lie beyond all of the baseline.
-_MARGIN = 3  # Results by which the CUSUM may place a change too late.
-_SWOLLEN = 10.0  # An sd this many times that of the quantiles is the work of wild values.
+PROVEN = 100.0
+"""Before so many results, a change must be plain to raise an alarm."""
 
-
-@routine
-def raise_alarm(
-    watch: Record, group: Record, residuals: Record | None, rule: Rule, usual: Moments
-) -> None:
-    """Raise an alarm on a stream that was at its baseline."""
-    history, before = watch["history"], watch["alarm"]["before"]
-    count = int(history["count"])
-    kind, mean, sd = likeliest_change(watch["evidence"])
-    start, earliest = locate(history, int(watch["timeline"]["changed"]))
-
-    _set_before(watch, group, start, usual)
-    first = clean_break(history, start, adjusted_mean(before), sd_of(before))
-    if first < count:
-        start = first
-        _set_before(watch, group, start, usual)
-        jump = MEAN_UP if value_at(history, first) > adjusted_mean(before) else MEAN_DOWN
-        if first < count - 1 and rule[1] >> jump & 1:
-            kind, earliest, (mean, sd) = jump, first, change_of(jump, _FAR)
-    copy(before, watch["earlier"])
-    if residuals is not None:  # A patient varies less than the baseline does.
-        mean /= sqrt(REPEAT_EFFECT)
-    _stand(watch, residuals, kind, (mean, sd), start, earliest, usual)
+_HUGE = 6.0  # A shift of more sds than this is no plainer.
+_PLAIN = 180.0  # The log likelihood ratio that it needs at first.
 
 
-@routine
-def _set_before(watch: Record, group: Record, start: int, usual: Moments) -> None:
-    """Gather the results before a change. If wild values have ruined them, quantiles stand in."""
-    before = watch["alarm"]["before"]
-    moments, centres = summary(watch["history"], 0, start, usual)
-    set_sample(before, moments_in(watch["earlier"]), watch["earlier"]["centres"])
-    extend_sample(before, moments, centres)
-    centre, sd = typical(group["ranks"])
-    grouped = before["centres"] != 0.0  # Groups may truly lie that far apart.
-    if sd_of(before) > _SWOLLEN * sd > 0.0 and not grouped:
-        set_sample(before, (before["weight"], centre, (before["weight"] - 1.0) * sd * sd), 0.0)
+class Rule(Allowing):
+    """The settings that the monitor needs."""
+
+    alarm_limit: float  # 0 where the monitor is off.
+    watched: float  # A set of kinds.
+    adjusted: float  # Whether `adjust_for` is set.
+    followed: float  # Whether `patient` is.
 
 
-@routine
-def _stand(
-    watch: Record,
-    residuals: Record | None,
-    kind: int,
-    change: tuple[float, float],
-    start: int,
-    earliest: int,
-    usual: Moments,
-) -> None:
-    """Make an alarm stand. `change` is the mean and sd that its scores are thought to have."""
-    history, alarm = watch["history"], watch["alarm"]
-    count = int(history["count"])
-    alarm["n"], alarm["start"], alarm["earliest_start"] = count, start + 1, earliest + 1
-    alarm["time"], alarm["start_time"] = time_at(history, count - 1), time_at(history, start)
-    alarm["earliest_start_time"] = time_at(history, earliest)
-    alarm["ended"], alarm["ended_time"], alarm["outcome"] = 0, 0, STANDING
-    # This size, from the ranks, stays only if that of the values contradicts the kind.
-    alarm["kind"], alarm["shift_sds"], alarm["sd_ratio"] = kind, change[0], change[1]
-    alarm["shift"] = change[0] * sd_of(alarm["before"])
-    moments, centres = summary(history, start, count, usual)
-    set_sample(alarm["since"], moments, centres)
-    measure(alarm, kind)
-    copy(alarm["since"], watch["settled"])
+class Caution(TypedDict):
+    """How far the monitor holds back, for what it has learned of a stream. 0 is not at all."""
 
-    forget_before(history, start)
-    begin_drift(watch["drift"], change[0], change[1])
-    start_watching(watch, count)
-    if residuals is not None:
-        expect_echo(residuals, kind, math.inf)
+    limit: float  # The factor on the alarm limit, less 1.
+    spread: float  # Likewise the further factor for changes of spread.
+    lean: float  # How far scores are taken from the baseline, rather than from the latest table.
+    usual: float  # How far beyond the usual scores the regression still believes one.
+    margin: float  # How far beyond the usual range a level must lie to count.
 
 
-@routine
-def follow_drift(
-    watch: Record, residuals: Record | None, rule: Rule, level: int, ended: Record
-) -> int:
-    """Take the latest result into a standing drift, and return the outcome of its alarm."""
-    history, alarm, drift = watch["history"], watch["alarm"], watch["drift"]
-    count, kind, kinds = int(history["count"]), int(alarm["kind"]), rule[1]
-    effect = 1.0 if residuals is None else REPEAT_EFFECT
-    if was_set_aside(history, count - 2):  # It may now prove to be part of a huge shift.
-        moments, centres = summary(history, 0, count, moments_in(alarm["before"]))
-        set_sample(alarm["since"], moments, centres)
-    else:
-        moments, centres = summary(history, count - 1, count, moments_in(alarm["since"]))
-        extend_sample(alarm["since"], moments, centres)
-    baseline, bar = float(watch["timeline"]["kept"]), log(rule[0])
-    outcome = judge(drift, level / LEVELS_PER_SD, kind, kinds, baseline, effect, bar)
-    if outcome != STANDING:
-        _move_on(watch, residuals, kinds, outcome, ended)
-        return outcome
+class Watch(TypedDict):
+    """What the monitor keeps for a stream, besides its groups and its patients."""
 
-    measure(alarm, truer_kind(drift, kind, kinds, effect))
-    if alarm["kind"] != kind:
-        settle(drift)
-        if residuals is not None:
-            expect_echo(residuals, int(alarm["kind"]), math.inf)
-    if scores_in(drift["latest"])[0] == 0.0:
-        copy(alarm["since"], watch["settled"])
-    if watch["score"] >= 1.0:  # The drifted results have changed. The next ones will say how.
-        if drift["moved"] == 0:
-            drift["moved"], drift["moved_earliest"] = locate(history, int(alarm["n"]))
-        clear_evidence(watch["evidence"])
-        watch["score"] = 0.0
-    return STANDING
-
-
-@routine
-def _move_on(
-    watch: Record, residuals: Record | None, kinds: int, outcome: int, ended: Record
-) -> None:
-    """End a drift whose results have moved, to the baseline or to a new drift."""
-    history, alarm, drift = watch["history"], watch["alarm"], watch["drift"]
-    count, kind, latest = int(history["count"]), int(alarm["kind"]), scores_in(drift["latest"])
-    start = int(drift["moved"]) or count - int(latest[0])
-    earliest = int(drift["moved_earliest"]) if drift["moved"] else start - _MARGIN
-    earliest = max(earliest, int(alarm["n"]))
-    start, usual = border_from(history, start), moments_in(alarm["since"])
-    copy(watch["settled"], alarm["since"])
-    measure(alarm, kind)
-    end_alarm(watch, outcome, ended)
-    if outcome == RECOVERED:
-        forget_before(history, count)
-        if residuals is not None:
-            expect_echo(residuals, opposite(kind), strength_of(drift, kind))
-        return
-    kind = likeliest_kind(latest, kinds)
-    _stand(watch, residuals, kind, change_of(kind, size_of(latest, kind)), start, earliest, usual)
-
-
-@routine
-def end_alarm(watch: Record, outcome: int, ended: Record) -> None:
-    """End the standing alarm, and copy it to ``ended["alarm"]``."""
-    alarm, count = watch["alarm"], int(watch["history"]["count"])
-    alarm["outcome"], alarm["ended"] = outcome, count
-    alarm["ended_time"] = time_at(watch["history"], count - 1)
-    copy(alarm, ended["alarm"])
-    start_watching(watch, 0)
+    score: float  # The drift score between results.
+    evidence: Evidence
+    caution: Caution
+    dice: Dice
+    timeline: Timeline
+    born: int  # The count at the last reset.
+    restarted: int  # How many results came before the Normal model last began afresh.
+    reviewed: int  # The count when the stream last learned how it wanders.
+    kept: float  # How many results the baseline has.
+    unproved: float  # How many more will join it when the stream is next calm.
+    repeated: float  # The share of their worth that results lose because patients repeat.
+    alone: float  # The share of recent results that were of the same patient as the one before.
+    centre: float  # These three are of the latest result's group, in the present era.
+    sd: float
+    positive: float
+    standing: int  # Whether an alarm stands.
+    told: int  # Whether it was raised for the present era.
+    told_shift: float
+    wander: Wander
+    now: Era
+    before: Era
+    home: Era  # The baseline's, while the stream is away from it.
+    marks: Marks
+    repeats: Repeats
+    creep: Creep
+    drift: Drift
+    onset: Onset  # Of the present era.
+    alarm: Alarm
+    earlier: Sample  # The results of the baseline that the history no longer holds.
+    usual: Sums  # What censored results are imputed from.
+    history: History
+    errors: Ranks  # Those of the regression, if the stream wanders.
 
 
 @formula
-def start_watching(watch: Record, drift: int) -> None:
-    """Gather evidence afresh: within a drift, or with `drift` 0 against the baseline."""
-    note_change(watch["timeline"], int(watch["history"]["count"]), drift)
-    clear_evidence(watch["evidence"])
-    watch["score"] = 0.0
+def is_away(watch: Watch) -> bool:
+    """Whether results have left the baseline, whether or not an alarm says so."""
+    return watch["timeline"]["era"] != watch["timeline"]["home"]
+
+
+@formula
+def worth_of(watch: Watch) -> float:
+    """How many independent results each of the stream's is worth."""
+    gain = gain_of(watch["wander"])
+    return (1.0 - watch["repeated"]) * gain * gain
+
+
+@formula
+def baseline_worth(watch: Watch) -> float:
+    """How many independent results the baseline is worth, by what is now known of the stream."""
+    return max(watch["kept"] * worth_of(watch), 0.5)
+
+
+@formula
+def distance(watch: Watch) -> tuple[float, float]:
+    """How far the present era lies from the baseline, and the standard error of that, in sds."""
+    now, home = watch["now"]["frame"], watch["home"]["frame"]
+    sd = watch["sd"] * max(1.0, ratio_of(home, now))
+    doubt = doubt_of(watch["now"]) + 1.0 / watch["drift"]["baseline"]
+    return (now["shift"] - home["shift"]) / sd, sqrt(doubt)
+
+
+@routine
+def move(watch: Watch, start: int, earliest: int, kind: int) -> None:
+    """Begin an era with a change of some kind, at the result with the index `start`."""
+    history, now, onset = watch["history"], watch["now"], watch["onset"]
+    if watch["told"]:
+        measure_alarm(watch, start)
+    now["ended"] = earliest
+    copy(now, watch["before"])
+    if not is_away(watch):
+        moments, centres = summary(history, 0, start, moments_of(watch["usual"]))
+        extend_sample(watch["earlier"], moments, centres)
+        copy(now, watch["home"])
+    onset["start"], onset["start_time"] = start + 1, time_at(history, start)
+    onset["earliest_start"], onset["earliest_start_time"] = earliest + 1, time_at(history, earliest)
+    sd, was = max(watch["sd"], 1e-150), 1.0 + now["frame"]["stretch"]
+    step = Step(
+        is_of_level(kind), watch["centre"] * watch["positive"], persistence(watch["wander"])
+    )
+    begin_era(now, history["count"], estimate(history, start, sd), sd, step)
+    watch["sd"] = sd * (1.0 + now["frame"]["stretch"]) / was
+    watch["timeline"]["era"], watch["told"] = history["count"], 0
+    _start_afresh(watch, start, 0.0)
+
+
+@routine
+def come_back(watch: Watch, score: float, ended: Alarm) -> bool:
+    """Return to the baseline, in which the latest result has this score. Says if an alarm ended."""
+    history, stood = watch["history"], watch["standing"] != 0
+    if stood:
+        _end(
+            watch,
+            RECOVERED,
+            border_from(history, history["count"] - watch["drift"]["results"]),
+            ended,
+        )
+    began = watch["now"]["began"]  # Patients' notes since then still hold.
+    copy(watch["home"], watch["before"])
+    copy(watch["home"], watch["now"])
+    watch["now"]["began"], watch["timeline"]["era"] = began, watch["timeline"]["home"]
+    erase(watch["wander"]["pending"])
+    _start_afresh(watch, history["count"], score)
+    watch["marks"]["count"] = -1
+    return stood
+
+
+@formula
+def _start_afresh(watch: Watch, start: int, score: float) -> None:
+    forget_before(watch["history"], start)
+    restart_wander(watch["wander"], score)
+    erase(watch["evidence"])
+    erase(watch["marks"])
+    watch["score"] = watch["unproved"] = 0.0
+    watch["creep"]["rises"] = watch["creep"]["falls"] = 0.0
+
+
+@routine
+def report(watch: Watch, ended: Alarm) -> tuple[bool, bool]:
+    """Bring the alarm into line with a drift. Says if one was raised, and if one ended."""
+    drift, alarm, count = watch["drift"], watch["alarm"], watch["history"]["count"]
+    now, before, stood = watch["now"], watch["before"], watch["standing"] != 0
+    apart, error = distance(watch)
+    of_level, shift = is_of_level(drift["kind"]), now["frame"]["shift"]
+    allowed = watch["creep"]["allowed"] / watch["sd"] * of_level
+    if stood and abs(apart) < 0.4 * allowed and count - now["began"] >= FEWEST:
+        _end(watch, RECOVERED, count, ended)
+        return False, True
+    # A wider spread often looks like a shift at first, or like one shift after another.
+    misread = not of_level and before["ended"] - before["began"] < YOUNG
+    if watch["told"] or (stood and misread):
+        alarm["kind"], watch["told"], watch["told_shift"] = drift["kind"], 1, shift
+        return False, False
+
+    # A young stream has not yet shown how much it wanders.
+    plainly = min(abs(apart), _HUGE) / error
+    early = 0.5 * plainly * plainly < _PLAIN * (1.0 - (count - watch["born"]) / PROVEN)
+    slight = stood and abs(shift - watch["told_shift"]) < 0.5 * allowed * watch["sd"]
+    if early or slight or not matters(allowed, apart, error * (1.0 - 0.55 * watch["repeated"])):
+        return False, False
+
+    if stood:
+        _end(watch, SUPERSEDED, count, ended)
+    erase(alarm)
+    alarm["n"], alarm["time"] = count, time_at(watch["history"], count - 1)
+    alarm["kind"], watch["told_shift"] = drift["kind"], shift
+    copy(watch["onset"], alarm["onset"])
+    copy(watch["earlier"], alarm["before"])
+    watch["standing"] = watch["told"] = 1
+    return True, stood
+
+
+@routine
+def measure_alarm(watch: Watch, stop: int) -> None:
+    """Give the alarm of the present era the size of its results before an index."""
+    moments, centres = summary(watch["history"], 0, stop, moments_of(watch["usual"]))
+    set_sample(watch["alarm"]["since"], moments, centres)
+    now, home = watch["now"]["frame"], watch["home"]["frame"]
+    shift, ratio = now["shift"] - home["shift"], ratio_of(now, home)
+    sds, kind = shift * ratio / watch["sd"], watch["alarm"]["kind"]
+    if side_of(kind) * (shift if is_of_level(kind) else ratio - 1.0) <= 0.0:  # It may soon end.
+        size = side_of(kind) * max(size_of(watch["drift"]["settled"], kind), 0.1)
+        sds, ratio = (size, ratio) if is_of_level(kind) else (sds, exp(0.7 * size))
+        shift = sds * watch["sd"]
+    measure(watch["alarm"], shift, sds, ratio)
+
+
+@routine
+def _end(watch: Watch, outcome: int, stop: int, ended: Alarm) -> None:
+    alarm, count = watch["alarm"], watch["history"]["count"]
+    if watch["told"]:
+        measure_alarm(watch, stop)
+    alarm["outcome"], alarm["ended"] = outcome, count
+    alarm["ended_time"] = time_at(watch["history"], count - 1)
+    copy(alarm, ended)
+    watch["standing"] = watch["told"] = 0
+
+
+@routine
+def accept(watch: Watch, ended: Alarm) -> bool:
+    """Make the level of the standing alarm the baseline, and say whether there was one.
+
+    If results have just moved on from that level, they are now away from the new baseline.
+    """
+    if not watch["standing"]:
+        return False
+    count, drift = watch["history"]["count"], watch["drift"]
+    _end(watch, ACCEPTED, count, ended)
+    era = watch["before"] if drift["moved"] else watch["now"]
+    erase(watch["earlier"])
+    results = float(count - watch["onset"]["start"] + 1)
+    if drift["moved"]:
+        copy(era, watch["home"])
+        copy(watch["alarm"]["since"], watch["earlier"])
+        results = watch["earlier"]["weight"]
+        drift["moved"] = 0
+        erase(drift["latest"])
+        note_move(drift)
+    watch["timeline"]["home"] = era["began"]
+    watch["kept"], watch["unproved"] = max(results, era["known"] / worth_of(watch)), 0.0
+    return True
+
+
+def reset(watch: Watch, ended: Alarm) -> bool:
+    """Forget everything, but go on counting results. Say whether that ended an alarm."""
+    count, stood = int(watch["history"]["count"]), bool(watch["standing"])
+    if stood:
+        _end(watch, RESET, count, ended)
+    erase(watch)
+    watch["history"]["count"] = watch["born"] = watch["restarted"] = watch["reviewed"] = count
+    return stood
+
+
+@formula
+def impute_from(watch: Watch, of_model: Moments) -> Moments:
+    """Note what censored results are to be imputed from, given the Normal model's moments.
+
+    Those mix eras, so after a change this takes one more step of EM over the present era.
+    """
+    usual, history = watch["usual"], watch["history"]
+    if watch["timeline"]["era"] != 0 and history["recent"] > 1 and usual["squares"] > 0.0:
+        of_model = summary(history, 0, history["count"], moments_of(usual))[0]
+    usual["weight"], usual["mean"], usual["squares"] = of_model
+    return of_model

@@ -1,162 +1,171 @@
-"""The monitor as the step sees it: what it keeps, and what each result and each action does.
+"""What the monitor does with each result.
 
-A stream has a `WATCH`, a `GROUP` for each group of `adjust_for` (or just one), and with `patient` a
-`RESIDUALS`. Without `patient`, None stands for that record, so that the compiler drops its code.
-An alarm that ends is copied to ``ended["alarm"]``.
+1. **Score.** The result is ranked among those of its group and its era. While those are few, and
+   where results depend on one another, the score leans on the baseline's table too.
+2. **Allow.** What its patient's past and the stream's wandering explain is taken away.
+3. **Weigh.** The lanes look for a change. They are never paused, and never without a table.
+4. **Judge.** Away from the baseline, the result also says whether the stream is back.
 """
 
-import numpy as np
+from typing import NamedTuple
 
-from nextpatient.model.conjugate import Moments
+from nextpatient.model import ranks
+from nextpatient.model.censoring import beyond
+from nextpatient.model.conjugate import Moments, moments_of
 from nextpatient.model.elementary import sqrt
 from nextpatient.model.marks import formula, routine
-from nextpatient.model.monitor.alarm import (
-    ACCEPTED,
-    ALARM,
-    RESET,
-    SAMPLE,
-    STANDING,
-    SUPERSEDED,
-    moments_in,
-    set_sample,
-)
-from nextpatient.model.monitor.baseline import (
-    TIMELINE,
-    catch_up,
-    centre_of,
-    note_accepted,
-    note_calm,
-)
-from nextpatient.model.monitor.drift import DRIFT, drift_scores
-from nextpatient.model.monitor.evidence import EVIDENCE, weigh
-from nextpatient.model.monitor.history import HISTORY, Row, forget_before, remember
+from nextpatient.model.monitor import eras, groups, lanes
+from nextpatient.model.monitor.alarm import Alarm
+from nextpatient.model.monitor.allowance import follow_creep, has_crept
+from nextpatient.model.monitor.drift import note_score
+from nextpatient.model.monitor.groups import MATURE, Group, baseline_score, has_baseline
+from nextpatient.model.monitor.history import Reading, Result, remember
+from nextpatient.model.monitor.judging import Outcome, is_review_due, judge, limit_of, review
+from nextpatient.model.monitor.lanes import LEVEL, SPREAD, held, score_of
 from nextpatient.model.monitor.life import (
+    PROVEN,
     Rule,
-    end_alarm,
-    follow_drift,
-    raise_alarm,
-    start_watching,
+    Watch,
+    baseline_worth,
+    distance,
+    impute_from,
+    is_away,
+    worth_of,
 )
-from nextpatient.model.monitor.residuals import rank_residual
-from nextpatient.model.monitor.tables import LEVELS_PER_SD, TOP_LEVEL
-from nextpatient.model.ranks import key_of, rank, rank_without_adding, weight_of
-from nextpatient.model.types import Record
+from nextpatient.model.monitor.repeats import Note, Residuals, allow_for, note_result
+from nextpatient.model.monitor.wander import error_of, excursion, gain_of, persistence
+from nextpatient.model.ranks import Dice, Ranks
+from nextpatient.model.types import ABOVE, EXACT
 
-NOTHING, RAISED = 0, -1
-"""What a result can bring about, besides the outcomes `RECOVERED` and `SUPERSEDED`."""
+_USUAL = 2.0  # The furthest score that the regression believes, once it is sure of the table.
+_OUTSIDE = 3.0  # The score that one width outside the usual range adds.
+_MATURE_ERRORS = 200.0  # How many errors a table needs to rank them alone.
+_HELD = 8  # Results. This is less than the time between two reviews.
+_ALONE_MEMORY = 32.0  # Results.
 
-_CALM = 40.0  # Evidence that is no sign of a change. A stable stream is usually under it.
-_CALM_EVERY = 16  # Results between copies of the baseline, once the stream has four times as many.
-_FEWEST_IN_BASELINE = 4.0  # Results that a group needs before it can be judged by its own baseline.
-_STRICTER = 10.0  # How much more evidence it takes to replace a standing alarm.
 
-WATCH = np.dtype(
-    [
-        ("score", "<f8"),  # The drift score between results.
-        ("evidence", EVIDENCE),
-        ("timeline", TIMELINE),
-        ("history", HISTORY),
-        ("earlier", SAMPLE),  # The results of the baseline that the history no longer holds.
-        ("alarm", ALARM),  # The standing alarm, as it is now.
-        ("settled", SAMPLE),  # Its `since`, without the latest results, which may have moved on.
-        ("drift", DRIFT),
-    ]
-)
-"""What the monitor keeps for a stream, besides its groups. Zeros are a fresh one."""
+class Scored(NamedTuple):
+    """A result's score in its era, the part of that which was drawn, its error, and its gain."""
+
+    score: float
+    drawn: float
+    error: float
+    gain: float
 
 
 @formula
 def watch_row(
-    watch: Record,
-    group: Record,
-    residuals: Record | None,
+    watch: Watch,
+    group: Group,
+    residuals: Residuals,
+    note: Note,
     rule: Rule,
-    row: Row,
-    residual: int,
-    usual: Moments,
-    ended: Record,
-) -> tuple[int, float]:
-    """Take in a result, and return what happened and the drift score.
+    result: Result,
+    of_model: Moments,
+    ended: Alarm,
+) -> Outcome:
+    """Take in a result, given the Normal model's moments and room for an alarm that ends."""
+    history = watch["history"]
+    now = watch["now"]
+    wander = watch["wander"]
+    caution = watch["caution"]
+    count, frame, y, away = history["count"], now["frame"], result.y, is_away(watch)
+    groups.catch_up(group, watch["timeline"], frame, count, worth_of(watch))
 
-    `residual` is the level of the patient's residual, and `usual` is the Normal model's moments.
-    """
-    limit, kinds, adjusted = rule
-    timeline, history = watch["timeline"], watch["history"]
-    count, drifting = int(history["count"]), is_drifting(watch)
-    renewed = catch_up(group, timeline, count)
-    centre = centre_of(group, renewed, row[1]) if adjusted else 0.0
+    # Score. `drawn` is the part of it that is chance, as among equal results.
+    low, high = ranks.add(group["ranks"], ranks.key_of(y, result.kind), 1.0)
+    score = score_of(low + ranks.draw(watch["dice"], low) * (high - low))
+    origin, lean, drawn, carried = y - frame["shift"], 0.0, 0.0, 0.0
+    if has_baseline(group):
+        origin, lean = groups.origin_of(group), max(groups.youth_of(group), caution["lean"])
+        watch["sd"] = group["sd"] * eras.ratio_of(frame, group["frame"])
+        watch["centre"], watch["positive"] = origin + frame["shift"], group["lowest"] > 0.0
+        if lean > 0.0 or away:
+            middle, carried = (
+                score_of(0.5 * (low + high)),
+                baseline_score(group, frame, y, result.kind),
+            )
+            drawn, score = score - middle, score + lean * (carried - middle)
 
-    key = key_of(row[1], row[2])
-    weighed = level = rank(group["ranks"], key)
-    if residuals is not None:
-        weighed, kinds = rank_residual(residuals, residual, kinds, drifting)
-    if drifting:
-        limit, usual = _STRICTER * limit, moments_since(watch)
-    remember(history, row, centre, weighed, usual)
-    if group["ranks"]["varied"]:  # Until then, ranks are nothing but draws.
-        watch["score"] = weigh(watch["evidence"], weighed, kinds) / limit
-    score = float(watch["score"])
+    # Allow.
+    if result.kind != EXACT and has_baseline(group):
+        y = beyond(y, 1.0 if result.kind == ABOVE else -1.0, watch["centre"], watch["sd"])[0]
+    error, gain, weight, shift, gap = score, 1.0, 1.0, y - origin, 0
+    if rule["followed"]:
+        past = allow_for(watch["repeats"], note, group, now, watch["before"], score, lean)
+        watch["alone"] += (1.0 * (0 < note["seen"] == count) - watch["alone"]) / _ALONE_MEMORY
+        gap = count + 1 - note["seen"] if past.known else 0
+        note_result(note, now, count, y)
+        gain, weight, shift = past.gain, 1.0 / (past.sd * past.sd), shift - past.offset
+        error = past.error / sqrt(1.0 + gain * gain * eras.doubt_of(now))
+        error = _ranked(
+            residuals["later"] if past.known else residuals["first"], watch["dice"], error
+        )
+        if not away:
+            lost = 1.0 - min(gain * gain, 1.0) - watch["repeated"]
+            watch["repeated"] += lost / min(count - watch["born"] + 2.0, MATURE)
+    elif now["known"] and lean > 0.0:
+        error += lean * (score - drawn) * (1.0 / sqrt(1.0 + eras.doubt_of(now)) - 1.0)
+    allowed, more = error, gain_of(wander)
+    error = error_of(wander, error, _USUAL + caution["usual"] + eras.doubt_of(now))
+    level = (shift - frame["shift"]) / (1.0 + frame["stretch"])
+    outside = excursion(wander, level, caution["margin"])
+    weighed = error = held(_ranked(watch["errors"], watch["dice"], error) if more != 1.0 else error)
+    if outside != 0.0 and more != 1.0:
+        outside *= (1.0 - watch["alone"]) * _OUTSIDE * min(1.3 * persistence(wander), 1.0)
+        if count - watch["born"] > PROVEN:  # It must not become usual before it can raise an alarm.
+            watch["reviewed"] = max(watch["reviewed"], count - _HELD)
+        weighed = max(error, 0.0) + outside if outside > 0.0 else min(error, 0.0) + outside
+    gain *= more
 
-    if drifting:
-        level = _level_in_baseline(watch, group, key, level)
-        outcome = follow_drift(watch, residuals, rule, level, ended)
-        happened = NOTHING if outcome == STANDING else outcome
-        return happened, 1.0 if outcome == SUPERSEDED else float(watch["score"])
-    if score >= 1.0:
-        raise_alarm(watch, group, residuals, rule, usual)
-        return RAISED, score
-    # Under a low limit, `_CALM` itself would be most of the way to an alarm.
-    due = count + 1 - timeline["calm"] >= min(_CALM_EVERY, timeline["kept"] >> 2)
-    if due & (score * limit < _CALM) & (score < 0.5):
-        note_calm(timeline, count + 1)
-    return NOTHING, score
-
-
-@formula
-def is_drifting(watch: Record) -> bool:
-    """Whether an alarm stands. If so, ``watch["alarm"]`` describes it as it is now."""
-    return bool(watch["timeline"]["drift"] != 0)
-
-
-@formula
-def moments_since(watch: Record) -> Moments:
-    """The moments of the results since the change, while an alarm stands."""
-    return moments_in(watch["alarm"]["since"])
+    # Weigh.
+    kinds, limit = int(rule["watched"]), limit_of(watch, rule)
+    reading = Reading(
+        lanes.level_of(weighed), origin * rule["adjusted"], shift, weight * more * more, gap
+    )
+    usual = impute_from(watch, of_model) if result.kind != EXACT else moments_of(watch["usual"])
+    remember(history, result, reading, usual)
+    if group["ranks"]["used"] > 1 or abs(carried) > 1.0:  # Equal results' ranks are only draws.
+        of_level = 1.0 * (kinds & LEVEL != 0)
+        of_spread = (kinds & SPREAD != 0) / (1.0 + caution["spread"])
+        watch["score"] = lanes.weigh(watch["evidence"], reading.level, of_level, of_spread) / limit
+    if away:  # In a young table, even a result that ties with none has a wide range of ranks.
+        tied = 1.0 - 1.0 / max((high - low) * ranks.weight_of(group["ranks"]), 1.0)
+        _note_drift(watch, group, result, Scored(score, tied * drawn, error, gain))
+    if now["known"]:
+        eras.refine(now, error, gain, watch["sd"])
+        if lean > 0.0:
+            eras.refine_stretch(
+                now, count + 1, allowed if rule["followed"] else carried + drawn, more
+            )
+    watch["unproved"] += 1.0
+    creep = watch["creep"]
+    if creep["allowed"] > 0.0 and not watch["standing"] and has_baseline(group):
+        home = watch["home"]["frame"] if away else frame
+        follow_creep(creep, group, home, result, watch["sd"], worth_of(watch))
+    if away or now["known"] or watch["score"] >= 1.0 or has_crept(creep):
+        return judge(watch, rule, 0.0 if rule["followed"] else score, ended)
+    if is_review_due(watch, rule):
+        review(watch, rule)
+    return Outcome(False, False, watch["score"])
 
 
 @routine
-def accept(watch: Record, ended: Record) -> bool:
-    """Make the standing drift the baseline, and say whether there was one."""
-    if not is_drifting(watch):
-        return False
-    note_accepted(watch["timeline"], int(watch["history"]["count"]), int(watch["alarm"]["n"]))
-    end_alarm(watch, ACCEPTED, ended)
-    set_sample(watch["earlier"], (0.0, 0.0, 0.0), 0.0)
-    return True
+def _ranked(table: Ranks, dice: Dice, error: float) -> float:
+    """The Normal score of an error among earlier ones. While they are few, it stands for itself."""
+    youth = max(1.0 - ranks.weight_of(table) / _MATURE_ERRORS, 0.0)
+    low, high = ranks.add(table, ranks.key_of(error, EXACT), 1.0)
+    score = score_of(low + ranks.draw(dice, low) * (high - low))
+    return score + youth * (held(error) - score_of(0.5 * (low + high)))
 
 
 @routine
-def reset(watch: Record, ended: Record) -> bool:
-    """Forget the baseline, but go on counting results. Say whether that ended an alarm."""
-    count, drifting = int(watch["history"]["count"]), is_drifting(watch)
-    if drifting:
-        end_alarm(watch, RESET, ended)
-    note_accepted(watch["timeline"], count, count)
-    start_watching(watch, 0)
-    forget_before(watch["history"], count)
-    set_sample(watch["earlier"], (0.0, 0.0, 0.0), 0.0)
-    return drifting
-
-
-@routine
-def _level_in_baseline(watch: Record, group: Record, key: int, level: int) -> int:
-    """A result's level in the baseline, given its level among the drifted results.
-
-    A group with next to no baseline is taken to have drifted as far as the others.
-    """
-    if weight_of(group["baseline"]) >= _FEWEST_IN_BASELINE:
-        return rank_without_adding(group["baseline"], key)
-    count, total, squares = drift_scores(watch["drift"])
-    mean = total / count
-    guess = mean * LEVELS_PER_SD + level * sqrt(max(squares / count - mean * mean, 0.0))
-    return int(np.rint(min(max(guess, -TOP_LEVEL), TOP_LEVEL)))
+def _note_drift(watch: Watch, group: Group, result: Result, scored: Scored) -> None:
+    """Score a result in the baseline. A new group is taken to have drifted as the others have."""
+    score = scored.score + distance(watch)[0]
+    if has_baseline(group):
+        score = baseline_score(group, watch["home"]["frame"], result.y, result.kind) + scored.drawn
+    error, each = held(scored.error + scored.gain * (score - scored.score)), worth_of(watch)
+    error = held(score) if scored.gain == 1.0 else error
+    watch["drift"]["baseline"] = baseline_worth(watch)
+    note_score(watch["drift"], error, scored.gain, held(score) * held(score), each)

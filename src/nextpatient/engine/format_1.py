@@ -1,4 +1,4 @@
-"""The streams of format 1, as named components.
+"""The streams of format 1, as the components of format 2 that `format_2` reads.
 
 Format 1 had a column for each number of the Normal model, and the monitor's memory as it lay.
 """
@@ -10,14 +10,8 @@ import pyarrow as pa
 
 from nextpatient.engine.exchange import Exported, records_in
 from nextpatient.engine.records import with_fields_of
-from nextpatient.engine.rows import NO_TIME, Integers
-from nextpatient.model.monitor.alarm import ACCEPTED, ALARM
-from nextpatient.model.monitor.baseline import GROUP
-from nextpatient.model.monitor.watch import WATCH
-from nextpatient.model.types import Records
-
-NEW_IN_FORMAT_2 = ("screen", "counts", "table", "population", "patients", "regime")
-"""The components that a store learns from its ledger. A saved state starts them afresh."""
+from nextpatient.model.monitor.alarm import ACCEPTED, Alarm, Onset, Sample
+from nextpatient.model.types import NO_TIME, Integers, Records, dtype_of
 
 _RANKS = [
     *(("edges", "<i8", 64), ("chance", "<i8"), ("ranks", "<i4", 65)),
@@ -42,7 +36,7 @@ _ALARM = [("n", "<i8"), ("kind", "<i8"), ("start", "<i8"), *((name, "<f8") for n
 _MOMENTS = ("weight", "mean", "squares")
 
 
-def is_format_1(exported: pa.RecordBatch) -> bool:
+def is_in(exported: pa.RecordBatch) -> bool:
     """Whether some streams were exported in format 1."""
     return "pool_0_weight" in exported.schema.names
 
@@ -71,7 +65,7 @@ def components_in(exported: pa.RecordBatch) -> dict[str, Exported]:
         counts, alarms = records_in(exported["alarms"].fill_null(b""), np.dtype(_ALARM))
         counted = watches["dropped"] + moments["count"].astype(np.int64)
         components["monitor"] = ones, _watch(watches, counted)
-        components["baseline"] = ones, _baseline(watches["ranks"], counted)
+        components["baseline"] = ones, _baseline(watches["ranks"])
         components["regime"] = ones, watches["dropped"].astype([("restarted", "<i8")])
         components["alarms"] = counts, _alarms(alarms)
     return components
@@ -79,7 +73,8 @@ def components_in(exported: pa.RecordBatch) -> dict[str, Exported]:
 
 def _watch(old: Records, counted: Integers) -> Records:
     """All that the old history held is the baseline, since every alarm then began a new one."""
-    new, history = np.zeros(len(old), WATCH), old["history"]
+    fields = [("history", [("count", "<i8")]), ("earlier", dtype_of(Sample))]
+    new, history = np.zeros(len(old), fields), old["history"]
     spans, taken, age = history["spans"], history["taken"][:, None], np.arange(32)
     weights = np.hstack([spans[..., 0], age < taken - spans[..., 0].sum(1, keepdims=True)])
     latest = np.take_along_axis(history["values"], (taken - 1 - age) % 32, 1)
@@ -88,25 +83,25 @@ def _watch(old: Records, counted: Integers) -> Records:
     earlier["mean"] = (weights * means).sum(1) / earlier["weight"].clip(1)
     between = (weights * (means - earlier["mean"][:, None]) ** 2).sum(1)
     earlier["squares"] = spans[..., 2].sum(1) + between
-    new["history"]["count"] = new["timeline"]["calm"] = counted
-    new["timeline"]["kept"] = history["taken"]
-    new["evidence"], new["score"] = old["evidence"], old["score"]
+    new["history"]["count"] = counted
     return new
 
 
-def _baseline(old: Records, counted: Integers) -> Records:
+def _baseline(old: Records) -> Records:
     """Ranks were whole numbers, and are now multiples of a unit."""
-    new, places = np.zeros(len(old), GROUP), old["places"]
-    ranks, unit = new["ranks"], 2.0 ** np.floor(np.log2(2**29 / places.clip(512)))
-    ranks["edges"], ranks["rng_state"], ranks["varied"] = old["edges"], old["chance"], old["varied"]
+    table = [("edges", "<i8", 64), ("unit", "<f8"), ("ranks", "<i4", 65)]
+    new = np.zeros(len(old), [("ranks", table), ("baseline", table), ("drift", "<i8")])
+    ranks, places = new["ranks"], old["places"]
+    unit = 2.0 ** np.floor(np.log2(2**29 / places.clip(512)))
     ranks["ranks"] = np.minimum(old["ranks"], (places - 1).clip(0)[:, None]) * unit[:, None]
-    ranks["unit"], new["seen"] = unit * (places > 0), counted
+    ranks["edges"], ranks["unit"] = old["edges"], unit * (places > 1)
     return new
 
 
 def _alarms(old: Records) -> Records:
     """They were accepted at once. They kept no times, and chances in place of their samples."""
-    new = with_fields_of(ALARM, old)
+    fields = [*dtype_of(Alarm).descr, *dtype_of(Onset).descr]
+    new = with_fields_of(np.dtype(fields), old)
     new["outcome"], new["ended"], new["earliest_start"] = ACCEPTED, old["n"], old["start"]
     for name in ("time", "start_time", "earliest_start_time", "ended_time"):
         new[name] = NO_TIME
