@@ -9,6 +9,7 @@ import math
 import numpy as np
 import pandas as pd
 import polars as pl
+from river import drift, proba, stats
 from scipy import signal, special
 
 PRIOR_N, PRIOR_MEAN, VARIANCE, GUESS, GUESS_DF, THRESHOLD = 7.0, 0.0, 0.7, 0.7, 3.0, 0.3
@@ -145,35 +146,17 @@ def with_polars(frame, *, learned=False, keyed=False, lean=True, engine="in-memo
     return summed.select(**emitted).collect(engine=engine)
 
 
-class BareKnown:
-    """One result at a time, with no checks."""
+class River:
+    """What River has for one key: a forecast, an interval, a rate of crossings and a detector."""
 
     def __init__(self):
-        self.kappa, self.mean = PRIOR_N, PRIOR_MEAN
-        self.variance, self.threshold = VARIANCE, THRESHOLD
+        self.normal, self.rate, self.detector = proba.Gaussian(), stats.Mean(), drift.ADWIN()
+        self.lower, self.upper = stats.Quantile(0.025), stats.Quantile(0.975)
 
-    def update(self, y):
-        self.kappa += 1.0
-        self.mean += (y - self.mean) / self.kappa
-        sd = math.sqrt(self.variance * (1.0 + 1.0 / self.kappa))
-        return (
-            self.mean,
-            sd,
-            0.5 * math.erfc((self.threshold - self.mean) / sd * 0.7071067811865476),
-        )
-
-
-class BareLearned:
-    def __init__(self):
-        self.kappa, self.mean, self.threshold = PRIOR_N, PRIOR_MEAN, THRESHOLD
-        self.df, self.squares = GUESS_DF, GUESS_DF * GUESS
-
-    def update(self, y):
-        gap = y - self.mean
-        self.kappa += 1.0
-        self.df += 1.0
-        self.mean += gap / self.kappa
-        self.squares += gap * (y - self.mean)
-        scale = math.sqrt(self.squares / self.df * (1.0 + 1.0 / self.kappa))
-        sd = scale * math.sqrt(self.df / (self.df - 2.0))
-        return self.mean, sd, special.stdtr(self.df, (self.mean - self.threshold) / scale)
+    def update(self, y, threshold):
+        self.normal.update(y)
+        self.lower.update(y)
+        self.upper.update(y)
+        self.rate.update(y > threshold)
+        self.detector.update(y)
+        return 1.0 - self.normal.cdf(threshold)

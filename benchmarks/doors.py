@@ -181,7 +181,7 @@ def _growth() -> str:
         updater = fill()
         held = tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes() - before
         tracemalloc.stop()
-        assert updater.streams.index.count == keys + 1
+        assert updater.streams.count == keys + 1
         each = (held - pc.sum(pc.binary_length(names)).as_py()) / keys
         rows.append([f"{keys:,}", seconds / keys * 1e9, each, verdict(each <= 250)])
     header = ["Keys", "Nanoseconds to open one", "Bytes held for each", "At most 250"]

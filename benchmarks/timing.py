@@ -19,6 +19,20 @@ def verdict(met: bool) -> str:
     return "met" if met else "**missed**"
 
 
+def against(job: str, ours: float, name: str, theirs: float, least: float) -> list[object]:
+    """A row for our speed over another's, given the seconds of each."""
+    ratio, beside = theirs / ours, f"{name} {figure(theirs * 1e9)}"
+    target = f"{least}x: {verdict(ratio >= least)}"
+    return [job, ours * 1e9, beside, f"{figure(ratio)}x the speed", target]
+
+
+def within(job: str, ours: float, name: str, theirs: float, most: float) -> list[object]:
+    """A row for our time over another's."""
+    ratio, beside = ours / theirs, f"{name} {figure(theirs * 1e9)}"
+    target = f"{most}x: {verdict(ratio <= most)}"
+    return [job, ours * 1e9, beside, f"{figure(ratio)}x the time", target]
+
+
 def figure(number: float) -> str:
     """Three significant digits, without an exponent."""
     return f"{float(f'{number:.3g}'):,.10g}"

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from nextpatient.jobs.assessment import review as review
     from nextpatient.jobs.assessment import simulate as simulate
     from nextpatient.jobs.comparison import compare as compare
-    from nextpatient.jobs.history import Replay as Replay
+    from nextpatient.jobs.replaying import Replay as Replay
     from nextpatient.report.page import write_report as write_report
     from nextpatient.service import serve as serve
     from nextpatient.settings import Settings as Settings
@@ -36,7 +36,7 @@ _HOMES = {
     "Forecast": "updater.forecast",
     "InputError": "errors",
     "NextpatientError": "errors",
-    "Replay": "jobs.history",
+    "Replay": "jobs.replaying",
     "Settings": "settings",
     "SettingsError": "errors",
     "StateError": "errors",

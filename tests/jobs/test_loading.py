@@ -106,7 +106,7 @@ def test_a_replay_that_is_cut_off(replay, folder, end):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has files with no name")
 def test_a_killed_replay_leaves_no_draft_of_its_output(folder):
     program = (
-        "import os, nextpatient.cli, nextpatient.jobs.history as history\n"
+        "import os, nextpatient.cli, nextpatient.jobs.replaying as history\n"
         "history.Replay._refuse_if_mostly_unreadable = lambda _: os._exit(9)\n"
         "nextpatient.cli.main('replay a.csv --value result --store lab.db --out out.csv'.split())"
     )

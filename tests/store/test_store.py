@@ -325,10 +325,10 @@ def test_a_restart_loads_only_the_streams_that_it_needs(path):
         store.update_batch({"key": range(3000), "value": range(3000)})
     with Store(path) as store:
         assert store.update_batch({"key": [7], "value": [9]})["sample_mean"].to_pylist() == [8]
-        assert store.writer.ledger.streams.index.count == 2
+        assert store.writer.ledger.streams.count == 2
         with pytest.raises(InputError):
             store.update_batch({"key": [7, 8], "value": ["100", "x"]}, strict=True)
-        assert store.writer.ledger.streams.index.count == 2  # The failure unloads only its own.
+        assert store.writer.ledger.streams.count == 2  # The failure unloads only its own.
         emitted = store.update_batch({"key": [7, 8], "value": [11, 10]})
         assert emitted["sample_mean"].to_pylist() == [9, 9]
 

@@ -16,7 +16,8 @@ from nextpatient.errors import InputError
 from nextpatient.ledger.memory import Ledger
 from nextpatient.model.types import BELOW
 from nextpatient.settings import Settings
-from nextpatient.updater.tables import as_table, value_column, whole
+from nextpatient.updater.roles import value_column
+from nextpatient.updater.tables import as_table, whole
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 CHUNK_ROWS = 1 << 15  # Working arrays of this length stay in the cache, however long the history.
@@ -83,13 +84,13 @@ class Results:
         rows = Rows._make(map(np.concatenate, zip(*self._parts, strict=True)))
         self._parts = [rows]
         if self.settings.key:
-            narrow = np.min_scalar_type(self.updater.streams.index.count)  # For a radix sort.
+            narrow = np.min_scalar_type(self.updater.streams.count)  # For a radix sort.
             self._parts = [rows.take(np.argsort(rows.slots.astype(narrow), kind="stable"))]
         return self._parts[0]
 
     def starts(self, rows: Rows) -> np.typing.NDArray[np.intp]:
         """Where each slot's results start in `rows`, and then where the last one's end."""
-        slots = np.arange(self.updater.streams.index.count + 1, dtype=np.uint32)
+        slots = np.arange(self.updater.streams.count + 1, dtype=np.uint32)
         return np.searchsorted(rows.slots, slots)
 
     def key(self, slot: int) -> tuple[str, ...]:
@@ -98,7 +99,7 @@ class Results:
 
     def labels(self, slots: Slots) -> pa.Array:
         """Some keys as text, with " / " between their parts."""
-        names = self.updater.streams.index.names().take(pa.array(slots))
+        names = self.updater.streams.names(slots)
         return pc.replace_substring(names, SEPARATOR, b" / ").cast(pa.string())
 
     def fresh_updater(self, settings: Settings | None = None) -> ConjugateNormalUpdater:
@@ -111,7 +112,7 @@ class Results:
 
     def _with_same_slots(self, settings: Settings) -> ConjugateNormalUpdater:
         fresh = ConjugateNormalUpdater(without(settings, ("id", "result_status", "columns")))
-        fresh.streams.open_names(self.updater.streams.index.names()[1:])
+        fresh.streams.open_names(self.updater.streams.names()[1:])
         return fresh
 
     def _describe(self, batch: pa.Table, earlier: int, row: int) -> str:

@@ -44,7 +44,7 @@ class StatusCounts:
     @property
     def by_slot(self) -> Integers:
         """A row for each slot, and a column for each of `STATUSES`."""
-        if (count := self._streams.index.count) > len(self._records):
+        if (count := self._streams.count) > len(self._records):
             self._records = grown(self._records, count)
         return self._records["rows"][:count]
 

@@ -114,7 +114,7 @@ class Summary:
     def alike_keys(self) -> list[list[str]]:
         """Each set of spellings in a key column that may well be meant for one key."""
         streams = self.updater.streams
-        names, count = streams.index.names()[1:], len(streams.settings.key)
+        names, count = streams.names()[1:], len(streams.settings.key)
         return [each for part in split(names, count) for each in alike(part)] if len(names) else []
 
     def examples(self, status: str) -> list[str]:
@@ -136,7 +136,7 @@ class Summary:
         rows, named = self._counts.having(STATUSES)[slots], self._counts.having(_SHOWN)[slots]
         urgency = (rows, named > 0, doubts.any(axis=1))
         chosen = np.lexsort((*urgency, np.isin(slots, list(self._alarm_places))))[::-1][:most]
-        names = self.updater.streams.index.names()
+        names = self.updater.streams.names()
         for name, at in sorted((names[int(slots[at])].as_py(), at) for at in chosen):
             yield self._summarise(name, int(slots[at]), doubts[at].tolist())
 

@@ -66,15 +66,15 @@ class Tally:
     def __init__(self, streams: Streams) -> None:
         self._streams, settings = streams, streams.settings
         self.columns = ("status", "result", *(n for n in _FORECASTS if n in settings.available))
-        self.records = np.zeros(streams.index.count, _TALLY)
+        self.records = np.zeros(streams.count, _TALLY)
         self._limits = np.array(
             [(s.threshold, s.lower_threshold, s.level) for s in settings.streams.values()], float
         )
 
     def add(self, emitted: pa.RecordBatch, slots: Slots) -> None:
         """Count some emitted rows. The slots are empty if there are no keys."""
-        if self._streams.index.count > len(self.records):
-            self.records = grown(self.records, self._streams.index.count)
+        if self._streams.count > len(self.records):
+            self.records = grown(self.records, self._streams.count)
         _count.sized(len(emitted))(
             self.records,
             self._streams.models_of(slots if len(slots) else [0]),

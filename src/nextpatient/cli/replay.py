@@ -15,7 +15,7 @@ from nextpatient.cli.stored import with_store
 from nextpatient.settings import Settings
 
 if TYPE_CHECKING:
-    from nextpatient.jobs.history import Replay
+    from nextpatient.jobs.replaying import Replay
 
 _EXAMPLES = """\b
 Examples:
@@ -49,7 +49,7 @@ def command(
     to a pipe. A summary for each key goes to standard error. A FILE of - is standard input.
     """
     from nextpatient.cli.summary import summary_text
-    from nextpatient.jobs.history import Replay
+    from nextpatient.jobs.replaying import Replay
 
     if store is None:
         replay = Replay(read_files(files, Settings.parse(**given)))

@@ -37,9 +37,6 @@ def text_column(column: pa.Array) -> pa.Array:
         raise InputError(f"a column of {column.type} cannot be read as text") from None
 
 
-texts_of = text_column
-
-
 def _texts_of_floats(column: pa.Array) -> pa.Array:
     """One null turns pandas' integers into floats, which must still name the same streams."""
     numbers = filled(column.cast(pa.float64()), np.nan)

@@ -60,7 +60,7 @@ class Streams:
             size = sum(DTYPES[name].itemsize for name in kept if COMPONENTS[name].per == per)
             return int(round(MOST_BYTES / (size + overhead), -digits))
 
-        self.index = keys.KeyIndex(min(MOST_KEYS, limit("stream", 0, 4)))
+        self._index = keys.KeyIndex(min(MOST_KEYS, limit("stream", 0, 4)))
         self._members = {per: Members(limit(per, 32, 5), f"{per}s") for per in ("patient", "group")}
         self._headers = PerStream(DTYPES["headers"], self.transaction)
         self._sizes = PerStream(DTYPES["sizes"], self.transaction)
@@ -88,41 +88,58 @@ class Streams:
     def open(self, columns: Sequence[pa.Array]) -> Slots:
         """The slot of each row of some key columns, with a fresh stream for each new key."""
         start = self._will_open()
-        return self._opened(start, self.index.slots(columns))
+        return self._opened(start, self._index.slots(columns))
 
     def open_names(self, names: pa.Array) -> Slots:
         """`open` for names that are already joined."""
         if not self.settings.key:
             return np.zeros(len(names), np.uint32)
         start = self._will_open()
-        return self._opened(start, self.index.add(names))
+        return self._opened(start, self._index.add(names))
 
     def open_one(self, name: bytes) -> int:
         """`open` for one name."""
         start = self._will_open()
-        return int(self._opened(start, np.array([self.index.slot(name, add=True)], np.uint32))[0])
+        return int(self._opened(start, np.array([self._index.slot(name, add=True)], np.uint32))[0])
 
     def open_numbered(self, models: Slots) -> None:
         """Make these streams with no keys, one for each of some models, from slot 0."""
         self._moments[0] = 0
         self._open_records(0, models)
 
+    @property
+    def count(self) -> int:
+        """How many slots are in use."""
+        return self._index.count
+
+    def names(self, slots: Any = None) -> pa.Array:
+        """The names of some streams. Those of all slots are valid only until another is opened."""
+        return self._index.names() if slots is None else self._index.names().take(slots)
+
+    def slot_of(self, name: bytes) -> int:
+        """The slot of a name, and 0 if it has none."""
+        return self._index.slot(name, add=False) if name else 0
+
+    def slots_of(self, names: pa.Array) -> Slots:
+        """`slot_of` for some names."""
+        return self._index.find(names)
+
     def in_order(self) -> Slots:
         """The slots of all streams, in the order of their keys."""
         if not self.settings.key:
             return np.zeros(1, np.uint32)
-        slots: Slots = np.array(pc.sort_indices(self.index.names()), np.uint32)
+        slots: Slots = np.array(pc.sort_indices(self._index.names()), np.uint32)
         return slots.compress(~np.isnan(self._moments["count"][slots]))
 
     # What is known of them.
 
     def key_of(self, slot: int) -> tuple[str, ...]:
         """A stream's key, which is empty if there are no keys."""
-        return keys.parts_of(self.index.names()[slot].as_py())
+        return keys.parts_of(self._index.names()[slot].as_py())
 
     def key_columns(self, slots: Slots) -> dict[str, pa.Array]:
         """The key of each of some streams."""
-        columns = keys.split(self.index.names().take(slots), len(self.settings.key))
+        columns = keys.split(self._index.names().take(slots), len(self.settings.key))
         return dict(zip(self.settings.key, columns, strict=False))
 
     def after_keys(self, slots: Slots, table: pa.Table | pa.RecordBatch) -> pa.Table:
@@ -170,7 +187,7 @@ class Streams:
         """The alarms of some streams, after their key columns."""
         if "alarms" not in self._parts:
             raise SettingsError("there are no alarms without the monitor: set monitor")
-        ended, names = self._parts["alarms"].export(slots), self.index.names()
+        ended, names = self._parts["alarms"].export(slots), self._index.names()
         monitors = self._parts["monitor"].records
         listed = alarms.listed(
             monitors, self.models_of(slice(None)), self.models, slots, ended, names
@@ -212,8 +229,8 @@ class Streams:
     def will_change(self, slots: Slots) -> None:
         """Get ready to undo what the stages do for rows of these streams."""
         if self.transaction.open:
-            if len(slots) > self.index.count:
-                slots = np.arange(self.index.count, dtype=np.uint32)
+            if len(slots) > self._index.count:
+                slots = np.arange(self._index.count, dtype=np.uint32)
             for part in (self._headers, *self._parts.values()):
                 part.will_change(slots)
 
@@ -287,7 +304,7 @@ class Streams:
 
         Without its `patients`, a row is small however long the stream has run.
         """
-        names, units = self.index.names().take(slots), self.units.spellings(self.units_of(slots))
+        names, units = self._index.names().take(slots), self.units.spellings(self.units_of(slots))
         return exchange.to_batch(names, units, self.exported_columns(slots, patients=patients))
 
     def exported_columns(self, slots: Slots, *, patients: bool) -> exchange.Columns:
@@ -331,13 +348,13 @@ class Streams:
         return OnDemand(dtype, self.transaction, size, self._headers, name)
 
     def _will_open(self) -> int:
-        self.transaction.on_rollback(partial(self.index.truncate, self.index.count))
-        return self.index.count
+        self.transaction.on_rollback(partial(self._index.truncate, self._index.count))
+        return self._index.count
 
     def _opened(self, start: int, slots: Slots) -> Slots:
         """Make the streams from slot `start` on. A key that just misses its overrides gets none."""
-        if self.index.count > start:
-            self._open_records(start, np.zeros(self.index.count - start, np.uint32))
+        if self._index.count > start:
+            self._open_records(start, np.zeros(self._index.count - start, np.uint32))
             if self.settings.overrides:
                 self._apply_overrides(start)
         if self._misspelt:
@@ -351,7 +368,7 @@ class Streams:
         headers["model"], headers["unit"] = models, self.units.expected[models]
 
     def _apply_overrides(self, start: int) -> None:
-        firsts = keys.split(self.index.names()[start:], len(self.settings.key))[0]
+        firsts = keys.split(self._index.names()[start:], len(self.settings.key))[0]
         firsts = firsts.dictionary_encode()
         distinct, codes = firsts.dictionary.to_pylist(), firsts.indices.to_numpy()
         models = np.array([self.models.index.get(first, 0) for first in distinct], np.uint32)

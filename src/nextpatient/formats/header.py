@@ -8,9 +8,7 @@ from typing import NamedTuple
 from nextpatient.errors import InputError
 from nextpatient.formats import limits
 from nextpatient.settings import Settings
-from nextpatient.updater.roles import find_column as find_column
-from nextpatient.updater.roles import folded, role_columns, value_column
-from nextpatient.updater.roles import matches as matches
+from nextpatient.updater.roles import folded, matches, role_columns, value_column
 from nextpatient.updater.values import parse_value
 
 _NUMBER = re.compile(r"[\s<>=≤≥+−-]*[\d.,]+([eE][+-]?\d+)?\s*")

@@ -16,8 +16,7 @@ from nextpatient.formats.table import Chunk, Integers, Mask, Table
 from nextpatient.formats.texts import as_text
 from nextpatient.ledger import times
 from nextpatient.ledger.dates import ORDERS, YEAR, date_readings, possible_orders, split_column
-from nextpatient.ledger.times import INSTANT as INSTANT
-from nextpatient.ledger.times import Written
+from nextpatient.ledger.times import INSTANT, Written
 from nextpatient.model.types import NO_TIME
 from nextpatient.settings import Settings
 

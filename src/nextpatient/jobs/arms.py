@@ -18,8 +18,9 @@ from nextpatient.model.types import EXACT, Codes, Floats
 from nextpatient.settings import STATUSES, Settings
 from nextpatient.updater.pooling import check_comparable
 from nextpatient.updater.roles import role_columns, with_implied_roles
+from nextpatient.updater.single import Key
 from nextpatient.updater.tables import as_text
-from nextpatient.updater.updater import ConjugateNormalUpdater, Key
+from nextpatient.updater.updater import ConjugateNormalUpdater
 
 NEITHER = -1
 STATE = ("n", "effective_n", "mean", "squares")

@@ -15,7 +15,7 @@ from nextpatient.analysis.results import Results, refuse_if_mostly_invalid, unmo
 from nextpatient.analysis.simulation import Sizes, TimedResults, plan_of, simulate_results
 from nextpatient.errors import InputError, SettingsError
 from nextpatient.formats import Source
-from nextpatient.jobs.history import Replay, with_usual_units
+from nextpatient.jobs.replaying import Replay, with_usual_units
 from nextpatient.settings import Settings, StreamSettings
 from nextpatient.updater.tables import batches_of
 from nextpatient.updater.updater import ConjugateNormalUpdater

@@ -16,7 +16,7 @@ from nextpatient.formats.spill import Spill
 from nextpatient.formats.table import BATCH_ROWS
 from nextpatient.jobs.arms import NEITHER, STATE, Arms, Taken
 from nextpatient.jobs.covariates import CovariateReader, Labels
-from nextpatient.jobs.history import Replay
+from nextpatient.jobs.replaying import Replay
 from nextpatient.ledger.times import read_times
 from nextpatient.model.scale import on_model_scale
 from nextpatient.model.types import NO_TIME, Codes, Floats

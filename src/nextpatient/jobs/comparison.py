@@ -18,7 +18,7 @@ from nextpatient.formats import Source, beside
 from nextpatient.jobs.arms import STATE, Arms
 from nextpatient.jobs.assessment import _settings_for
 from nextpatient.jobs.compared import LABELS, LEFT_OUT, Batch, Compared, Progress
-from nextpatient.jobs.history import with_usual_units
+from nextpatient.jobs.replaying import with_usual_units
 from nextpatient.model.scale import in_reported_units, offset
 from nextpatient.model.types import Floats
 from nextpatient.settings import Settings

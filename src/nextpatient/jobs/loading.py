@@ -14,7 +14,7 @@ from nextpatient.engine.rows import Slots
 from nextpatient.errors import StateError
 from nextpatient.formats import Source
 from nextpatient.formats.inputs import Input, Readable
-from nextpatient.jobs.history import Replay, with_usual_units
+from nextpatient.jobs.replaying import Replay, with_usual_units
 from nextpatient.settings import Settings
 from nextpatient.store import files, rebuilding
 from nextpatient.store.database import Database

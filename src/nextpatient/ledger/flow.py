@@ -96,8 +96,8 @@ class BaseLedger(ABC):
 
     def link(self, entries: Records) -> None:
         """Make some entries the latest of the ledger and of their streams."""
-        if self.streams.index.count > len(self.heads):
-            self.heads = grown(self.heads, self.streams.index.count)
+        if self.streams.count > len(self.heads):
+            self.heads = grown(self.heads, self.streams.count)
         slots = entries["slot"].copy()
         count, heads = self.count, self.heads[slots]
 

@@ -42,7 +42,7 @@ class Ledger(BaseLedger):
     def export(self) -> pa.RecordBatch:
         """Every entry, with the texts of its id, its stream's name and its unit."""
         entries = self._entries()
-        names = self.streams.index.names().take(entries["slot"].copy())
+        names = self.streams.names(entries["slot"].copy())
         units = self.streams.units.spellings(entries["unit"]).cast(pa.large_string())
         texts = {"id": self._versions.ids_of(entries), "name": names, "unit": units}
         numbers = {name: entries[name].copy() for name in PORTABLE if name != "number"}

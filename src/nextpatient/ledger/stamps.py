@@ -17,9 +17,8 @@ from nextpatient.engine.arrays import entries_of
 from nextpatient.engine.keys import text_column
 from nextpatient.ledger.identity import ANY_ID, RESOURCE_ID, TEST_ID
 from nextpatient.ledger.origins import Origin
-from nextpatient.ledger.times import read_times, written_time, written_times
-from nextpatient.model.types import NO_TIME, Floats, Integers
-from nextpatient.settings import Settings
+from nextpatient.ledger.times import written_time, written_times
+from nextpatient.model.types import NO_TIME, Floats
 
 DESCRIBED = ("scope", "test", "edition", "remainder", "sent")
 
@@ -44,14 +43,6 @@ def text_list(column: pa.Array) -> list[str | None]:
     """A column as a Python list of text, with None where it is empty."""
     texts: list[str | None] = _strings(column).to_pylist()
     return [text or None for text in texts] if "" in texts else texts
-
-
-texts_in = text_list
-
-
-def times_in(column: pa.Array) -> Integers:
-    """`read_times` under the default settings."""
-    return read_times(column, Settings.parse())
 
 
 def read_each(column: pa.Array, read: Callable[[str], object], dtype: type) -> NDArray[Any]:

@@ -21,7 +21,7 @@ from nextpatient.formats.writing import protect
 from nextpatient.report import pictures, wording
 from nextpatient.updater import numerals
 from nextpatient.updater.atomic import replacing
-from nextpatient.updater.updater import Key
+from nextpatient.updater.single import Key
 
 PLOTTED = 20
 """How many of the worst keys have plots, unless more are asked for."""

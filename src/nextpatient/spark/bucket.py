@@ -45,7 +45,7 @@ def advance(
     ends = np.append(slots[1:] != slots[:-1], True) & has_stream & ~unplaced
     tables = {
         "streams": streams.export(streams.in_order()),
-        "placed": pa.record_batch({"name": streams.index.names().take(slots[ends])}),
+        "placed": pa.record_batch({"name": streams.names(slots[ends])}),
         "latest": places.filter(ends),
         "terms": pa.record_batch({"terms": [terms]}),
     }

@@ -37,9 +37,9 @@ class Share:
         """The slot of each row. A key that is new here begins as the job's start has it."""
         if not self._plan.keys:
             return np.zeros(len(batch), np.uint32)
-        known = self.streams.index.count
+        known = self.streams.count
         slots = self.streams.open([batch[alias] for alias in self._plan.keys])
-        if self._plan.start and self.streams.index.count > known:
+        if self._plan.start and self.streams.count > known:
             self._plan.start.lend(self.streams, known)
         return slots
 

@@ -53,7 +53,7 @@ class Start:
         own = _streams_of(self)
         slots = np.zeros(1, np.uint32)
         if streams.settings.key:
-            slots = own.index.find(streams.index.names()[first:])
+            slots = own.slots_of(streams.names()[first:])
             slots = slots[slots > 0]
         streams.restore(own.export(slots))
 

@@ -92,7 +92,7 @@ class StoredLedger(flow.BaseLedger):
 
     def load_opened(self) -> None:
         """Give each stream that has just been opened what the store knows of it."""
-        start, stop = len(self._names), self.streams.index.count
+        start, stop = len(self._names), self.streams.count
         if stop == start:
             return
 
@@ -106,7 +106,7 @@ class StoredLedger(flow.BaseLedger):
         if stop > len(self._tallies):
             self._tallies = grown(self._tallies, stop)
         self.heads[start:stop], self._tallies[start:stop] = 0, tuple(TALLIED.values())
-        self._names += self.streams.index.names()[start:].to_pylist()
+        self._names += self.streams.names()[start:].to_pylist()
         for some in _in_groups(np.arange(start, stop, dtype=np.uint32)):
             if found := look_up_among(self.database, STREAMS, self._names_of(some)):
                 self._load(self.database.checked("streams", found))

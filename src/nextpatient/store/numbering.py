@@ -57,7 +57,7 @@ class Moment(NamedTuple):
     def _counted(self, slices: Iterable[Records], start: int, end: int) -> Records:
         streams, slot = self.ledger.streams, flow.only(self.slot)
         copy = Streams(streams.settings)
-        own = copy.open_names(streams.index.names().take(slot))
+        own = copy.open_names(streams.names(slot))
         if start:
             copy.set_units(own, copy.units.codes(streams.units.spellings(streams.units_of(slot))))
         elif (saved := self.ledger.snapshot_before(self.slot, 1)[1]) is not None:

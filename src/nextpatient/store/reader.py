@@ -17,7 +17,8 @@ from nextpatient.store.settings import (
     read_settings,
 )
 from nextpatient.updater.forecast import Forecast
-from nextpatient.updater.updater import ConjugateNormalUpdater, Key
+from nextpatient.updater.single import Key
+from nextpatient.updater.updater import ConjugateNormalUpdater
 
 
 class Reader:
@@ -50,7 +51,7 @@ class Reader:
         with closing(self._long_read()) as database:
             updater = reading.without_patients(database)
             streams, table = updater.streams, updater.forecasts(columns)
-            names = streams.index.names().take(streams.in_order()).to_pylist()
+            names = streams.names(streams.in_order()).to_pylist()
             batch = pa.record_batch([each.combine_chunks() for each in table.columns], table.schema)
             found = incidents.read(database, "WHERE open")
             return pa.table(incidents.with_drift(batch, names, found))

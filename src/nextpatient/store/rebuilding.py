@@ -124,7 +124,7 @@ def record_old_alarms(database: Database) -> None:
     for states in reading.states(database):
         streams = Streams(of_the_model(stored))
         alarmed = _alarmed(streams, streams.restore(states))
-        names += streams.index.names().take(alarmed).to_pylist()
+        names += streams.names(alarmed).to_pylist()
     ledger = StoredLedger(database, stored, patients=False)
     _adopt_alarms(ledger, ledger.open_names(names), standing_too=True)
 

@@ -38,8 +38,8 @@ from nextpatient.store.settings import (
     without_overtaken,
 )
 from nextpatient.updater import versions
+from nextpatient.updater.single import Key
 from nextpatient.updater.tables import answer_for, as_table
-from nextpatient.updater.updater import Key
 
 Record = Callable[..., None]
 """`actions.record`, less its first argument."""

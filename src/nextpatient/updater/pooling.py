@@ -72,7 +72,7 @@ def check_comparable(streams: Streams, first: bytes, second: bytes) -> None:
         raise InputError("compare takes two different keys, such as the arms of a trial")
     units = []
     for name in (first, second):
-        parts, slot = parts_of(name), streams.index.slot(name, add=False)
+        parts, slot = parts_of(name), streams.slot_of(name)
         # A misspelt key would get the default prior, and so a plausible answer.
         if not slot and parts[0] not in streams.settings.overrides:
             raise InputError(
@@ -112,7 +112,7 @@ def add_sites(pooled: Streams, sites: Sequence[Streams]) -> None:
 
 def _add_site(pooled: Streams, site: Streams) -> None:
     theirs = site.in_order()
-    ours = pooled.open_names(site.index.names().take(theirs))
+    ours = pooled.open_names(site.names(theirs))
     new, used = pooled.is_blank(ours), ~site.is_blank(theirs)
     pooled.restore(site.export(theirs[new]))
     ours, theirs = ours[used & ~new], theirs[used & ~new]

@@ -173,7 +173,7 @@ class Single:
         when = NO_TIME if time is None else read_time(time, streams.settings)
         if time is not None and when == NO_TIME:
             raise InputError(f"{time!r} is not a time: give a datetime, or text in ISO 8601")
-        slot = streams.index.slot(name, add=False) if name else 0
+        slot = streams.slot_of(name)
         if name and slot == 0:
             first_key = name.partition(SEPARATOR)[0].decode()
             (streams, row), slot = self._priors, streams.models.index.get(first_key, 0)

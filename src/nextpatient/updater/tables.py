@@ -15,7 +15,6 @@ from nextpatient.settings import COLUMNS, Settings
 from nextpatient.updater.labels import label, labels
 from nextpatient.updater.notation import LIKE_THOUSANDS
 from nextpatient.updater.roles import PassedOver, find_roles, role_columns, unit_column
-from nextpatient.updater.roles import value_column as value_column
 from nextpatient.updater.values import with_limits
 
 # In a list of mixed types, Arrow would turn these into the type of the others.

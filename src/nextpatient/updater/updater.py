@@ -23,8 +23,7 @@ from nextpatient.updater.atomic import replacing
 from nextpatient.updater.forecast import Forecast
 from nextpatient.updater.roles import value_column
 from nextpatient.updater.rows import rows_of
-from nextpatient.updater.single import Key as Key
-from nextpatient.updater.single import Single, name_of
+from nextpatient.updater.single import Key, Single, name_of
 from nextpatient.updater.tables import answer_for, as_table, batches_of
 
 if TYPE_CHECKING:
@@ -365,7 +364,7 @@ class ConjugateNormalUpdater:
         return emitted.select(columns), rows.slots
 
     def _act(self, action: int, key: Key) -> None:
-        slot = self.streams.index.slot(self.name_of(key), add=False)
+        slot = self.streams.slot_of(self.name_of(key))
         if self.settings.key and slot == 0:
             raise InputError(f"there is no stream {key!r}: forecasts lists the keys")
         if self.ledger:

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from nextpatient import read
 from nextpatient.errors import InputError
-from nextpatient.formats.clinical import NOT_NUMERIC, SCHEMA, blocks, documents, read_fhir
+from nextpatient.formats.clinical import SCHEMA, blocks, documents, read_fhir
+from nextpatient.updater.values import NOT_NUMERIC
 
 SAMPLE = Path(__file__).parents[3] / "streams" / "observations.ndjson"
 RESOURCES = [json.loads(line) for line in SAMPLE.read_text().splitlines()]

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 
 from nextpatient.errors import InputError
 from nextpatient.formats.clinical import (
-    NOT_NUMERIC,
     SCHEMA,
     blocks,
     parse_message,
     read_hl7,
     segments,
 )
+from nextpatient.updater.values import NOT_NUMERIC
 
 SAMPLE = Path(__file__).parents[3] / "streams" / "sedimentation.hl7"
 

@@ -122,7 +122,7 @@ def _candidates(results: Results, keys: list[KeyChecks]) -> Iterator[tuple[str, 
 
 def _alarm(results: Results, key: tuple[str, ...], alarm: Mapping[str, Any]) -> str:
     streams = results.updater.streams
-    slot = streams.index.slot(results.updater.name_of(key), add=False) if key else 0
+    slot = streams.slot_of(results.updater.name_of(key)) if key else 0
     what = change(alarm, streams.model_of(slot).settings.power, streams.unit_of(slot))
     start = when(alarm["start"], alarm["start_time"], results.settings.timezone)
     return f"{what}, from about {start}."

@@ -144,7 +144,7 @@ class Checker:
         columns = (*self._tally.columns, *personal, "censoring", "pit", "log_score")
 
         # A missing result changes nothing, but emits the forecast that the prior alone makes.
-        slots = np.arange(streams.index.count, dtype=np.uint32)
+        slots = np.arange(streams.count, dtype=np.uint32)
         blanks = Rows(np.full(len(slots), np.nan), np.zeros(len(slots), np.int8), slots)
         self._tally.add(streams.advance(blanks, columns), slots)
         kept, batches = [np.zeros((2, 0), np.float32)], []

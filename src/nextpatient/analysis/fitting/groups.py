@@ -76,7 +76,7 @@ class Groups:
 
         slots = np.flatnonzero(np.diff(results.starts(rows))).astype(np.uint32)
         self.names: list[Any] = [None][: len(slots)]
-        of_slot = np.zeros(streams.index.count, np.intp)
+        of_slot = np.zeros(streams.count, np.intp)
         if shared:
             firsts = streams.key_columns(slots)[shared[0]]
             names = pc.unique(firsts).sort()

@@ -12,8 +12,8 @@ from nextpatient.analysis.review.trace import Trace, Traces
 from nextpatient.analysis.statuses import refused, too_many
 from nextpatient.errors import InputError
 from nextpatient.updater.forecast import Forecast
+from nextpatient.updater.single import Key
 from nextpatient.updater.tables import as_text
-from nextpatient.updater.updater import Key
 
 
 @dataclass
@@ -137,7 +137,7 @@ class Review:
 
     def _slot(self, key: Key) -> int:
         name = self._traces.updater.name_of(None if key == () else key)
-        return self._traces.updater.streams.index.slot(name, add=False) if name else 0
+        return self._traces.updater.streams.slot_of(name)
 
     def _of(self, slot: int) -> KeyReview:
         traces, streams, counts = self._traces, self._traces.updater.streams, self._counts[slot]

@@ -20,7 +20,7 @@ from nextpatient.engine.arrays import filled
 from nextpatient.engine.keys import grown
 from nextpatient.engine.rows import IMPLAUSIBLE, Slots
 from nextpatient.engine.streams import Streams
-from nextpatient.ledger.stamps import times_in
+from nextpatient.ledger.times import read_times
 from nextpatient.model.types import NO_TIME, Integers
 from nextpatient.settings import StreamSettings
 from nextpatient.updater.tables import whole
@@ -104,10 +104,14 @@ class Traces(Results):
         super().add(batch, emitted, slots, describe)
         self.summary.add(emitted, slots, describe)
         slots = slots if len(slots) else np.zeros(len(emitted), np.uint32)
-        if (keys := self.updater.streams.index.count) > len(self._counts):
+        if (keys := self.updater.streams.count) > len(self._counts):
             self._counts = grown(self._counts, keys)
         time = self.settings.time
-        times = times_in(whole(batch, time)) if time else np.full(len(slots), NO_TIME)
+        times = (
+            read_times(whole(batch, time), self.updater.settings)
+            if time
+            else np.full(len(slots), NO_TIME)
+        )
         self._follow(emitted, slots, times)
 
     def finish(self) -> Any:
@@ -123,10 +127,10 @@ class Traces(Results):
                 parts[:] = [{name: column[:0] for name, column in parts[0].items()}]
             fresh = Streams(self.settings)
             fresh.units = streams.units
-            fresh.open_names(streams.index.names()[1:])
+            fresh.open_names(streams.names()[1:])
             for rows in chunks(ledger.standing()):
                 self._follow(fresh.advance(rows, self.columns), rows.slots, rows.times)
-        return self._counts[: streams.index.count]
+        return self._counts[: streams.count]
 
     def of(self, slot: int) -> Trace:
         """The trace of one stream."""
@@ -182,7 +186,7 @@ class Traces(Results):
 
     def _doublings(self, counts: Any) -> Any:
         """It only ever grows, with a key's results and with the number of keys."""
-        share = _ALL_SPANS >> (self.updater.streams.index.count - 1).bit_length()
+        share = _ALL_SPANS >> (self.updater.streams.count - 1).bit_length()
         most = min(max(share, _FEWEST_SPANS), MOST_SPANS)
         return np.frexp(np.maximum(counts - 1, 0) // most)[1]
 
@@ -209,7 +213,7 @@ class Traces(Results):
         return parts[0]
 
     def _by_slot(self, slots: Slots) -> NDArray[np.intp]:
-        narrow = np.min_scalar_type(self.updater.streams.index.count)  # For a radix sort.
+        narrow = np.min_scalar_type(self.updater.streams.count)  # For a radix sort.
         return np.argsort(slots.astype(narrow), kind="stable")
 
 

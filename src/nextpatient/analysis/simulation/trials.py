@@ -62,7 +62,7 @@ class TimedResults(Results):
 
     def add(self, batch: Any, emitted: pa.RecordBatch, slots: Slots, describe: Describe) -> None:
         super().add(batch, emitted, slots, describe)
-        more = self.updater.streams.index.count - self._spans.shape[1]
+        more = self.updater.streams.count - self._spans.shape[1]
         self._spans = np.pad(self._spans, ((0, 0), (0, more)), constant_values=math.nan)
         if self.settings.time:
             times = read_times(whole(batch, self.settings.time), self.settings)

@@ -4,12 +4,11 @@ from nextpatient.formats.clinical.acknowledging import acknowledgement, names_re
 from nextpatient.formats.clinical.fhir import read_fhir
 from nextpatient.formats.clinical.hl7 import Message, parse_message, read_hl7
 from nextpatient.formats.clinical.pages import Page, missing_pages
-from nextpatient.formats.clinical.rows import NOT_NUMERIC, ROLES, SCHEMA
+from nextpatient.formats.clinical.rows import ROLES, SCHEMA
 from nextpatient.formats.clinical.segments import MAX_MESSAGE_BYTES
 
 __all__ = [
     "MAX_MESSAGE_BYTES",
-    "NOT_NUMERIC",
     "ROLES",
     "SCHEMA",
     "Message",

@@ -6,9 +6,10 @@ A feed repeats the same few tests and senders, so those are remembered.
 import re
 from functools import lru_cache
 
-from nextpatient.formats.clinical.rows import COMPARATORS, NOT_NUMERIC, Text, number_in
+from nextpatient.formats.clinical.rows import COMPARATORS, Text, number_in
 from nextpatient.formats.clinical.segments import NULL, Syntax
 from nextpatient.ledger.origins import Coding
+from nextpatient.updater.values import NOT_NUMERIC
 
 _TIME = re.compile(r"(\d{4})(\d\d)?(\d\d)?(\d\d)?(\d\d)?(?:(\d\d)(\.\d+)?)?([-+]\d\d:?\d\d)?")
 # Three characters, a caret and an exponent: any after 10, and a small one after a unit.

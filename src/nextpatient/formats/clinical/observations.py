@@ -16,7 +16,6 @@ from nextpatient.formats.clinical.resources import (
 from nextpatient.formats.clinical.rows import (
     COMPARATORS,
     NO_STATUS,
-    NOT_NUMERIC,
     NOT_PATIENT,
     Row,
     Text,
@@ -25,6 +24,7 @@ from nextpatient.formats.clinical.rows import (
     off_scale,
 )
 from nextpatient.ledger.origins import Coding, Names, Origin, analyte_of, assign
+from nextpatient.updater.values import NOT_NUMERIC
 
 PART = "#"
 """Stands between the id of a resource and that of its component or contained resource."""

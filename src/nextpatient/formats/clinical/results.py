@@ -6,7 +6,6 @@ from nextpatient.formats.clinical import fields
 from nextpatient.formats.clinical.orders import Order, Orders
 from nextpatient.formats.clinical.rows import (
     NO_STATUS,
-    NOT_NUMERIC,
     NOT_PATIENT,
     Row,
     Text,
@@ -15,6 +14,7 @@ from nextpatient.formats.clinical.rows import (
 )
 from nextpatient.formats.clinical.segments import PADDING
 from nextpatient.ledger.origins import Names, Origin, analyte_of, assign
+from nextpatient.updater.values import NOT_NUMERIC
 
 # OBX-11, table 0085.
 _STATUSES = {

@@ -7,7 +7,6 @@ from typing import Any
 import pyarrow as pa
 
 from nextpatient.ledger.origins import ANALYTE, Origin
-from nextpatient.updater.values import NOT_NUMERIC as NOT_NUMERIC
 from nextpatient.updater.values import POWER_OF_TEN
 
 _TEXTS = (
