@@ -28,16 +28,14 @@ def random():
 
 
 def histories(random):
-    noise, later = random.normal(10, 1, 3_000), np.arange(3_000) >= 2_000
+    noise = random.normal(10, 1, 3_000)
     return {
         "uncalibrated": (np.exp(noise / 2), {"threshold": 480, "calibrate": False}, "calibrate"),
         "forgetful": (noise, {"threshold": 12, "half_life": 4}, "nextpatient fit"),
-        "shifted": (noise + 1.5 * later, {"threshold": 12}, "--monitor"),
-        "wandering": (noise + random.normal(0, 0.1, 3_000).cumsum(), {}, "Tried on these"),
     }
 
 
-@pytest.mark.parametrize("name", ["uncalibrated", "forgetful", "shifted", "wandering"])
+@pytest.mark.parametrize("name", ["uncalibrated", "forgetful"])
 def test_following_the_step_improves_the_verdict_and_it_is_not_given_again(name, random):
     values, given, advised = histories(random)[name]
     settings = nextpatient.Settings.parse(**given)
@@ -46,10 +44,16 @@ def test_following_the_step_improves_the_verdict_and_it_is_not_given_again(name,
     if "nextpatient fit" in before.next_step:
         settings = nextpatient.fit(values, settings).settings
     else:
-        settings = settings.replace(calibrate=True, monitor="--monitor" in before.next_step)
+        settings = settings.replace(calibrate=True)
     after = verdict(values, settings)
     assert distrusted(after) < distrusted(before)
     assert after.next_step != before.next_step
+
+
+def test_a_shift_or_a_wandering_level_needs_no_change_of_settings(random):
+    noise = random.normal(10, 1, 3_000)
+    assert verdict(noise + 1.5 * (np.arange(3_000) >= 2_000), threshold=12).passed
+    assert verdict(noise + random.normal(0, 0.1, 3_000).cumsum()).passed
 
 
 def test_where_nothing_helps_nothing_is_advised(random):
@@ -72,9 +76,10 @@ def test_short_streams_with_a_right_prior_are_advised_to_go_by_it(random):
 
 def test_a_few_failures_among_many_keys_are_put_down_to_chance_unless_gross(random):
     keys, values = np.arange(400).repeat(150), random.normal(size=60_000)
-    assert "by chance" in verdict({"k": keys, "value": values}, key="k").next_step
+    rows, given = {"k": keys, "value": values}, {"key": "k", "calibrate": False}
+    assert "by chance" in verdict(rows, **given).next_step
     values[100:150] += 4
-    assert "by chance" not in verdict({"k": keys, "value": values}, key="k").next_step
+    assert "by chance" not in verdict(rows, **given).next_step
 
 
 def test_runs_of_one_patient_are_only_a_remark(random):

@@ -271,7 +271,7 @@ def test_a_recent_shift_fails_although_a_long_history_hides_it(random):
     y = np.r_[random.normal(140, 3, 20_000), random.normal(146, 3, 60)]
     pit = ConjugateNormalUpdater(columns=["pit"]).update_batch(y)["pit"].to_numpy()
     assert failed(y, threshold=146) == {"latest level"}
-    assert in_full(y, threshold=146).keys[0].distrusted == ["chance", "interval"]
+    assert in_full(y, threshold=146, calibrate=False).keys[0].distrusted == ["chance", "interval"]
     assert checked(y).observed["latest level"] == pytest.approx(
         stats.norm.ppf(pit[-100:]).mean(), 1e-4
     )

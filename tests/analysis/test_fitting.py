@@ -4,7 +4,7 @@ import pytest
 from scipy import special
 
 import nextpatient
-from benchmarks.checks import below, fit_in_numpy, personal_intervals
+from benchmarks.checks import below, fit_in_numpy
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError
 
 
@@ -136,15 +136,14 @@ def test_a_prior_is_tied_to_its_unit(random):
     assert mixed.settings.stream("a").prior_mean is None
 
 
-def test_a_personal_fit_finds_both_variances_and_narrows(random):
+def test_a_fit_of_many_streams_finds_both_variances_and_narrows(random):
     patients = random.integers(1_500, size=9_000)
     values = np.exp(random.normal(1, 0.6, 1_500)[patients] + random.normal(0, 0.2, 9_000))
     data = {"analyte": ["x"] * 9_000, "p": [None, *patients[1:].tolist()], "value": values}
-    fitted = nextpatient.fit(data, key="analyte", patient="p", personal=True)
+    fitted = nextpatient.fit(data, key=["analyte", "p"])
     [fit] = fitted.keys
     assert (fit.n, fit.model.transform, fit.model.half_life) == (8_999, "log", None)
     assert (fit.within, fit.between) == pytest.approx((0.04, 0.36), rel=0.1)
-    assert (fitted.settings.key, fitted.settings.patient) == (("analyte", "p"), None)
     updater = ConjugateNormalUpdater(fitted.settings)
     start = updater.forecast(("x", "new"))
     end = [updater.update(value, ("x", "new")) for value in (2.5, 3, 2.2, 3.3, 2.7)][-1]
@@ -157,28 +156,17 @@ def test_a_personal_fit_finds_both_variances_and_narrows(random):
 def test_patients_with_nothing_but_limits_still_count_in_the_population(random):
     patients = random.integers(3_000, size=6_000)
     values = random.normal(0, 0.8, 3_000)[patients] + random.normal(0, 0.6, 6_000)
-    data = {"p": patients, "value": below(values, -0.25)}
-    fitted = nextpatient.fit(data, patient="p", threshold=1, personal=True)
+    data = {"k": ["x"] * 6_000, "p": patients, "value": below(values, -0.25)}
+    fitted = nextpatient.fit(data, key=["k", "p"], threshold=1)
     [fit] = fitted.keys
     assert (fit.model.prior_mean, fit.within, fit.between) == pytest.approx(
         (0, 0.36, 0.64), abs=0.06
     )
-    assert False not in nextpatient.check(data, fitted.settings)["passed"].to_pylist()
-
-
-def test_personal_intervals_hold_other_patients_bilirubin():
-    held, width, population = personal_intervals(0)
-    assert 0.92 <= held <= 0.98
-    assert width < population / 2
 
 
 def test_what_cannot_be_fitted_is_refused():
     for values in ([1, 2, 3], [4] * 50, [None] * 50):
         with pytest.raises(InputError, match="nothing to fit"):
             nextpatient.fit(values)
-    with pytest.raises(InputError, match="10 patients"):
-        nextpatient.fit({"p": range(50), "value": range(50)}, patient="p", personal=True)
     with pytest.raises(SettingsError, match="worth"):
         nextpatient.fit(range(50), worth=0)
-    with pytest.raises(SettingsError, match="set patient"):
-        nextpatient.fit(range(50), personal=True)

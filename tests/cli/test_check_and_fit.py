@@ -46,14 +46,12 @@ def test_samples_pass_with_their_own_and_with_fitted_configs(name, root, tmp_pat
     assert command("check", file, "--config", tmp_path / "new.toml").code == 0
 
 
-def test_a_personal_config_replays_and_is_checked_in_pools(root, tmp_path, command):
-    file, config = root / "streams/laboratory.csv", tmp_path / "personal.toml"
-    given = ("--config", root / "configs/laboratory.toml", "--patient", "patient")
-    assert command("fit", file, *given, "--personal", "--out", config).code == 0
+def test_a_config_for_short_streams_replays_and_is_checked_in_pools(root, tmp_path, command):
+    file, config = root / "streams/laboratory.csv", tmp_path / "short.toml"
+    given = ("--config", root / "configs/laboratory.toml", "--key", "analyte", "--key", "patient")
+    assert command("fit", file, *given, "--out", config).code == 0
     assert command("replay", file, "--config", config).code == 0
-    checked = command("check", file, "--config", config)
-    assert checked.code == 0
-    shown = checked.out
+    shown = command("check", file, "--config", config).out
     assert "Sodium / *" in shown
     assert "Too few results" in shown
 

@@ -36,7 +36,6 @@ def run(command, root):
         ("simulate --no-monitor", "leave out --no-monitor"),
         ("fit --transform log", "fit chooses it"),
         ("fit --half-life 50", "fit chooses it"),
-        ("fit --patient patient --personal --worth 5", "leave out --worth"),
     ],
 )
 def test_a_flag_that_would_have_no_effect_is_refused(run, line, words):

@@ -72,7 +72,7 @@ def test_an_alarm_says_when_the_change_began(page, command, root, tmp_path, writ
     rows = [(datetime.fromisoformat(time), value) for time, value in shift_rows(root)]
     lines = ["id,time,sodium", *(f"{n},{t:{written}},{v}" for n, (t, v) in enumerate(rows))]
     open_report(page, command, tmp_path, lines, "--config", root / "configs/shift.toml", *flags)
-    start, raised = (f"9 May 2024, {rows[n - 1][0]:%H:%M} (result {n})" for n in (603, 612))
+    start, raised = (f"9 May 2024, {rows[n - 1][0]:%H:%M} (result {n})" for n in (602, 612))
     said = f"from about {start}. The alarm came at {raised}. It still stands."
     assert said in page.inner_text(".standing")
     assert "Alarm stands" in page.inner_text("#key-1 h2")

@@ -64,9 +64,9 @@ def test_cd4_starts_from_its_prior_and_has_both_tails_shaded(axis, root):
 
 def test_a_drift_is_drawn_from_its_start_with_the_calibrated_forecast(axis, root):
     plots.plot_results(axis, key := sample(root, "shift"))
-    assert [text.get_text() for text in axis.texts] == ["From 9 May 2024, 02:11"]
+    assert [text.get_text() for text in axis.texts] == ["From 9 May 2024, 02:06"]
     (bar,) = labelled(axis)["Drift"].get_segments()
-    times = np.array(["2024-05-09T02:11", "2024-05-10T22:47"], "datetime64[us]")
+    times = np.array(["2024-05-09T02:06", "2024-05-10T22:47"], "datetime64[us]")
     assert bar[:, 0] == pytest.approx(dates.date2num(times), abs=1e-6)
     plots.plot_chances(axis := Figure().subplots(), key)
     ends = [labelled(axis)[name].get_ydata()[-1] for name in ("Next above 145", "Normal model")]

@@ -16,7 +16,6 @@ _EXAMPLES = """\b
 Examples:
   nextpatient fit streams/skewed.csv --threshold 80 --out fitted.toml
   nextpatient fit lab.xlsx --key analyte --unit unit --time taken --worth 50
-  nextpatient fit lab.csv --key analyte --patient patient --personal --out personal.toml
 """
 _CHOSEN = dict.fromkeys(
     ("transform", "half_life", *PRIORS), "fit chooses it, and you can then edit the config"
@@ -32,13 +31,9 @@ _CHOSEN = dict.fromkeys(
     metavar="NUMBER",
     help="How many results each prior is worth. Default 10.",
 )
-@click.option(
-    "--personal/--no-personal",
-    help="Give each patient a stream and a prior. Needs --patient.",
-)
 @with_settings(_CHOSEN, used=Settings.model_fields)  # It writes the others into the config.
 def command(
-    files: tuple[str, ...], out: str | None, worth: float | None, personal: bool, settings: Settings
+    files: tuple[str, ...], out: str | None, worth: float | None, settings: Settings
 ) -> None:
     """Write a config from history.
 
@@ -49,16 +44,12 @@ def command(
     from nextpatient.formats.writing import protect
     from nextpatient.jobs.assessment import fit
 
-    if personal and worth is not None:
-        raise click.UsageError(
-            "a personal fit estimates what its prior is worth: leave out --worth"
-        )
     options: dict[str, Any] = {} if worth is None else {"worth": worth}
     target = Path(out) if out and out != "-" else None
     config = click.get_current_context().params["config"]
     protect(target or sys.stdout.buffer, [*files, config] if config else files)
     with terminal.progress() as show:
-        fitted = fit(read(files, settings), personal=personal, show=show, **options)
+        fitted = fit(read(files, settings), show=show, **options)
     if target:
         fitted.save(target)
     else:

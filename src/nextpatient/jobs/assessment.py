@@ -108,7 +108,6 @@ def fit(
     /,
     *,
     worth: float = 10,
-    personal: bool = False,
     show: Progress | None = None,
     **settings: Any,
 ) -> Fit:
@@ -121,10 +120,7 @@ def fit(
     data, base, **settings
         As for `check`.
     worth : float
-        How many results each prior is worth. A personal fit estimates that instead.
-    personal : bool
-        Whether to key the config by patient too, with the population as each patient's prior.
-        That is seldom needed, since `patient` gives the `patient_` columns with no fit.
+        How many results each prior is worth.
     show : callable, optional
         Is told the rows and the fraction of a source that have been read.
 
@@ -141,9 +137,7 @@ def fit(
     given = _settings_for(data, base, settings)
     if not 0 < worth < math.inf:
         raise SettingsError(f"worth cannot be {worth!r}: give a number of results above 0")
-    if personal and not given.patient:
-        raise SettingsError("a personal fit needs the column of patients: set patient")
-    return fit_results(gather(data, given, Results, show), worth, personal)
+    return fit_results(gather(data, given, Results, show), worth)
 
 
 def simulate(

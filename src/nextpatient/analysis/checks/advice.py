@@ -112,9 +112,6 @@ def _candidates(results: Results, keys: list[KeyChecks]) -> Iterator[tuple[str, 
     elif any(key.distrusted and key.answers["model"].trusted and not key.forecast for key in keys):
         words = "Add `--no-calibrate`, since these streams are too short to correct their prior."
         yield words, without(settings, ["calibrate", "columns"]).replace(calibrate=False)
-    if not settings.anywhere("monitor"):
-        with suppress(SettingsError):
-            yield "Add `--monitor`, to find and follow a change.", settings.replace(monitor=True)
     with suppress(InputError, SettingsError):
         words = "Run `nextpatient fit` with the same files and settings, and use its config."
         yield words, fit_results(results).settings

@@ -184,9 +184,7 @@ class Checker:
 
         latest = shape.latest_level(pits)
         latest.questions = ("model",)
-        # While an alarm stands, the calibrated forecast already starts from the change.
-        followed = key in self.alarmed and forecast.settings.calibrate
-        if latest.misfit > _MATERIAL_SHIFT and not followed:
+        if latest.misfit > _MATERIAL_SHIFT and not forecast.settings.calibrate:
             latest.questions = tuple(dict.fromkeys(q for each in findings for q in each.questions))
         findings.append(latest)
         if self._patients:
@@ -248,7 +246,7 @@ def _standing_alarms(streams: Streams) -> dict[tuple[str, ...], dict[str, object
     if not streams.settings.anywhere("monitor"):
         return {}
     alarms, parts = streams.alarms(streams.in_order()), len(streams.settings.key)
-    standing = alarms.filter(alarms.column(alarms.num_columns - 1).is_null())
+    standing = alarms.filter(alarms["outcome"].is_null())
     keys = [column.to_pylist() for column in standing.columns[:parts]]
     rows = standing.select(range(parts, standing.num_columns)).to_pylist()
     return {tuple(part[at] for part in keys): row for at, row in enumerate(rows)}

@@ -8,20 +8,18 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from statistics import NormalDist
 from typing import Any
 
 from nextpatient.analysis.fitting.groups import Groups, Model
-from nextpatient.analysis.fitting.search import FEWEST_PATIENTS, FEWEST_RESULTS, KeyFit, Search
+from nextpatient.analysis.fitting.search import FEWEST_RESULTS, KeyFit, Search
 from nextpatient.analysis.results import Results, without
-from nextpatient.errors import InputError, SettingsError
-from nextpatient.model.scale import in_reported_units
+from nextpatient.errors import InputError
 from nextpatient.settings import Settings, StreamSettings
 from nextpatient.updater.atomic import replacing
-from nextpatient.updater.numerals import interval
 
 WORTH = 10.0
 _FEW_WRONG_UNITS = 10
+_NEEDS = f"a fit takes {FEWEST_RESULTS} results of one key that are not all alike"
 _REFITTED = (*Model._fields, "variance", "prior_variance", "prior_mixture", "robust_weight")
 
 
@@ -72,34 +70,26 @@ def _refuse_stray_units(results: Results) -> None:
             )
 
 
-def fit_results(results: Results, worth: float = WORTH, personal: bool = False) -> Fit:
+def fit_results(results: Results, worth: float = WORTH) -> Fit:
     """Fit gathered results. `nextpatient.fit` describes the arguments."""
     _refuse_stray_units(results)
     old = results.settings
-    groups = Groups(results, personal)
-    if old.overrides and groups.key[0] != old.key[0]:
-        raise SettingsError(
-            "overrides go by the first key, which cannot be the patient: reorder key"
-        )
+    groups = Groups(results)
     fits = []
     if groups.names:
         streams = map(old.stream, groups.names)
         limits = [min(_given(s.threshold), _given(s.lower_threshold)) for s in streams]
-        fits = Search(groups, limits, worth, personal).run()
+        fits = Search(groups, limits, worth).run()
     if not any(each.model for each in fits):
-        raise InputError(f"there is nothing to fit: {_needs(personal)}")
+        raise InputError(f"there is nothing to fit: {_NEEDS}")
 
     kept = without(old, _REFITTED)
-    shared: dict[str, Any] = kept.given() | {"key": groups.key}
+    shared: dict[str, Any] = kept.given() | {"key": old.key}
     overrides = shared.pop("overrides", {})
-    if old.patient in groups.key:  # Each stream is one patient, so a table of patients is waste.
+    if old.patient in old.key:  # Each stream is one patient, so a table of patients is waste.
         del shared["patient"]
-    if personal:  # A patient's few results would only blur the population's prior.
-        shared["calibrate"] = False
-    if "patient" not in shared:
-        gone = ("patient_", "calibrated_") if personal else "patient_"
-        shared["columns"] = tuple(name for name in old.columns if not name.startswith(gone))
-    lines = [*_heading(results, groups, replaced=kept.given() != old.given())]
+        shared["columns"] = tuple(name for name in old.columns if not name.startswith("patient_"))
+    lines = [*_heading(results, replaced=kept.given() != old.given())]
     lines += _assignments({name: value for name, value in shared.items() if value != ()})
     by_name = {each.name: each for each in fits}
     for name in sorted(by_name.keys() | overrides.keys(), key=str):
@@ -107,11 +97,9 @@ def fit_results(results: Results, worth: float = WORTH, personal: bool = False) 
         lines += [""] if name is None else ["", f"[overrides.{_toml_key(name)}]"]
         lines += _assignments(overrides.get(name, {}))
         if fit and fit.model:
-            lines += _fitted(fit, fit.model, stream, personal)
+            lines += _fitted(fit, fit.model, stream)
         else:
-            lines += _comment(
-                f"Left as it was, with n = {fit.n if fit else 0:,}: {_needs(personal)}."
-            )
+            lines += _comment(f"Left as it was, with n = {fit.n if fit else 0:,}: {_NEEDS}.")
             lines += _assignments(stream.model_dump(include={*_REFITTED}, exclude_defaults=True))
     return Fit("\n".join(lines) + "\n", fits)
 
@@ -120,17 +108,9 @@ def _given(limit: float | None) -> float:
     return math.inf if limit is None else limit
 
 
-def _needs(personal: bool) -> str:
-    if personal:
-        return f"a personal fit takes {FEWEST_PATIENTS} patients with results that repeat and vary"
-    return f"a fit takes {FEWEST_RESULTS} results of one key that are not all alike"
-
-
-def _heading(results: Results, groups: Groups, replaced: bool) -> Iterator[str]:
+def _heading(results: Results, replaced: bool) -> Iterator[str]:
     rows = ", ".join(f"{count:,} {status}" for status, count in results.statuses.items())
     text = f"Written by `nextpatient fit`. Rows: {rows}. "
-    if groups.unnamed:
-        text += f"Results left out for want of a patient: {groups.unnamed:,}. "
     if replaced:
         text += (
             "The scales, half-lives, variances and priors that it was given were chosen afresh. "
@@ -141,9 +121,8 @@ def _heading(results: Results, groups: Groups, replaced: bool) -> Iterator[str]:
     )
 
 
-def _fitted(fit: KeyFit, model: Model, stream: StreamSettings, personal: bool) -> Iterator[str]:
-    streams = f" of {fit.streams:,} {'patients' if personal else 'streams'}"
-    text = f"From {fit.n:,} results{streams if fit.streams > 1 else ''}. "
+def _fitted(fit: KeyFit, model: Model, stream: StreamSettings) -> Iterator[str]:
+    text = f"From {fit.n:,} results{f' of {fit.streams:,} streams' * (fit.streams > 1)}. "
     if model.transform != "none" or model.half_life:
         text += f"The log score gains {fit.gain:.2g} a result on no transform and no forgetting."
     else:
@@ -166,9 +145,7 @@ def _fitted(fit: KeyFit, model: Model, stream: StreamSettings, personal: bool) -
     if fit.units and stream.expected_unit is None:
         yield from _comment("The unit that the prior is in.")
         yield from _assignments({"expected_unit": min(fit.units)})
-    yield from _comment(
-        _of_patients(fit, model.prior_mean, model, stream) if personal else _of_prior(fit, model)
-    )
+    yield from _comment(_of_prior(fit, model))
     places = 3 - math.floor(math.log10(fit.within) / 2)  # A thousandth of an sd.
     yield from _assignments(
         {
@@ -186,18 +163,6 @@ def _of_prior(fit: KeyFit, model: Model) -> str:
         return f"{text}."
     reason = "the streams' means differ" if fit.streams > 1 else "the level moves"
     return f"{text}, but only {model.prior_n:.2g} for the mean, since {reason}."
-
-
-def _of_patients(fit: KeyFit, mean: float, model: Model, stream: StreamSettings) -> str:
-    total = fit.within + fit.between
-    reach = NormalDist().inv_cdf((1 + stream.level) / 2) * math.sqrt(total)
-    lower, upper = (float(in_reported_units(mean + side * reach, model.power)) for side in (-1, 1))
-    return (
-        f"The sd is {math.sqrt(fit.within):.3g} within a patient and {math.sqrt(fit.between):.3g} "
-        f"between patients. A new patient's interval is the population's, roughly "
-        f"{interval(lower, upper)}. On this scale, a typical patient's narrows towards "
-        f"{math.sqrt(fit.within / total):.0%} of that width."
-    )
 
 
 @lru_cache(64)  # Most keys have the same ones.

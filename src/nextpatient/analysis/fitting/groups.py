@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextpatient.analysis.results import Results, chunks
-from nextpatient.engine.arrays import entries_of, filled
+from nextpatient.engine.arrays import filled
 from nextpatient.engine.rows import Rows
 from nextpatient.engine.streams import Streams
 from nextpatient.engine.units import canonical
@@ -48,12 +47,8 @@ class Models(NamedTuple):
 class Groups:
     """A group is a value of the first key. It has a stream for each key that starts so.
 
-    With `personal`, each patient within a key has a stream, and rows with none are left out.
-
     Attributes
     ----------
-    key : tuple of str
-        The key columns of those streams.
     names : list
         Each group's value of the first key; one None if all streams share their settings.
     rows : Rows
@@ -64,21 +59,13 @@ class Groups:
         The units that each group's streams took.
     """
 
-    def __init__(self, results: Results, personal: bool) -> None:
+    def __init__(self, results: Results) -> None:
         settings, streams, rows = results.settings, results.updater.streams, results.rows()
-        patient = settings.patient if personal else None
-        shared = [name for name in settings.key if name != patient]
-        self.key = (*shared, patient) if patient else settings.key
-        self.unnamed = 0
-        if patient:
-            named = np.flatnonzero(rows.patients)
-            self.unnamed, rows = len(rows.values) - len(named), rows.take(named)
-
         slots = np.flatnonzero(np.diff(results.starts(rows))).astype(np.uint32)
         self.names: list[Any] = [None][: len(slots)]
         of_slot = np.zeros(streams.count, np.intp)
-        if shared:
-            firsts = streams.key_columns(slots)[shared[0]]
+        if settings.key:
+            firsts = streams.key_columns(slots)[settings.key[0]]
             names = pc.unique(firsts).sort()
             self.names = names.to_pylist()
             of_slot[slots] = pc.index_in(firsts, names)
@@ -93,10 +80,6 @@ class Groups:
         rank = np.zeros(len(of_slot), np.uint32)
         rank[slots[np.argsort(of_slot[slots], kind="stable")]] = np.arange(len(slots))
         numbers, self.group_of = rank[rows.slots], np.sort(of_slot[slots])
-        if patient:
-            codes = entries_of(pa.array(rows.patients).dictionary_encode())
-            both, places = np.unique(numbers.astype(np.int64) << 32 | codes, return_inverse=True)
-            numbers, self.group_of = places.astype(np.uint32), self.group_of[both >> 32]
         self.rows = Rows(rows.values, rows.kinds, numbers, patients=rows.patients)
         if (numbers[1:] < numbers[:-1]).any():
             self.rows = self.rows.take(np.argsort(numbers, kind="stable"))
@@ -106,8 +89,6 @@ class Groups:
         self.counts: Indices = self.total(self.lengths).astype(np.intp)
         self.stream_counts: Indices = np.bincount(self.group_of)
         self.starts: Indices = np.cumsum(self.counts) - self.counts
-        self.longest = np.zeros(len(self.names), np.intp)
-        np.maximum.at(self.longest, self.group_of, self.lengths)
 
     def longest_streams(self) -> Iterator[Rows]:
         """The results and patients of each group's longest stream."""

@@ -13,20 +13,15 @@ from nextpatient.analysis.fitting.spread import spreads
 from nextpatient.model.types import Floats
 
 FEWEST_RESULTS = 10
-FEWEST_PATIENTS = 10
 
-# A choice is a place in each of these lists, and starts with their first. The last two serve a
-# personal fit. A noise is a factor on the variance within patients, which their drift inflates.
+# A choice is a place in each of these lists, and starts with their first.
 _POWERS = (math.nan, 0.0, -1.0, -0.75, -0.5, -0.25, 0.25, 0.5, 0.75, 1.5, 2.0, 3.0)
 _HALF_LIVES = (0, 5, 10, 20, 50, 100, 200, 500, 1_000, 2_000, 5_000, 20_000)
-_VARIANCE_DFS = (10, 3, 4, 6, 20, 50, 200)
-_NOISES = (1.0, 0.25, 0.35, 0.5, 0.7, 1.4)
-_OPTIONS = (_POWERS, _HALF_LIVES, _VARIANCE_DFS, _NOISES)
-_SCALE, _HALF_LIFE, _VARIANCE_DF, _NOISE = range(len(_OPTIONS))
+_OPTIONS = (_POWERS, _HALF_LIVES)
+_SCALE, _HALF_LIFE = range(len(_OPTIONS))
 _NONE, _LOG = 0, 1
 
 _MOST_ZEROS = 0.01  # A stray 0 must not rule out the log scale, though it is invalid there.
-_MOST_PRIOR_N = 100.0
 
 # What each complication must gain, in margins. A margin is what noise seldom gives, plus a
 # little for each result, so that a long history does not pick one for a gain of no use.
@@ -52,7 +47,7 @@ class KeyFit:
     name : str or None
         That value, or None for settings that all keys share.
     n, streams : int
-        How many results it had, and in how many streams (patients, in a personal fit).
+        How many results it had, and in how many streams.
     model : Model or None
         The chosen settings; None if the results were too few or all alike.
     within, between : float
@@ -82,20 +77,15 @@ class KeyFit:
 class Search:
     """Improves one setting at a time, for every group at once."""
 
-    def __init__(
-        self, groups: Groups, lowest_limits: Sequence[float], worth: float, personal: bool
-    ) -> None:
-        self._groups, self._worth, self._personal = groups, worth, personal
+    def __init__(self, groups: Groups, lowest_limits: Sequence[float], worth: float) -> None:
+        self._groups, self._worth = groups, worth
         self._spreads: dict[int, Floats] = {}
         self._tried = np.zeros((0, len(groups.names)), np.intp)
         self._totals = np.zeros((0, len(groups.names)))
         self._choices = np.zeros((len(groups.names), len(_OPTIONS)), np.intp)
         self._margins = _MARGIN + _MARGIN_FOR_EACH * groups.counts
-        if personal:  # Here forgetting is meant to follow the patient.
-            self._lives = 3 * np.array(_HALF_LIVES) <= groups.longest[:, None]
-        else:
-            streams = groups.longest_streams()
-            self._lives = np.array([suited_half_lives(rows, _HALF_LIVES) for rows in streams])
+        streams = groups.longest_streams()
+        self._lives = np.array([suited_half_lives(rows, _HALF_LIVES) for rows in streams])
 
         values, starts = groups.rows.values, groups.starts
         self._zeros = np.add.reduceat(values == 0, starts, dtype=np.intp)
@@ -104,8 +94,6 @@ class Search:
         self._positive &= self._zeros <= _MOST_ZEROS * groups.counts
         self._positive &= self._spreads_on(_LOG)[:, 1] > 0
         self._fitted = (groups.counts >= FEWEST_RESULTS) & (self._spreads_on(_NONE)[:, 1] > 0)
-        if personal:
-            self._fitted &= groups.total(groups.lengths > 1) >= FEWEST_PATIENTS
         self._has_prior = self._fitted & np.array([len(units) < 2 for units in groups.units])
         # One stream is scored without its prior, which comes from the very same results.
         self._scored_with_prior = self._has_prior & (groups.stream_counts > 1)
@@ -121,7 +109,7 @@ class Search:
         groups, plain = self._groups, self._score(self._choices)
         self._improve(_SCALE)
         for _ in range(2):  # Drift can pass for skew, and skew for drift.
-            for setting in (*(_VARIANCE_DF, _NOISE) * self._personal, _HALF_LIFE, _SCALE):
+            for setting in (_HALF_LIFE, _SCALE):
                 self._improve(setting)
         gains = (self._score(self._choices) - plain) / groups.counts
         local = self._local_variances()
@@ -164,7 +152,7 @@ class Search:
     def _suits(self, setting: int, place: int) -> Any:
         if setting == _HALF_LIFE:
             return self._lives[:, place] | (place == _NONE)
-        if setting != _SCALE or place == _NONE:
+        if place == _NONE:
             return True
         with np.errstate(all="ignore"):  # Beside Box-Cox's −1/λ, a tiny x^λ keeps too few digits.
             raised = self._highest ** _POWERS[place]
@@ -201,13 +189,9 @@ class Search:
         model = Model(_transform(choice[_SCALE]), _HALF_LIVES[choice[_HALF_LIFE]] or None)
         if spread is None:
             return model
-        guess = within = spread.within * _NOISES[choice[_NOISE]]
-        most = df = min(self._worth, float(self._groups.counts[at]))
-        if self._personal:  # Patients' own variances differ, and their mean is `within`.
-            most, df = _MOST_PRIOR_N, _VARIANCE_DFS[choice[_VARIANCE_DF]]
-            guess = within * (1 - 2 / df)
-        prior_n = min(most, within / spread.between) if spread.between else most
-        return Model(model.transform, model.half_life, spread.mean, prior_n, guess, df)
+        worth = min(self._worth, float(self._groups.counts[at]))
+        prior_n = min(worth, spread.within / spread.between) if spread.between else worth
+        return Model(model.transform, model.half_life, spread.mean, prior_n, spread.within, worth)
 
     def _spread(self, at: int, choice: Sequence[int]) -> _Spread:
         return _Spread(*self._spreads_on(choice[_SCALE])[at].tolist())
