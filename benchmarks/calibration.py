@@ -107,10 +107,9 @@ def scores(series: Iterable[np.ndarray]) -> np.ndarray:
                 both = chances(values, side, limit, "", "calibrated_")[:, SCORED - 1 : -1]
                 losses.append(log_loss(came, np.nan_to_num(both)) / hindsight(beyond))
                 out.append(is_out(np.nansum(both, 1) / came.sum()))
-        if len(values) < 2 * SETTLED:
-            continue
+        settled = SETTLED if len(values) >= 2 * SETTLED else SCORED
         ends = emit(values, "lower", "calibrated_lower", "upper", "calibrated_upper")
-        (lower, upper), later = ends[:, SETTLED - 1 : -1].reshape(2, 2, -1), values[SETTLED:]
+        (lower, upper), later = ends[:, settled - 1 : -1].reshape(2, 2, -1), values[settled:]
         score = (
             upper - lower + 40 * (np.maximum(lower - later, 0) + np.maximum(later - upper, 0))
         ).mean(1)

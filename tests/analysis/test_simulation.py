@@ -128,3 +128,27 @@ def test_plain_python_gives_the_same_table_with_limits_and_restarts(monkeypatch)
     monkeypatch.setattr(compiler, "mode", "interpreted")
     assert simulate(values, **asked) == compiled
     assert compiled["false_alarms"][0].as_py() == 1
+
+
+def test_the_validation_gives_false_alarms_a_week_and_the_share_under_them():
+    hours = np.datetime64("2024-01-01T00:00:00") + np.arange(4000) * np.timedelta64(1, "h")
+    settings = {"false_alarm_every": 300, "time": "at"}
+    data = {"value": SODIUM, "at": hours}
+    emitted = ConjugateNormalUpdater(monitor=True, **settings).update_batch(data)
+    row = simulate(data, bias=3, **settings).to_pylist()[0]
+    alarms = 4000 - emitted["alarm"].null_count
+    assert row["false_alarms_a_week"] == pytest.approx(alarms / (3999 / 168))
+    assert row["under_alarm"] == pytest.approx(1 - emitted["drift"].null_count / 4000)
+
+
+def test_the_allowable_bias_is_tried_unasked():
+    table = simulate(SODIUM, bias=[3, 12], allowable_bias=3).to_pydict()
+    assert table["size"] == [None, -3, 3, 12]
+    assert table["allowable"] == [False, True, True, False]
+
+
+def test_the_ewma_is_no_straw_man():
+    """On independent Normal results a tuned EWMA is nearly the best chart that there is."""
+    table = simulate(SODIUM, sds=[1, 3], false_alarm_every=1000)[1:].to_pydict()
+    assert table["ewma_median"] == pytest.approx(table["median"], rel=0.4)
+    assert table["ewma_missed"] == pytest.approx([0, 0], abs=0.05)

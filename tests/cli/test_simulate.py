@@ -46,3 +46,10 @@ def test_the_plot_never_replaces_an_input(command, tmp_path):
     export.write_text(text)
     done = command("simulate", export, "--plot", export)
     assert (done.code, "also an input" in done.err, export.read_text()) == (2, True, text)
+
+
+def test_each_key_has_its_delay_at_the_allowable_bias(command, sample):
+    lines = command(*sample, "--allowable-bias", "5%", "--sds", "3").err.splitlines()
+    after = lines[[line.startswith("Sodium") for line in lines].index(True) + 1 :]
+    assert after[0].startswith("  The allowable bias of -5% takes a median of")
+    assert "(EWMA: " in after[1]

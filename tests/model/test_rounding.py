@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 
 from nextpatient.model.ranks import key_of, value_of
-from nextpatient.model.rounding import Rounding, as_reported, border_of, note_rounding, tidy
+from nextpatient.model.rounding import (
+    Rounding,
+    as_reported,
+    border_of,
+    grid_of,
+    note_rounding,
+    tidy,
+)
 from nextpatient.model.types import EXACT, blank
 
 NOISE = np.random.default_rng(0).normal(4, 0.5, 200)
@@ -19,9 +26,9 @@ def learned(values):
 def test_the_step_is_found_in_any_unit(factor):
     rounding = learned(NOISE.round(1) * factor)
     assert rounding["step"] == pytest.approx(0.1 * factor)
-    assert border_of(rounding, 1.0, 5 * factor) == pytest.approx(5.05 * factor)
-    assert border_of(rounding, -1.0, 5 * factor) == pytest.approx(4.95 * factor)
-    assert as_reported(rounding, 4.33 * factor) == pytest.approx(4.3 * factor)
+    assert border_of(grid_of(rounding), 1.0, 5 * factor) == pytest.approx(5.05 * factor)
+    assert border_of(grid_of(rounding), -1.0, 5 * factor) == pytest.approx(4.95 * factor)
+    assert as_reported(grid_of(rounding), 4.33 * factor) == pytest.approx(4.3 * factor)
 
 
 def test_one_result_with_more_digits_never_changes_the_step():

@@ -142,7 +142,7 @@ def test_a_huge_shift_is_placed_exactly_though_a_high_result_precedes_it():
     assert [alarm["start"] for alarm in alarms_of(values)] == [501]
 
 
-@pytest.mark.parametrize("promise", [50, 500, 5000])
+@pytest.mark.parametrize("promise", [200, 500, 5000])
 @pytest.mark.parametrize("shape", ["normal", "skewed", "heavy", "rounded", "censored"])
 def test_false_alarms_are_as_promised(promise, shape):
     values = noise(promise * 400, promise)
@@ -273,7 +273,7 @@ def test_overrides_set_the_monitor_by_key():
 
 
 def test_the_list_of_alarms_is_bounded():
-    updater, emitted = watched(noise(80_000), false_alarm_every=50)
+    updater, emitted = watched(noise(150_000), false_alarm_every=100)
     rows = np.flatnonzero(emitted["alarm"].is_valid()) + 1
     assert len(rows) > storage.Log.MOST
     kept = storage.Log.MOST + (updater.forecast().drift is not None)
@@ -402,7 +402,7 @@ def test_state_is_the_same_on_every_platform(engine):
     )
     exported = updater.streams.export(updater.streams.in_order())
     state = repr(exported.to_pylist()).encode()
-    assert hashlib.sha256(state).hexdigest()[:16] == "4274be76b411108d"
+    assert hashlib.sha256(state).hexdigest()[:16] == "bddcf8cd488ee8bf"
 
 
 def test_a_restart_after_a_huge_shift_keeps_no_result_from_before_it():

@@ -3,18 +3,43 @@
 import math
 
 from nextpatient.engine.program import Recipes
-from nextpatient.model.calibration import Basis, chance, quantile
+from nextpatient.model.calibration import Basis, chance, once_rounded, quantile
 from nextpatient.model.marks import formula
+from nextpatient.model.rounding import Grid, as_reported
 
 RECIPES = Recipes()
 column = RECIPES.column
 
 
 @column
+def rounded_p_exceed(
+    upper_limit: float,
+    p_exceed: float,
+    step: float,
+    origin: float,
+    predictive_sd: float,
+    power: float,
+) -> float:
+    return once_rounded(Grid(step, origin), 1.0, upper_limit, p_exceed, predictive_sd, power)
+
+
+@column
+def rounded_p_below(
+    lower_limit: float,
+    p_below: float,
+    step: float,
+    origin: float,
+    predictive_sd: float,
+    power: float,
+) -> float:
+    return once_rounded(Grid(step, origin), -1.0, lower_limit, p_below, predictive_sd, power)
+
+
+@column
 def calibrated_p_exceed(
     upper_limit: float,
     share_above: float,
-    p_exceed: float,
+    rounded_p_exceed: float,
     recent_mean: float,
     recent_sd: float,
     strays: float,
@@ -23,14 +48,14 @@ def calibrated_p_exceed(
     calibrate: float,
 ) -> float:
     basis = Basis(recent_mean, recent_sd, strays, band, negative)
-    return chance(basis, 1.0, upper_limit, share_above, p_exceed) if calibrate else math.nan
+    return chance(basis, 1.0, upper_limit, share_above, rounded_p_exceed) if calibrate else math.nan
 
 
 @column
 def calibrated_p_below(
     lower_limit: float,
     share_below: float,
-    p_below: float,
+    rounded_p_below: float,
     recent_mean: float,
     recent_sd: float,
     strays: float,
@@ -39,28 +64,46 @@ def calibrated_p_below(
     calibrate: float,
 ) -> float:
     basis = Basis(recent_mean, recent_sd, strays, band, negative)
-    return chance(basis, -1.0, lower_limit, share_below, p_below) if calibrate else math.nan
+    return chance(basis, -1.0, lower_limit, share_below, rounded_p_below) if calibrate else math.nan
 
 
 @column
 def calibrated_lower(
-    lower: float, least_lower: float, most_lower: float, calibrate: float
+    lower: float,
+    least_lower: float,
+    most_lower: float,
+    step: float,
+    origin: float,
+    calibrate: float,
 ) -> float:
-    return quantile(lower, least_lower, most_lower) if calibrate else math.nan
+    rounded = as_reported(Grid(step, origin), lower)
+    return quantile(rounded, least_lower, most_lower) if calibrate else math.nan
 
 
 @column
 def calibrated_upper(
-    upper: float, least_upper: float, most_upper: float, calibrate: float
+    upper: float,
+    least_upper: float,
+    most_upper: float,
+    step: float,
+    origin: float,
+    calibrate: float,
 ) -> float:
-    return quantile(upper, least_upper, most_upper) if calibrate else math.nan
+    rounded = as_reported(Grid(step, origin), upper)
+    return quantile(rounded, least_upper, most_upper) if calibrate else math.nan
 
 
 @column
 def calibrated_median(
-    median: float, least_median: float, most_median: float, calibrate: float
+    median: float,
+    least_median: float,
+    most_median: float,
+    step: float,
+    origin: float,
+    calibrate: float,
 ) -> float:
-    return quantile(median, least_median, most_median) if calibrate else math.nan
+    rounded = as_reported(Grid(step, origin), median)
+    return quantile(rounded, least_median, most_median) if calibrate else math.nan
 
 
 # A patient who has had no result gets the forecast for anyone.

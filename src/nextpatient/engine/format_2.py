@@ -120,6 +120,7 @@ def _population(old: Records) -> Any:
         if was["count"]:
             patients.start_errors(own)
             _convert(was["residuals"], own["errors"])
+            own["timed_errors"] = own["errors"]
             _convert(was["first_results"], own["everyone"]["first_results"])
             _round_to(own["rounding"], 10.0 ** -int(was["decimals"]) * (was["decimals"] < 10), 0.0)
             mean, spread, carry, error, second_error, pull, second_pull = was["ratios"]

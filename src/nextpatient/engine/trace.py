@@ -35,6 +35,8 @@ class Block(TypedDict):
     strays: _Noted
     band: _Noted
     negative: _Noted
+    step: _Noted
+    origin: _Noted
     least_lower: _Noted
     most_lower: _Noted
     least_upper: _Noted

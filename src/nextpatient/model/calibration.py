@@ -5,8 +5,8 @@ Recent results say where the next score will lie (`recent`), and that gives the 
 takes the same way back, so each is the other's inverse. After a lasting shift the table fades.
 
 While the Normal model is plausible it is the better guide, since it knows the prior and the shape.
-So the answer is the model's own, held within a band around that chance. The band narrows as
-results gather, and closes as the *trust* in the model falls.
+So the answer is the model's own for a result as it is rounded, held within a band around that
+chance. The band narrows as results gather, and closes as the *trust* in the model falls.
 
 Values and limits are in reported units. A `side` is 1 for above a limit and −1 for below it.
 """
@@ -32,8 +32,16 @@ from nextpatient.model.recent import (
     standardised,
     steadiness,
 )
-from nextpatient.model.rounding import Rounding, as_reported, border_of, note_rounding, tidy
-from nextpatient.model.scale import to_reported
+from nextpatient.model.rounding import (
+    Grid,
+    Rounding,
+    as_reported,
+    border_of,
+    grid_of,
+    note_rounding,
+    tidy,
+)
+from nextpatient.model.scale import to_model, to_reported
 from nextpatient.model.shares import hidden_beyond, share_beyond, value_at
 from nextpatient.model.tails import normal_above, normal_score
 from nextpatient.model.types import EXACT
@@ -141,8 +149,18 @@ def long_run_share(calibration: Calibration, side: float, limit: float) -> float
     end, hidden = hidden_beyond(table, -side)
     if side * (limit - past(end, -side)) < 0.0:
         return 2.0 - hidden
-    border = border_of(calibration["rounding"], side, limit)
+    border = border_of(grid_of(calibration["rounding"]), side, limit)
     return share_beyond(table, side, limit, border)
+
+
+@formula
+def once_rounded(
+    grid: Grid, side: float, limit: float, model_chance: float, sd: float, power: float
+) -> float:
+    """The model's chance beyond a limit, moved to where results are reported as beyond it."""
+    further = side * (to_model(border_of(grid, side, limit), power) - to_model(limit, power)) / sd
+    moved = normal_above(normal_score(model_chance) + further)
+    return moved if abs(further) > 0.0 else model_chance
 
 
 @formula
@@ -207,7 +225,7 @@ def _value_at(
     if share <= hidden:
         return tidy(end, abs(end)), True
     value, is_edge = value_at(table, side, share)
-    rounded = as_reported(calibration["rounding"], value)
+    rounded = as_reported(grid_of(calibration["rounding"]), value)
     return tidy(value, abs(value)) if is_edge else rounded, False
 
 

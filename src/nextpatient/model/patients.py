@@ -23,9 +23,16 @@ import numpy as np
 
 from nextpatient.model import ranks
 from nextpatient.model.elementary import exp, log, real
-from nextpatient.model.marks import erase, formula, routine
+from nextpatient.model.marks import copy, erase, formula, routine
 from nextpatient.model.ranks import Ranks
-from nextpatient.model.rounding import Rounding, as_reported, border_of, note_rounding, tidy
+from nextpatient.model.rounding import (
+    Rounding,
+    as_reported,
+    border_of,
+    grid_of,
+    note_rounding,
+    tidy,
+)
 from nextpatient.model.shares import share_beyond, value_at
 from nextpatient.model.types import ABOVE, EXACT, NO_TIME, Floats, Single, Small
 
@@ -38,6 +45,7 @@ _MEAN_MEMORY, _SCALE_MEMORY, _TREND_MEMORY = 8, 4, 3
 _STREAM_WEIGHT = 7.0  # How many of a patient's own errors the stream's mean error is worth.
 _MOST_ERROR = 3.75  # In scales. A larger error teaches no more than this.
 _PLAIN = 2.0  # A patient's mean error that is plainly a trend, over the stream's mean |error|.
+_UNSURE = 1.5  # Widens the forecast after a gap of which the stream has seen few.
 _GAPS = np.array([0.25, 1.5, 7, 30, 180]) * 86_400e6  # The borders of bands, from days.
 _BANDS = len(_GAPS) + 1
 # A new table of e starts with the quantiles of a Student-t with 4 df, whose mean |e| is 1.
@@ -82,6 +90,7 @@ class Population(TypedDict):
     smallest: float  # Of the positive results.
     rounding: Rounding
     errors: Ranks  # Of e.
+    timed_errors: Ranks  # The same, where the gap was allowed for.
     everyone: Cohort
 
 
@@ -90,6 +99,7 @@ class Expected(NamedTuple):
 
     centre: float
     scale: float
+    timed: bool  # Whether they allow for the gap.
 
 
 @routine
@@ -156,7 +166,7 @@ def forecast(population: Population, patient: Patient, mean: float) -> Expected:
     """What to expect of a patient's next result, whenever it comes."""
     count = int(patient["count"])
     if count == 0 or patient["signed"] != population["signed"]:
-        return Expected(math.nan, math.nan)
+        return Expected(math.nan, math.nan, False)
     guess = 0.75 * _ratio(population, _SPREAD, 0.0, 0.0)
     anyone = _ratio(population, _ANY_ERROR, guess if guess > 1e-100 else 0.01, 1.0)
     usual, own = _ratio(population, _ERROR + int(count > 1), anyone, 4.0), count - 1
@@ -167,16 +177,17 @@ def forecast(population: Population, patient: Patient, mean: float) -> Expected:
     back, pull, trend = _coefficients(population, patient)
     centre = patient["mean"] + (1.0 - back) * real(patient["lead"])
     return Expected(
-        centre + pull * (mean - patient["mean"]) + trend * real(patient["error"]), scale
+        centre + pull * (mean - patient["mean"]) + trend * real(patient["error"]), scale, False
     )
 
 
 @formula
 def forecast_at(population: Population, patient: Patient, mean: float, time: int) -> Expected:
     """What to expect of a patient's next result, if it comes at this time."""
-    centre, scale = forecast(population, patient, mean)
-    pull, stretch = _after_gap(population, _band_of(patient, time))
-    return Expected(centre + pull * (mean - centre), scale * stretch)
+    centre, scale, _ = forecast(population, patient, mean)
+    band = _band_of(patient, time)
+    pull, stretch = _after_gap(population, band)
+    return Expected(centre + pull * (mean - centre), scale * stretch, band >= 0)
 
 
 @routine
@@ -189,14 +200,14 @@ def chance(
     """
     if math.isnan(limit):
         return math.nan
-    border = border_of(population["rounding"], side, limit)
+    border = border_of(grid_of(population["rounding"]), side, limit)
     if math.isnan(expected.centre):
         table = cohort["first_results"]
         enough = ranks.weight_of(table) > FEW
         return share_beyond(table, side, limit, border) if enough else math.nan
     y = border if population["signed"] else log(max(border, 0.0))
     e = min(max((y - expected.centre) / expected.scale, -1e100), 1e100)
-    return share_beyond(population["errors"], side, e, e)
+    return share_beyond(_errors_of(population, expected), side, e, e)
 
 
 @routine
@@ -208,10 +219,28 @@ def quantile(
         if ranks.weight_of(cohort["first_results"]) <= FEW:
             return math.nan
         value, is_edge = value_at(cohort["first_results"], side, tail)
-        value = tidy(value, abs(value)) if is_edge else as_reported(population["rounding"], value)
+        value = (
+            tidy(value, abs(value))
+            if is_edge
+            else as_reported(grid_of(population["rounding"]), value)
+        )
         return value if population["signed"] else max(value, 0.0)
-    y = expected.centre + expected.scale * value_at(population["errors"], side, tail)[0]
+    y = expected.centre + expected.scale * value_at(_errors_of(population, expected), side, tail)[0]
     return y if population["signed"] else exp(y)
+
+
+@formula
+def _errors_of(population: Population, expected: Expected) -> Ranks:
+    return population["timed_errors"] if expected.timed else population["errors"]
+
+
+@formula
+def _rank_error(population: Population, table: Ranks, e: float, decay: float) -> float:
+    """Add an error to a table, and return as much of it as is to teach anything else."""
+    # The first errors are measured in scales that are little more than guesses.
+    most = _MOST_ERROR * (0.9 + population["ratios"][_ANY_ERROR, 1] / 150.0)
+    ranks.add(table, ranks.key_of(_held(e, most), EXACT), decay)
+    return _held(e, _MOST_ERROR)
 
 
 @formula
@@ -230,7 +259,8 @@ def _after_gap(population: Population, band: int) -> tuple[float, float]:
     for each in range(band + 1):
         pull = _ratio(population, _GAP_PULL + each, pull, 10.0)
         stretch = _ratio(population, _GAP_SCALE + each, stretch * (1.2 if each else 1.0), 3.0)
-    return min(max(pull, -0.3), 1.0), stretch
+    doubt = 1.0 / (population["ratios"][_GAP_SCALE + band, 1] + 4.0) if band >= 0 else 0.0
+    return min(max(pull, -0.3), 1.0), stretch * (1.0 + _UNSURE * doubt)
 
 
 @formula
@@ -256,7 +286,8 @@ def _learn_gap(
         pull, stretch = _after_gap(population, band)
         inverse = 1.0 / (expected.scale * stretch)
         towards = (mean - expected.centre) * inverse
-        e = _held((y - expected.centre) * inverse - pull * towards, _MOST_ERROR)
+        e = (y - expected.centre) * inverse - pull * towards
+        e = _rank_error(population, population["timed_errors"], e, decay)
         _regress(population, _GAP_PULL + band, pull, towards, e, decay)
         _add(population, _GAP_SCALE + band, abs(e) * stretch, 1.0, decay)
 
@@ -272,11 +303,8 @@ def _learn_error(
 ) -> None:
     """Let the stream and the patient learn from an error."""
     count, scale, inverse = int(patient["count"]), expected.scale, 1.0 / expected.scale
-    e = (y - expected.centre) * inverse
-    # The first errors are measured in scales that are little more than guesses.
-    most = _MOST_ERROR * (0.9 + population["ratios"][_ANY_ERROR, 1] / 150.0)
-    ranks.add(population["errors"], ranks.key_of(_held(e, most), EXACT), decay)
-    e, size, error = _held(e, _MOST_ERROR), real(patient["absolute_error"]), real(patient["error"])
+    e = _rank_error(population, population["errors"], (y - expected.centre) * inverse, decay)
+    size, error = real(patient["absolute_error"]), real(patient["error"])
     back, pull, trend = _coefficients(population, patient)
     _regress(population, _BACK, back, -real(patient["lead"]) * inverse, e, decay)
     _regress(population, _PULL + int(count > 1), pull, (mean - patient["mean"]) * inverse, e, decay)
@@ -331,6 +359,7 @@ def start_errors(population: Population) -> None:
     erase(population["errors"])
     for e in _SEED:
         ranks.add(population["errors"], ranks.key_of(e, EXACT), 1.0)
+    copy(population["errors"], population["timed_errors"])
     for which in range(len(population["ratios"])):
         _add(population, which, 0.0, 0.0, 0.0)
 

@@ -5,7 +5,7 @@ few results, and the median of the latest three stands, so one result with more 
 """
 
 import math
-from typing import Annotated, TypedDict
+from typing import Annotated, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -68,18 +68,31 @@ def _close_window(rounding: Rounding) -> None:
     steps[1], origins[1] = steps[0], origins[0]
 
 
+class Grid(NamedTuple):
+    """The values that can be reported. With a step of 0, any can."""
+
+    step: float
+    origin: float
+
+
 @formula
-def border_of(rounding: Rounding, side: float, limit: float) -> float:
+def grid_of(rounding: Rounding) -> Grid:
+    """The grid that a stream's results have shown."""
+    return Grid(rounding["step"], rounding["origin"])
+
+
+@formula
+def border_of(grid: Grid, side: float, limit: float) -> float:
     """Where results begin to be reported as beyond a limit: above it for `side` 1, below for −1."""
-    step, origin = rounding["step"], rounding["origin"]
+    step, origin = grid
     steps = real(np.floor(side * (limit - origin) / step + 1e-6)) + 0.5
     return origin + side * steps * step if step > 0.0 else limit
 
 
 @formula
-def as_reported(rounding: Rounding, value: float) -> float:
+def as_reported(grid: Grid, value: float) -> float:
     """A value as the stream would report it."""
-    step, origin = rounding["step"], rounding["origin"]
+    step, origin = grid
     if not step > 0.0:
         return value
     nearest = origin + real(np.rint((value - origin) / step)) * step

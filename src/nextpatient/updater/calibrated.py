@@ -11,6 +11,7 @@ from nextpatient.engine.state import DTYPES
 from nextpatient.errors import InputError
 from nextpatient.model import calibration
 from nextpatient.model.distribution import Distribution
+from nextpatient.model.rounding import as_reported, grid_of
 from nextpatient.model.tails import normal_score
 
 
@@ -24,6 +25,10 @@ class Calibrated:
             numbers = np.array(cells)
             self._basis = calibration.Basis(*(numbers[CELLS.index(name)] for name in BASIS))
             self._kept = numbers[len(CELLS) :].view(DTYPES["calibration"])[0]
+            self._grid, self._sd = (
+                grid_of(self._kept["rounding"]),
+                numbers[CELLS.index("predictive_sd")],
+            )
 
     @np.errstate(all="ignore")
     def chance(self, side: float, limit: float) -> float:
@@ -33,6 +38,10 @@ class Calibrated:
         chance = (self._modelled.above if side > 0 else self._modelled.below)(limit)
         if self._kept is not None and math.isfinite(limit):
             share = calibration.long_run_share(self._kept, side, np.float64(limit))
+            power = math.nan if self._modelled.power is None else self._modelled.power
+            chance = calibration.once_rounded(
+                self._grid, side, limit, chance, self._sd, np.float64(power)
+            )
             chance = calibration.chance(self._basis, side, limit, share, chance)
         return _known(chance)
 
@@ -45,7 +54,7 @@ class Calibrated:
         if self._kept is not None:
             tail = np.float64(min(share, 1 - share))
             bounds = calibration.bounds(self._kept, self._basis, side, tail, normal_score(tail))
-            value = calibration.quantile(value, *bounds)
+            value = calibration.quantile(as_reported(self._grid, value), *bounds)
         return _known(value)
 
 

@@ -11,6 +11,7 @@ from nextpatient.model.calibration import FEW, Calibration, basis_of, bounds, lo
 from nextpatient.model.conjugate import Moments
 from nextpatient.model.elementary import wide
 from nextpatient.model.marks import formula, prefetch, routine
+from nextpatient.model.rounding import grid_of
 
 GROWS = ("calibration",)
 _CALIBRATION = GROWING.index("calibration")
@@ -41,6 +42,7 @@ def calibrate(state: State, rows: Rows, block: Block, span: Span) -> None:
             block["recent_mean"][i], block["recent_sd"][i] = basis.mean, basis.sd
             block["strays"][i], block["band"][i] = basis.strays, basis.band
             block["negative"][i] = basis.negative
+            block["step"][i], block["origin"][i] = grid_of(kept["rounding"])
             tail, z = 0.5 - 0.5 * model["level"], model["level_z"]
             if span.wanted & CHANCES:
                 block["share_above"][i] = long_run_share(kept, 1.0, model["upper_limit"])

@@ -43,7 +43,7 @@ def follow_patients(state: State, rows: Rows, block: Block, span: Span) -> None:
                 erase(patient)
 
         if span.wanted & PATIENT:
-            expected = Expected(math.nan, math.nan)
+            expected = Expected(math.nan, math.nan, False)
             if population["count"] > FEW:
                 when = time if span.wanted & ASKED else NO_TIME
                 expected = forecast_at(population, patient, mean_of(population, cohort), when)

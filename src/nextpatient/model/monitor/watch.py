@@ -9,6 +9,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from nextpatient.model import ranks
 from nextpatient.model.censoring import beyond
 from nextpatient.model.conjugate import Moments, moments_of
@@ -40,6 +42,7 @@ from nextpatient.model.types import ABOVE, EXACT
 _USUAL = 2.0  # The furthest score that the regression believes, once it is sure of the table.
 _OUTSIDE = 3.0  # The score that one width outside the usual range adds.
 _MATURE_ERRORS = 200.0  # How many errors a table needs to rank them alone.
+_FINENESS = 65536.0  # Errors are ranked in such parts of an sd, so equal ones tie in any unit.
 _HELD = 8  # Results. This is less than the time between two reviews.
 _ALONE_MEMORY = 32.0  # Results.
 
@@ -154,7 +157,7 @@ def watch_row(
 def _ranked(table: Ranks, dice: Dice, error: float) -> float:
     """The Normal score of an error among earlier ones. While they are few, it stands for itself."""
     youth = max(1.0 - ranks.weight_of(table) / _MATURE_ERRORS, 0.0)
-    low, high = ranks.add(table, ranks.key_of(error, EXACT), 1.0)
+    low, high = ranks.add(table, ranks.key_of(np.floor(error * _FINENESS + 0.5), EXACT), 1.0)
     score = score_of(low + ranks.draw(dice, low) * (high - low))
     return score + youth * (held(error) - score_of(0.5 * (low + high)))
 
