@@ -8,17 +8,20 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, event
-from numba.core.runtime import rtsys
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, register_jitable, type_callable
 from numba.types import CompileResultWAP
 
+from nextpatient.engine import disk_cache
 from nextpatient.engine.pointers import PinnedType
 from nextpatient.model.marks import INLINED, call, copy, erase, prefetch
 
@@ -58,17 +61,16 @@ def _compile(function: Any, signature: tuple[Any, ...], **options: bool) -> Any:
     digest = hashlib.sha256(repr(used).encode())
     named = FunctionType(function.__code__, function.__globals__, function.__name__)
     named.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:20]}"
+    if cached := disk_cache.load(named, signature, cpu_target.target_context):
+        return cached
     try:
         dispatcher = numba.njit(named, cache=True, **_OPTIONS | options)
-    except RuntimeError:  # Neither the install nor the user's cache folder can be written.
+    except RuntimeError:
         dispatcher = numba.njit(named, **_OPTIONS | options)
-
-    with suppress(Exception):
-        # Before it reads its cache, Numba would import all that it can compile, and SciPy. That is
-        # two fifths of the time of a command on 5,000 rows, and machine code needs none of it.
-        rtsys.initialize(dispatcher.targetctx)
-        if cached := dispatcher._cache._load_overload(signature, dispatcher.targetctx):
-            return cached
+        disk_cache.warn_once(
+            "There is nowhere to keep machine code, so each start compiles it again. Run "
+            "`nextpatient compile` as the image is built, or set NUMBA_CACHE_DIR."
+        )
     try:
         dispatcher.compile(signature)
     except Exception:  # A damaged cache is written anew, and a full disk is no obstacle.
@@ -100,7 +102,33 @@ def _content(value: Any, seen: set[Any]) -> Iterator[object]:
 
 @functools.cache
 def _register(function: Callable[..., Any]) -> None:
-    register_jitable(forceinline=INLINED[function], **_OPTIONS)(function)
+    register_jitable(forceinline=INLINED[function], pipeline_class=_ForLinking, **_OPTIONS)(function)
+
+
+class _ForLinking(Compiler):  # type: ignore[misc]
+    """Compiles a function that only other compiled code calls."""
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _Unoptimised(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+class _Unoptimised(JITCodeLibrary):  # type: ignore[misc]
+    """Code that is optimised, and made into machine code, only as a part of its kernel.
+
+    Numba would do both for each function alone, and again for each function that calls it.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)  # Only a call from Python needs that.
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
 def _numba_type(layouts: Any, kind: Any, details: Any) -> Any:
