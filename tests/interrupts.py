@@ -20,7 +20,7 @@ class Point(NamedTuple):
     visit: int
 
 
-def _traced(call, on_line):
+def traced(call, on_line):
     """Make a call, and tell `on_line` of each line of the package, apart from those of formulas."""
     formulas = {function.__code__ for function in INLINED}
 
@@ -44,7 +44,7 @@ def _traced(call, on_line):
 def points_of(call):
     """Make a call, and list the first and the last visit to each line that it executes."""
     visits = Counter()
-    _traced(call, lambda place: visits.update([place]))
+    traced(call, lambda place: visits.update([place]))
     return [Point(*place, visit) for place, count in visits.items() for visit in sorted({1, count})]
 
 
@@ -59,7 +59,7 @@ def interrupted(call, point):
             raise KeyboardInterrupt
 
     try:
-        _traced(call, on_line)
+        traced(call, on_line)
     except KeyboardInterrupt:
         return True
     return False

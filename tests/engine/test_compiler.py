@@ -39,6 +39,7 @@ def run(root, tmp_path):
         command = [sys.executable, "-B", "-c", program]
         done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
         assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
+        run.log = done.stderr
         return float(done.stdout), "Compiling" in done.stderr
 
     run.kernels = kernels
@@ -65,6 +66,22 @@ import time; time.sleep(0.01)  # For the compiler's thread to begin.
 """
     run(2, tmp_path / "cache")
     assert run(2, tmp_path / "cache", program) == (2, False)
+
+
+READ_ONLY = """
+import tempfile
+def refuse(*_, **__): raise PermissionError  # It is how Numba tries a folder, and root passes.
+tempfile.TemporaryFile = refuse
+"""
+
+
+def test_a_cache_that_is_read_only_is_used_or_the_log_says_why_not(run, tmp_path):
+    assert run(2, tmp_path / "cache") == (2, True)
+    assert run(2, tmp_path / "cache", READ_ONLY + PROGRAM) == (2, False)
+    elsewhere = "import os; os.environ['NUMBA_CPU_NAME'] = 'generic'"
+    assert run(2, tmp_path / "cache", elsewhere + READ_ONLY + PROGRAM) == (2, True)
+    assert "for another kind of processor" in run.log
+    assert "nowhere to keep machine code" in run.log
 
 
 def test_runs_with_nowhere_to_cache(run):

@@ -1,20 +1,20 @@
 import pytest
-from nextpatient.engine.components import COMPONENTS, traced_by
 
 from nextpatient import ConjugateNormalUpdater
 from nextpatient.engine import calibrated_columns, compiler
 from nextpatient.engine.columns import RECIPES
 from nextpatient.engine.program import Program
+from nextpatient.engine.trace import TRACED
 from nextpatient.settings import COLUMNS
 
 
 def test_every_column_has_a_function_or_is_traced():
-    assert set(COLUMNS) <= {*RECIPES, *calibrated_columns.RECIPES, *traced_by(COMPONENTS)}
+    assert set(COLUMNS) <= {*RECIPES, *calibrated_columns.RECIPES, *TRACED}
 
 
 def test_a_column_that_nothing_gives_is_refused():
     with pytest.raises(LookupError, match="nothing gives p_new"):
-        Program(["p_new"], RECIPES, ())
+        Program(["p_new"], RECIPES, {})
 
 
 def test_a_new_choice_of_columns_needs_no_new_machine_code(monkeypatch, idle_compiler):

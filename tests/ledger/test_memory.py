@@ -5,6 +5,7 @@ import pytest
 
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError
 from nextpatient.engine import compiler
+from nextpatient.ledger import memory
 from tests.histories import MODELS, ROLES, VERSIONED, faultless, history, pieces, state_of
 from tests.interrupts import interrupted, points_of
 
@@ -129,3 +130,36 @@ def test_an_interrupt_anywhere_in_the_ledger_leaves_it_as_it_was(monkeypatch):
             assert updater.to_bytes() == before, point
             updater.update_batch(batch)
             assert updater.to_bytes() == unbroken.to_bytes(), point
+
+
+@pytest.mark.parametrize("roles", [{}, {"patient": "patient", "adjust_for": "ward"}])
+def test_results_that_come_alone_leave_the_ledger_that_a_batch_does(roles, monkeypatch):
+    monkeypatch.setattr(compiler, "mode", "compiled")
+    monkeypatch.setattr(memory, "MARK_EVERY", 7)
+    settings = {role: role for role in ("key", "id", "result_status", "unit", "time")} | roles
+    settings |= {"expected_unit": "g", "unit_factors": {"mg": 0.001}, "threshold": 5}
+    odd = {
+        3: {"value": "lost"},
+        4: {"value": None},
+        5: {"id": None},
+        6: {"value": 4100, "unit": "mg"},
+        7: {"unit": "mol"},
+        8: {"value": "<3"},
+        9: {"key": None},
+        10: {"result_status": "P"},
+    }
+    rows = []
+    for at in range(130):
+        row = {"value": 4 + at % 9 / 10, "key": "KN"[at % 2], "id": f"R{at}", "unit": "g"}
+        row |= {"result_status": "F", "time": f"2024-01-01 {at // 60:02}:{at % 60:02}"}
+        row |= {"patient": f"P{at % 40}", "ward": f"W{at % 3}"} if roles else {}
+        rows.append(row | odd.get(at % 23, {}))
+        if at % 17 == 16:
+            rows += [rows[-2], rows[-1] | {"value": 5.5, "result_status": "C"}]
+
+    single, batch = (ConjugateNormalUpdater(**settings) for _ in range(2))
+    for row, right in zip(rows, batch.update_batch(rows).to_pylist(), strict=True):
+        given = {"adjust_for" if name == "ward" else name: cell for name, cell in row.items()}
+        assert single.update(**given).to_dict() == right
+        single.forecast("K")
+    assert single.to_bytes() == batch.to_bytes()

@@ -40,6 +40,8 @@ CALLS = {
     "known key": (WATCHED, lambda u: u.update("<3", "A")),
     "new key": (WATCHED, lambda u: u.update("<3", "B", "g", "P1")),
     "correction": (WITH_IDS, lambda u: u.update(3, "A", id="R1", result_status="C")),
+    "new id": (WITH_IDS, lambda u: u.update(3, "A", id="new")),
+    "threshold": (WATCHED, lambda u: u.set_thresholds("A", threshold=4)),
     "summary": ({"key": "key"}, lambda u: u.update_summary(5, 2.0, 1.0, "B")),
     "reset": (WATCHED, lambda u: u.reset("A")),
 }
@@ -51,14 +53,16 @@ def test_an_interrupt_at_any_line_leaves_all_or_nothing(name, monkeypatch):
     settings, call = CALLS[name]
     start = ConjugateNormalUpdater(**settings)
     start.update_batch(rows(0, 60))
-    before = start.to_bytes()
+    saved = start.to_bytes()
 
     def fresh():
-        updater = ConjugateNormalUpdater.from_bytes(before)
-        if not updater.ledger:
-            updater.update(None, "A")  # From now on, this key takes the short path.
+        updater = ConjugateNormalUpdater.from_bytes(saved)
+        updater.update(None, "A")  # From now on, this key takes the short path.
+        if updater.ledger:
+            updater.update(None, "A")  # This one waits to be entered.
         return updater
 
+    before = fresh().to_bytes()
     call(unbroken := fresh())
     after, undone = unbroken.to_bytes(), 0
     for point in points_of(lambda updater=fresh(): call(updater)):  # noqa: B008

@@ -24,6 +24,7 @@ _COMMANDS = (
     "fit",
     "simulate",
     "compare",
+    "compile",
 )
 
 _EXAMPLES = """\b

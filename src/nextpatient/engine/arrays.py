@@ -7,6 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+FEW_ROWS = 16
+"""Python reads so many cells in the time that one of Arrow's functions takes to start."""
+
 
 def empty(shape: int | tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
     """`numpy.empty` in Arrow's pool, which keeps its pages where NumPy would fault them in anew."""
@@ -19,7 +22,7 @@ def filled(array: pa.Array, null: object) -> NDArray[Any]:
 
     Numbers that have no nulls are not copied.
     """
-    array = array.indices if pa.types.is_dictionary(array.type) else array
+    array = array.indices if isinstance(array, pa.DictionaryArray) else array
     whole: NDArray[Any] = (array.fill_null(null) if array.null_count else array).to_numpy(False)
     return whole
 

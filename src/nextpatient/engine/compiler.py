@@ -17,7 +17,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Generic, Literal, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -59,12 +59,9 @@ class Pinned:
         vars(self).update(fields._asdict(), _fields=fields)
         if type(fields) not in LAYOUTS:
             LAYOUTS[type(fields)] = _type_of(fields)
-
-    @cached_property
-    def address(self) -> int:
+        self._table = array.array("q", _words_of(fields))
+        self.address = self._table.buffer_info()[0]
         """That of a table with the address, shape and strides of each array in turn."""
-        self._table = array.array("q", _words_of(vars(self)["_fields"]))
-        return self._table.buffer_info()[0]
 
 
 LAYOUTS: dict[type, Any] = {}
@@ -90,7 +87,7 @@ class Kernel(Generic[P, R]):
     It is compiled once for each combination of argument types.
 
     A function with `parts` gets them before its other arguments. Parts are compiled on their own,
-    so a new choice of them needs no new machine code.
+    so a new choice of them needs no new machine code. It must always be given the same types.
     """
 
     def __init__(
@@ -99,10 +96,14 @@ class Kernel(Generic[P, R]):
         self._source = function, parts, releases_gil
         plain: Callable[..., R] = function
         self._function = plain if parts is None else partial(plain, parts.functions)
-        self._variants: dict[Hashable, tuple[int, Future[Callable[P, R]]]] = {}
+        self._only_variant: Callable[P, R] | None = None
+        self._variants: dict[Hashable, Callable[P, R]] = {}
+        self._coming: dict[Hashable, tuple[int, Future[Callable[P, R]]]] = {}
 
     def sized(self, rows: int) -> Callable[P, R]:
         """The quicker way to run the kernel over so many rows. Keep to one set of types."""
+        if self._only_variant and mode != "interpreted":
+            return self._only_variant
         code: Callable[P, R] | None = None
 
         def run(*arguments: P.args, **named: P.kwargs) -> R:
@@ -124,11 +125,10 @@ class Kernel(Generic[P, R]):
         """The compiled kernel, if it is ready or worth waiting for. It takes only these types."""
         if mode == "interpreted":
             return None
+        if code := self._variants.get(types := _type_of(arguments)):
+            return code
         wait = mode == "compiled" or max(rows, _job_rows.get()) >= LARGE_BATCH
-        types = _type_of(arguments)
-        process, future = self._variants.get(types, (0, None))
-        if future is not None and future.done() and not future.exception():
-            return future.result()
+        process, future = self._coming.get(types, (0, None))
         if process != os.getpid():  # A forked child has none of its parent's threads.
             if not wait and _interpreted_for[self._source[0], types] < patience:
                 return None
@@ -136,7 +136,7 @@ class Kernel(Generic[P, R]):
             future = Future()
             name = "nextpatient-compiler"
             threading.Thread(None, self._compile, name, (types, future), daemon=True).start()
-            self._variants[types] = os.getpid(), future
+            self._coming[types] = os.getpid(), future
         return future.result() if wait and future else None
 
     def _compile(self, types: Any, future: "Future[Callable[P, R]]") -> None:
@@ -149,6 +149,7 @@ class Kernel(Generic[P, R]):
                     function, parts, nogil = self._source
                     given = parts and (parts.functions, _type_of(parts.example())[1])
                     code = machine.build(function, given, nogil, types[1], LAYOUTS, _exiting)
+                    self._variants[types], self._only_variant = code, code if parts else None
                     future.set_result(code)
             except BaseException as error:
                 future.set_exception(error)

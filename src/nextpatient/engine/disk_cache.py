@@ -21,7 +21,7 @@ _LOCATORS = (
 
 
 def load(function: Callable[..., Any], signature: tuple[Any, ...], context: Any) -> Any:
-    """A function's cached machine code, or None. It says why, if there is some that is of no use."""
+    """A function's cached machine code, or None. If there is some of no use, it says why."""
     # Before it reads its cache, Numba would import all that it can compile, and SciPy. That is two
     # fifths of the time of a command on 5,000 rows, and machine code needs none of it.
     rtsys.initialize(context)

@@ -102,6 +102,7 @@ class Emitter:
         program = program_for(features, columns)
         inputs = program.inputs | ({"model"} if "own" in program.inputs else set())
         self.wanted, self._schema = wanted_for(inputs), schema_of(columns)
+        self._fields = [(name, _kind(name)[1]) for name in columns]
         kinds = [_NUMBER if plain else _kind(column)[0] for column in columns]
         self._moves = (
             _pairs((at, name) for at, name in enumerate(TRACED) if name in inputs),
@@ -152,10 +153,6 @@ class Emitter:
                 array = pa.Array.from_buffers(kind, rows, [validity, numbers], -1, place * width)
             arrays.append(array)
         return pa.RecordBatch.from_arrays(arrays, schema=self._schema)
-
-    @functools.cached_property
-    def _fields(self) -> list[tuple[str, pa.DataType]]:
-        return [(name, _kind(name)[1]) for name in self._schema.names]
 
 
 emitter_for = functools.lru_cache(256)(Emitter)

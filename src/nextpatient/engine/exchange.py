@@ -3,8 +3,6 @@
 Each cell has the bytes of one stream's records, and the column's metadata has their layout.
 """
 
-from itertools import accumulate, pairwise
-
 import numpy as np
 import pyarrow as pa
 
@@ -26,13 +24,6 @@ def to_batch(names: pa.Array, units: pa.Array, columns: Columns) -> pa.RecordBat
         layout = {"layout": layout_of(records.dtype)}
         fields.append(pa.field(name, pa.large_binary(), metadata=layout))
     return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
-
-
-def cells_of(column: Exported) -> list[bytes]:
-    """The cells that `to_batch` would give one of its `columns`, as Python's objects."""
-    content, size = column[1].tobytes(), column[1].itemsize
-    bounds = pairwise(accumulate(column[0].tolist(), initial=0))
-    return [content[start * size : stop * size] for start, stop in bounds]
 
 
 def components_in(batch: pa.RecordBatch) -> dict[str, Exported]:

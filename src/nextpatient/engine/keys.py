@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from nextpatient.engine import threads
-from nextpatient.engine.arrays import empty, entries_of, filled
+from nextpatient.engine.arrays import FEW_ROWS, empty, entries_of, filled
 from nextpatient.engine.interning import PADDING, Offsets, Words, hash_names, intern, rehash
 from nextpatient.engine.rows import Slots
 from nextpatient.errors import InputError
@@ -25,6 +26,8 @@ T = TypeVar("T", bound=np.generic)
 
 def text_column(column: pa.Array) -> pa.Array:
     """Any column as an Arrow column of large binary text, without guessing anything about it."""
+    if len(column) <= FEW_ROWS and isinstance(column, pa.StringArray | pa.LargeStringArray):
+        return pa.array(column.to_pylist(), pa.large_binary())
     if pa.types.is_dictionary(column.type):
         return text_column(column.dictionary).take(column.indices)
     if pa.types.is_floating(column.type):
@@ -106,14 +109,21 @@ def hashes_of_names(names: pa.Array | bytes) -> Integers:
     return hashes
 
 
-def _words(content: NDArray[np.uint8]) -> Words:
+def _words(content: NDArray[np.uint8] | bytes) -> Words:
     return np.ndarray((len(content) - 7,), np.uint64, content, strides=(1,))
+
+
+def _joined(names: list[bytes]) -> tuple[Words, Offsets]:
+    offsets = np.array([0, *accumulate(map(len, names))], np.int64)
+    return _words(b"".join([*names, bytes(PADDING)])), offsets
 
 
 def _padded(names: pa.Array | bytes) -> tuple[Words, Offsets]:
     """Names as `nextpatient.engine.interning` reads them, with nulls as empty names."""
     if isinstance(names, bytes):
-        return _words(np.frombuffer(names + bytes(PADDING), np.uint8)), np.array([0, len(names)])
+        return _joined([names])
+    if len(names) <= FEW_ROWS:
+        return _joined([name or b"" for name in names.to_pylist()])
     _, offset_buffer, content = (names.fill_null(b"") if names.null_count else names).buffers()
     first = 0 if names.null_count else names.offset
     offsets = np.frombuffer(offset_buffer or bytes(8), np.int64, len(names) + 1, first * 8)
@@ -158,7 +168,9 @@ class KeyIndex:
 
     def add(self, names: pa.Array, *, mostly_new: bool = False) -> Slots:
         """The number of each name, in a large binary array. New names are added."""
-        if mostly_new:  # Room for them all at once is quicker than growing by steps.
+        if (
+            mostly_new and len(names) > FEW_ROWS
+        ):  # Room for them all at once is quicker than growing by steps.
             self._reserve(self.count + len(names) + 1, names.nbytes)
         slots = empty(len(names), np.uint32)
         for start in range(0, len(names), _CHUNK_ROWS):

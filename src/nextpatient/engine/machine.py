@@ -102,7 +102,9 @@ def _content(value: Any, seen: set[Any]) -> Iterator[object]:
 
 @functools.cache
 def _register(function: Callable[..., Any]) -> None:
-    register_jitable(forceinline=INLINED[function], pipeline_class=_ForLinking, **_OPTIONS)(function)
+    register_jitable(forceinline=INLINED[function], pipeline_class=_ForLinking, **_OPTIONS)(
+        function
+    )
 
 
 class _ForLinking(Compiler):  # type: ignore[misc]

@@ -4,7 +4,7 @@ A member is known by its stream's slot and the hash of its name. Number 0 stands
 """
 
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Table(NamedTuple):
     cells: Slots
     slots: Slots
     hashes: Integers
+    copied: Integers  # Where in the journal each was last copied.
     sizes: Integers
 
 
@@ -35,7 +36,8 @@ class Members:
         self._limit, self._what = limit, what
         seed = int.from_bytes(os.urandom(7)) | 1  # No input can aim for collisions.
         sizes, slots = np.array([1, 1, seed]), np.zeros(1, np.uint32)
-        self.table = pin(Table(slots.copy(), slots, np.zeros(1, np.int64), sizes))
+        hashes = np.zeros(1, np.int64)
+        self.table = pin(Table(slots.copy(), slots, hashes, hashes.copy(), sizes))
 
     @property
     def count(self) -> int:
@@ -46,6 +48,11 @@ class Members:
     def room(self) -> int:
         """How many numbers can be in use before the table must grow."""
         return int(self.table.sizes[_ROOM])
+
+    def counts(self, slots: Slots) -> Integers:
+        """How many members each of some streams has met."""
+        owners = self.table.slots[1 : self.count]
+        return np.bincount(owners, minlength=int(slots.max(initial=0)) + 1)[slots]
 
     def numbers(self, slots: Slots, hashes: Integers, *, add: bool) -> Integers:
         """The number of each row's member. The slots may be empty, and then are all 0."""
@@ -67,7 +74,8 @@ class Members:
         old, room = self.table, min(self.room + self.room // 2 + 16, self._limit + 1)
         cells = np.zeros(2 << room.bit_length(), np.uint32)
         sizes = np.array([self.count, room, old.sizes[_SEED]])
-        table = pin(Table(cells, grown(old.slots, room), grown(old.hashes, room), sizes))
+        known: Any = (grown(each, room) for each in (old.slots, old.hashes, old.copied))
+        table = pin(Table._make((cells, *known, sizes)))
         _enter_all.sized(self.count)(table)
         self.table = table
 

@@ -5,6 +5,7 @@ from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nextpatient.errors import SettingsError
 from nextpatient.model import scale
@@ -15,7 +16,7 @@ from nextpatient.model.mixture import Mixture
 from nextpatient.model.monitor.lanes import alarm_limit, watched_kinds
 from nextpatient.model.monitor.life import Rule
 from nextpatient.model.plausibility import Screening
-from nextpatient.model.types import dtype_of
+from nextpatient.model.types import Integers, dtype_of
 from nextpatient.settings import Settings, StreamSettings
 
 
@@ -94,6 +95,10 @@ class Models:
             mixed=any(len(stream.prior_components) > 1 for stream in streams),
         )
         self._overrides = {_plainly(key): key for key in settings.overrides}
+
+    def of(self, first_keys: list[str], chosen: Integers) -> NDArray[np.uint32]:
+        """The model of each of some streams, given which of some first keys each has."""
+        return np.array([self.index.get(first, 0) for first in first_keys], np.uint32)[chosen]
 
     def just_missed(self, first_key: str) -> str | None:
         """The key of any overrides that this one differs from only in case or spaces."""

@@ -53,6 +53,11 @@ ROW = np.dtype([(name, blank.dtype) for name, blank in ROW_FIELDS.values()], ali
 """One row as a record."""
 
 
+def only(slot: int) -> Slots:
+    """One slot as an array."""
+    return np.array([slot], np.uint32)
+
+
 @formula
 def cell(column: Any, row: int, blank: int) -> int:
     """A row's number in a column that may be empty."""

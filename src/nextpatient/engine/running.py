@@ -14,12 +14,12 @@ from nextpatient.engine.emission import Emitter
 from nextpatient.engine.rows import BLOCK_ROWS, Rows
 from nextpatient.engine.stages import RESTART, STAGES, Stage
 from nextpatient.engine.state import DTYPES, GROWING, State, has_room
-from nextpatient.engine.trace import BLOCK, ROW, Span
+from nextpatient.engine.trace import BLOCK, NOT_EVEN, NOT_ODD, ROW, Span
 from nextpatient.model.marks import call
 from nextpatient.model.types import Records
 from nextpatient.settings import Settings
 
-_CHUNK_ROWS = 1 << 13
+CHUNK_ROWS = 1 << 13
 
 StateFor = Callable[[Sequence[str]], State]
 """Gives the state as it is now, with records to spare in some components."""
@@ -32,6 +32,7 @@ class Crew(NamedTuple):
     width: int
     grows: tuple[str, ...]
     growing: int  # The same, as `has_room` takes them.
+    skipped: int = 0  # The keys that another crew takes.
 
 
 def stages_for(settings: Settings) -> tuple[Stage, ...]:
@@ -56,31 +57,39 @@ class Runner:
         together = stages.index(RESTART) + 1 if RESTART in stages else 1
         self._whole = [_crew(stages)]
         self._apart = [_crew(stages[:together]), *(_crew((each,)) for each in stages[together:])]
+        self._by_keys = [_crew(stages[:together])]
+        self.grown_by_keys: list[str] = []
+        """To run `by_keys`, each stream must have its record in these components already."""
+        for stage in stages[together:]:
+            self._by_keys += _halves(stage) if stage.by_keys else [_crew((stage,))]
+            self.grown_by_keys += stage.grows if stage.by_keys else ()
         self._wanted = ROW if len(stages) > 1 else 0
 
-    def run(self, state_for: StateFor, models: Records, rows: Rows, to: Emitter) -> pa.RecordBatch:
+    def run(
+        self, state_for: StateFor, models: Records, rows: Rows, to: Emitter, by_keys: bool
+    ) -> pa.RecordBatch:
         """Take some rows, whose patients and groups are numbered, and emit their columns."""
         rows, count = Rows._make(map(np.ascontiguousarray, rows)), len(rows.values)
         wanted, traces = self._wanted | to.wanted, dict[int, Records]()
 
         def stage(crew: Crew, run: Callable[..., int], chunk: int) -> None:
-            first = start = chunk * _CHUNK_ROWS
-            stop = min(first + _CHUNK_ROWS, count)
+            first = start = chunk * CHUNK_ROWS
+            stop = min(first + CHUNK_ROWS, count)
             if chunk not in traces:
                 traces[chunk] = empty(-(-(stop - first) // BLOCK_ROWS), BLOCK)
             while start < stop:
-                state, span = state_for(crew.grows), Span(start, stop, first, wanted)
+                state, span = state_for(crew.grows), Span(start, stop, first, wanted | crew.skipped)
                 start = run(state, rows, traces[chunk], span, crew.width, crew.growing)
 
         def feed(fill: Callable[[Records, int, int], None]) -> None:
             def emit(chunk: int) -> None:
-                first = chunk * _CHUNK_ROWS
-                fill(traces.pop(chunk), first, min(_CHUNK_ROWS, count - first))
+                first = chunk * CHUNK_ROWS
+                fill(traces.pop(chunk), first, min(CHUNK_ROWS, count - first))
 
-            crews = self._apart if count > _CHUNK_ROWS else self._whole
+            crews = self._by_keys if by_keys else self._apart if count > CHUNK_ROWS else self._whole
             tasks = [functools.partial(stage, crew, crew.kernel.sized(count)) for crew in crews]
-            if count > _CHUNK_ROWS:
-                threads.share_out(-(-count // _CHUNK_ROWS), tasks, emit)
+            if count > CHUNK_ROWS:
+                threads.share_out(-(-count // CHUNK_ROWS), tasks, emit)
             elif count:
                 tasks[0](0)
                 emit(0)
@@ -99,6 +108,11 @@ def _crew(stages: tuple[Stage, ...]) -> Crew:
     return Crew(
         Kernel(_run, parts_of(stages)), 1 if RESTART in stages else BLOCK_ROWS, grows, growing
     )
+
+
+def _halves(stage: Stage) -> list[Crew]:
+    crew = _crew((stage,))._replace(grows=(), growing=0)
+    return [crew._replace(skipped=NOT_EVEN), crew._replace(skipped=NOT_ODD)]
 
 
 def _run(

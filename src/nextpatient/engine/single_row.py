@@ -10,20 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nextpatient.engine.compiler import Kernel, pin
+from nextpatient.engine.components import Components
 from nextpatient.engine.emission import emitter_for, fields_of, new_block
 from nextpatient.engine.interning import PADDING, Words, hash_of
+from nextpatient.engine.journal import Journal, Ring, copy_patient
 from nextpatient.engine.members import Table, find
-from nextpatient.engine.rows import ROW, Rows
-from nextpatient.engine.running import parts_of
+from nextpatient.engine.rows import INVALID, ROW, Rows
+from nextpatient.engine.running import parts_of, stages_for
 from nextpatient.engine.stages import Stage
 from nextpatient.engine.state import DTYPES, State, has_room
-from nextpatient.engine.streams import Streams
 from nextpatient.engine.trace import ASKED, BLOCK, Span
 from nextpatient.engine.trace import ROW as OF_ROW
 from nextpatient.model.calibration import Basis, Calibration
 from nextpatient.model.marks import call, copy, formula
 from nextpatient.model.types import Each, Integers, Records
-from nextpatient.settings import COLUMNS
+from nextpatient.settings import COLUMNS, Settings
 
 BASIS = ("recent_mean", "recent_sd", *Basis._fields[2:])
 CELLS = (*COLUMNS, "mean", "squares", *BASIS)
@@ -43,9 +44,11 @@ class Desk(NamedTuple):
     state: State
     patients: Table
     groups: Table
+    ring: Ring
     rows: Rows
     row: Words
     wanted: Integers
+    taken: Integers
     trace: Records
     calibration: Each[Calibration]
 
@@ -55,14 +58,20 @@ class SingleRow:
 
     Compiled code cannot be interrupted, so a row needs no transaction while the savepoint of the
     streams' is still `ready_at`.
+
+    Attributes
+    ----------
+    taken : array
+        Its one number goes up with each row that is not invalid, at the moment that it is learned.
     """
 
-    def __init__(self, streams: Streams) -> None:
-        self._streams, self._kernel = streams, _kernel_for(streams.stages)
-        self._emitter = emitter_for(streams.models.features, CELLS, True)
+    def __init__(self, settings: Settings, components: Components, journal: Journal) -> None:
+        self._components, self._journal = components, journal
+        self._kernel, self.taken = _kernel_for(stages_for(settings)), array.array("q", [0])
+        self._emitter = emitter_for(components.models.features, CELLS, True)
         kept = DTYPES["calibration"].itemsize // 8
         self._all = array.array("d", [math.nan]) * (len(CELLS) + kept)
-        self._length = len(self._all if streams.settings.anywhere("calibrate") else CELLS)
+        self._length = len(self._all if settings.anywhere("calibrate") else CELLS)
         self._row, self._trace = bytearray(_PACKING.size), np.zeros(1, BLOCK)
         self._wanted, self._block = np.zeros(1, np.int64), new_block()
         self._stages: Callable[[], bool] = bool
@@ -74,18 +83,18 @@ class SingleRow:
 
     def bind(self, *, asked: bool = False) -> None:
         """Get ready for the state as it is now. If `asked`, rows are questions at their times."""
-        streams, state = self._streams, self._streams.state
+        state = self._components.state()
         self._wanted[0] = self._emitter.wanted | OF_ROW | ASKED * asked
-        tables = streams.member_tables
+        tables = tuple(met.table for met in self._components.members.values())
         if not (self._compiled and state is self._state and tables == self._tables):
             cells, fields = np.frombuffer(self._all), (ROW.fields or {}).values()
             rows = Rows._make(np.ndarray(1, kind, self._row, start) for kind, start, *_ in fields)
             words: Words = np.ndarray((len(self._row) - 7,), np.uint64, self._row, strides=(1,))
             kept: Any = cells[len(CELLS) :].view(DTYPES["calibration"])
-            desk = pin(
-                Desk(state, tables[0], tables[1], rows, words, self._wanted, self._trace, kept)
-            )
-            sheet = self._emitter.sheet(streams.models.records, cells[: len(CELLS), None])
+            (patients, groups), ring = tables, self._journal.ring
+            notes = self._wanted, np.frombuffer(self.taken, np.int64), self._trace, kept
+            desk = pin(Desk(state, patients, groups, ring, rows, words, *notes))
+            sheet = self._emitter.sheet(self._components.models.records, cells[: len(CELLS), None])
             emitting = sheet, self._block, fields_of(self._trace), 0, 1
             take = self._kernel.machine_code((desk,), 1)
             emit = self._emitter.kernel.machine_code(emitting, 1)
@@ -94,9 +103,17 @@ class SingleRow:
             self._state, self._tables, self._compiled = state, tables, bool(take and emit)
         self.ready_at = -1
 
+    def will_take(self, slot: int, patient: int, group: int) -> None:
+        """Within a transaction, get ready for a row, given the hashes of its patient and group."""
+        slots = np.array([slot], np.uint32)
+        self._components.will_change(slots)
+        for per, name in (("patient", patient), ("group", group)):
+            self._components.meet(per, slots, np.array([name] * bool(name), np.int64))
+        self.bind()
+
     def get_ready(self) -> bool:
         """Bind, and say whether rows can now be taken with no transaction."""
-        transaction = self._streams.transaction
+        transaction = self._components.transaction
         if self._compiled and not (transaction.open or transaction.undo_log):
             self.bind()
             self.ready_at = transaction.savepoint if self._compiled else -1
@@ -131,8 +148,10 @@ def _take(stages: Any, desk: Desk) -> bool:
     groups[0] = find(desk.groups, slot, groups[0] or _hash_at(desk.row, _GROUP), add)
     if patients[0] < 0 or groups[0] < 0 or not has_room(state, _ALL):
         return False
+    copy_patient(desk.ring, desk.patients, state, patients[0])
     for stage in stages:
         call(stage, state, rows, desk.trace[0], Span(0, 1, 0, wanted))
+    desk.taken[0] += add and desk.trace[0]["status"][0] != INVALID
     copy(state.calibration[state.headers[slot]["calibration"]], desk.calibration[0])
     return True
 

@@ -5,6 +5,7 @@ a count for each stream and the records end to end, and `restore` them from that
 """
 
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -20,62 +21,65 @@ from nextpatient.model.types import Integers, Records
 
 Indices = NDArray[np.integer]
 
-MOST_BYTES = 4e9
-"""There may be only as many keys, patients or groups as have room in so many bytes."""
-
 
 class PerStream:
     """One record for each stream, at the index of its slot."""
 
     def __init__(self, dtype: np.dtype[np.void], transaction: Transaction) -> None:
         self.dtype, self.records = dtype, np.zeros(1, dtype)
+        self._whole = np.dtype(f"V{dtype.itemsize}")  # NumPy copies fields many times more slowly.
         self._transaction = transaction
-        self._saved_in = np.zeros(1, np.uint32)  # The savepoint that last saved each record.
+        self._saved_in = np.zeros(1, np.uint32)  # The savepoint at each record's last `_save_once`.
 
     def open(self, start: int, stop: int) -> None:
         """Make room for the records of new streams."""
         self._grow(stop)
         self._transaction.on_rollback(partial(self._put, slice(start, stop), 0))
-        self._saved_in[start:stop] = self._transaction.savepoint
 
     def make_room(self) -> None:
         """Have records for whatever the stages may take without asking."""
 
-    def will_change(self, slots: Slots) -> None:
-        """Get ready for the stages to take rows of some streams."""
+    def will_change(self, slots: Indices) -> None:
+        """Get ready for some streams to be changed, by the stages or by the methods here."""
         self._save(slots)
 
     def erase(self, slots: Slots) -> None:
         """Make some streams as they were before their first result."""
-        self._write(slots, 0)
+        self._put(slots, 0)
 
     def export(self, slots: Slots) -> tuple[Integers, Records]:
         """How many records each of some streams has, and those records."""
         return np.ones(len(slots), np.int64), self._take(slots)
 
+    def cells(self, slots: Slots) -> list[bytes]:
+        """The bytes that `export` gives for each of some streams."""
+        return [self.records[slot].tobytes() for slot in slots.tolist()]
+
     def restore(self, slots: Slots, counts: Integers, records: Records) -> None:
         """The reverse of `export`, for streams that have just been erased."""
-        self._write(slots[counts > 0], as_bytes(records))
+        self._put(slots[counts > 0], as_bytes(records))
 
     def _grow(self, length: int) -> None:
         if length > len(self.records):
-            self._saved_in = grown(self._saved_in, length)
             self.records = grown(self.records, length)
 
     def _take(self, indices: Indices) -> Records:
-        return as_bytes(self.records).take(indices, axis=0).view(self.records.dtype).ravel()
+        return self.records.view(self._whole).take(indices).view(self.records.dtype)
 
     def _save(self, indices: Indices) -> None:
-        transaction = self._transaction
-        unsaved = indices[self._saved_in.take(indices) != transaction.savepoint]
-        if len(unsaved) and transaction.open:
-            content = as_bytes(self.records).take(unsaved, axis=0)
-            transaction.on_rollback(partial(self._put, unsaved, content))
-            self._saved_in.put(unsaved, transaction.savepoint)
+        content = self.records.view(self._whole).take(indices)
+        self._transaction.on_rollback(lambda: self._put(indices, as_bytes(content)))
 
-    def _write(self, indices: Indices, content: Any) -> None:
-        self._save(indices)
-        self._put(indices, content)
+    def _save_once(self, indices: Indices) -> None:
+        if self._transaction.open:
+            stamps, savepoint = self._stamps(), self._transaction.savepoint
+            self._save(unsaved := indices.compress(stamps.take(indices) != savepoint))
+            stamps.put(unsaved, savepoint)
+
+    def _stamps(self) -> NDArray[np.uint32]:
+        if len(self.records) > len(self._saved_in):
+            self._saved_in = grown(self._saved_in, len(self.records))
+        return self._saved_in
 
     def _put(self, indices: Indices | slice, content: Any) -> None:
         as_bytes(self.records)[indices] = content
@@ -135,13 +139,18 @@ class OnDemand(Appended):
         super().__init__(dtype, transaction, size)
         self._headers, self._name, size["used"] = headers, name, 1
 
-    def will_change(self, slots: Slots) -> None:
+    def will_change(self, slots: Indices) -> None:
         self._will_append()
         if self._used > 1:
             self._save(self._links[slots])
 
+    def provide(self, slots: Slots) -> None:
+        """Give a record to each of some distinct streams that has none."""
+        if len(new := slots[self._links[slots] == 0]):
+            self._links[new] = self._append(np.zeros(len(new), self.dtype))
+
     def erase(self, slots: Slots) -> None:
-        self._write(self._links[slots], 0)
+        self._put(self._links[slots], 0)
 
     def export(self, slots: Slots) -> tuple[Integers, Records]:
         owners = np.flatnonzero(self._links[slots])
@@ -149,18 +158,30 @@ class OnDemand(Appended):
         in_use = as_bytes(records).any(axis=1)
         return np.bincount(owners[in_use], minlength=len(slots)), records.compress(in_use)
 
+    def cells(self, slots: Slots) -> list[bytes]:
+        blank = bytes(self.dtype.itemsize)
+        return [b"" if cell == blank else cell for cell in super().cells(self._links[slots])]
+
     def restore(self, slots: Slots, counts: Integers, records: Records) -> None:
-        owners = slots[counts > 0]
-        if len(new := owners[self._links[owners] == 0]):
-            self._links[new] = self._append(np.zeros(len(new), self.dtype))
-        self._write(self._links[owners], as_bytes(records))
+        self.provide(owners := slots[counts > 0])
+        self._put(self._links[owners], as_bytes(records))
 
     @property
     def _links(self) -> Slots:
         return self._headers.records[self._name]
 
 
-class Log(Appended):
+class Several(PerStream):
+    """Any number of records for each stream."""
+
+    def cells(self, slots: Slots) -> list[bytes]:
+        counts, records = self.export(slots)
+        content, size = records.tobytes(), records.itemsize
+        bounds = pairwise(accumulate(counts.tolist(), initial=0))
+        return [content[start * size : stop * size] for start, stop in bounds]
+
+
+class Log(Appended, Several):
     """The alarms that have ended, in order. Each stream keeps its latest."""
 
     MOST = 1000
@@ -169,14 +190,14 @@ class Log(Appended):
         super().__init__(dtype, transaction, size)
         self.dtype = dtype["alarm"]
 
-    def will_change(self, slots: Slots) -> None:
+    def will_change(self, slots: Indices) -> None:
         self._will_append()
 
     def erase(self, slots: Slots) -> None:
         owners, _ = owners_among(self.records["slot"][: self._used], slots)
         if len(owners):
             kept = self._take(np.delete(np.arange(self._used), owners))
-            self._save(np.arange(self._used))
+            self._save_once(np.arange(self._used))
             self._transaction.on_rollback(partial(self._size.__setitem__, "used", self._used))
             self._truncate(0)
             self._append(kept)
@@ -194,7 +215,7 @@ class Log(Appended):
         self._append(added)
 
 
-class PerMember(PerStream):
+class PerMember(Several):
     """A record for each patient or group that a stream has met, at the index of its number.
 
     The hash of the member's name is exported with its record.
@@ -210,22 +231,23 @@ class PerMember(PerStream):
     def make_room(self) -> None:
         self._grow(self._met.room)
 
-    def will_change(self, slots: Slots) -> None:
-        """`will_meet` saves the records that will change."""
+    def will_change(self, slots: Indices) -> None:
+        """`will_meet` and `write` save the records that will change."""
 
     def will_meet(self, known: int, numbers: Integers) -> None:
         """Get ready for rows of these members, of whom those from number `known` on are new."""
         self.make_room()
         super().open(known, self._met.count)
-        self._save(np.arange(known) if len(numbers) > known else numbers)
+        self._stamps()[known : self._met.count] = self._transaction.savepoint
+        self._save_once(np.arange(known) if len(numbers) > known else numbers)
 
-    def sizes(self, slots: Slots) -> Integers:
-        """About how many bytes each of some streams has here."""
-        counts = np.bincount(self._owners, minlength=int(slots.max(initial=0)) + 1)
-        return counts[slots] * self.dtype.itemsize
+    def write(self, numbers: Indices, content: Any) -> None:
+        """Give some members these bytes as their records."""
+        self._save_once(numbers)
+        self._put(numbers, content)
 
     def erase(self, slots: Slots) -> None:
-        self._write(owners_among(self._owners, slots)[0] + 1, 0)
+        self.write(owners_among(self._owners, slots)[0] + 1, 0)
 
     def export(self, slots: Slots) -> tuple[Integers, Records]:
         indices, places = owners_among(self._owners, slots)
@@ -240,7 +262,7 @@ class PerMember(PerStream):
     def restore(self, slots: Slots, counts: Integers, records: Records) -> None:
         """The members must have been met."""
         numbers = self._met.numbers(slots.repeat(counts), records["member"], add=False)
-        self._write(numbers, as_bytes(records)[:, 8:])
+        self.write(numbers, as_bytes(records)[:, 8:])
 
     @property
     def _owners(self) -> Slots:

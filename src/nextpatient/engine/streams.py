@@ -2,26 +2,25 @@
 
 import logging
 import math
-import operator
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from nextpatient.engine import alarms, exchange, format_1, format_2, keys, merging
-from nextpatient.engine.compiler import pin
+from nextpatient.engine import alarms, exchange, keys, merging
+from nextpatient.engine.components import Components, components_in
 from nextpatient.engine.emission import emitter_for
-from nextpatient.engine.members import Members, Table
+from nextpatient.engine.journal import Journal
 from nextpatient.engine.models import Model, Models
-from nextpatient.engine.records import with_fields_of
 from nextpatient.engine.rows import Rows, Slots
-from nextpatient.engine.running import runner_for, stages_for
-from nextpatient.engine.state import COMPONENTS, DTYPES, GROWING, SPARE, State
-from nextpatient.engine.storage import MOST_BYTES, Log, OnDemand, PerMember, PerStream
+from nextpatient.engine.running import CHUNK_ROWS, runner_for, stages_for
+from nextpatient.engine.single_row import SingleRow
+from nextpatient.engine.state import DTYPES, SPARE
+from nextpatient.engine.storage import OnDemand
 from nextpatient.engine.transaction import Transaction
 from nextpatient.engine.units import Units
 from nextpatient.errors import SettingsError
@@ -32,7 +31,10 @@ from nextpatient.settings import Settings
 
 MOST_KEYS = 20_000_000
 
-_RECORDS = operator.attrgetter("records")
+MANY_PATIENTS = 1 << 14
+"""A stream that has so many is too large to export often, and is given marks instead."""
+
+_ROWS_TO_SHARE = 64  # For each stream.
 
 _log = logging.getLogger("nextpatient")
 
@@ -51,33 +53,12 @@ class Streams:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.models = settings, Models(settings)
         self.units, self.transaction = Units([*settings.streams.values()]), Transaction()
-        self.stages = stages_for(settings)
-        kept = [
-            name for name, each in COMPONENTS.items() if all(map(settings.anywhere, each.needs))
-        ]
-
-        def limit(per: str, overhead: int, digits: int) -> int:
-            size = sum(DTYPES[name].itemsize for name in kept if COMPONENTS[name].per == per)
-            return int(round(MOST_BYTES / (size + overhead), -digits))
-
-        self._index = keys.KeyIndex(min(MOST_KEYS, limit("stream", 0, 4)))
-        self._members = {per: Members(limit(per, 32, 5), f"{per}s") for per in ("patient", "group")}
-        self._headers = PerStream(DTYPES["headers"], self.transaction)
-        self._sizes = PerStream(DTYPES["sizes"], self.transaction)
-        self._sizes.records = np.array([(0, SPARE)] * len(GROWING), DTYPES["sizes"])
-        self._parts = {name: self._storage(name) for name in kept}
-        self._kept_per = {
-            per: [
-                p
-                for n, p in self._parts.items()
-                if isinstance(p, PerMember) and COMPONENTS[n].per == per
-            ]
-            for per in self._members
-        }
-        self.has_patients, self.has_groups = map(bool, self._kept_per.values())
-        every = (self._parts.get(n) or PerStream(DTYPES[n], self.transaction) for n in COMPONENTS)
-        self._arrays = self._headers, self._sizes, *every
-        self._pinned: tuple[list[Records], State | None] = [], None
+        self._runner = runner_for(stages_for(settings))
+        self._components = components = Components(settings, self.models, self.transaction)
+        self._headers, self._parts = components.headers, components.parts
+        self._journal = Journal(components)
+        self._index = keys.KeyIndex(min(MOST_KEYS, components.most("stream", 0, 4)))
+        self.has_patients, self.has_groups = map(bool, components.kept_per.values())
         self._misspelt = False
         if settings.key:  # A stream that is not a number gives nulls.
             self._moments["count"] = self._moments["weight"] = math.nan
@@ -202,60 +183,47 @@ class Streams:
 
     def size_of(self, slots: Slots) -> Integers:
         """About how many bytes each of some streams exports."""
-        growing = (
-            part.sizes(slots) for part in self._parts.values() if isinstance(part, PerMember)
-        )
-        return sum(
-            growing, np.full(len(slots), sum(p.dtype.itemsize for p in self._parts.values()))
-        )
+        sizes = np.full(len(slots), sum(part.dtype.itemsize for part in self._parts.values()))
+        for per, parts in self._components.kept_per.items():
+            each = sum(part.dtype.itemsize for part in parts.values())
+            sizes += each * self._components.members[per].counts(slots)
+        return sizes
 
     # Changing them.
 
-    @property
-    def state(self) -> State:
-        """For the engine: the arrays as they are now, with room for a block of rows."""
-        return self._state_for(self._parts)
-
-    @property
-    def member_tables(self) -> tuple[Table, ...]:
-        """For the engine: the tables of patients and of groups, as they are now."""
-        return tuple(met.table for met in self._members.values())
-
     def advance(self, rows: Rows, columns: tuple[str, ...]) -> pa.RecordBatch:
         """Put each row through the stages, and emit these columns."""
-        self.will_change(rows.slots if len(rows.slots) else np.zeros(1, np.uint32))
-        return self._run(rows, columns)
+        slots = rows.slots if len(rows.slots) else np.zeros(1, np.uint32)
+        if len(slots) > self.count:
+            slots = np.arange(self.count, dtype=np.uint32)
+        self._components.will_change(slots)
+        # Threads can share the keys of a stage if it need not give any of them a new record.
+        by_keys = len(rows.slots) > max(CHUNK_ROWS, _ROWS_TO_SHARE * self.count) and self.count > 2
+        for name in self._runner.grown_by_keys if by_keys else ():
+            cast(OnDemand, self._parts[name]).provide(slots)
+        return self._run(rows, columns, by_keys=by_keys)
 
-    def will_change(self, slots: Slots) -> None:
-        """Get ready to undo what the stages do for rows of these streams."""
-        if self.transaction.open:
-            if len(slots) > self._index.count:
-                slots = np.arange(self._index.count, dtype=np.uint32)
-            for part in (self._headers, *self._parts.values()):
-                part.will_change(slots)
-
-    def will_take(self, slot: int, patient: int, group: int) -> None:
-        """`will_change` for one row, given the hashes of its patient and its group."""
-        slots = np.array([slot], np.uint32)
-        self.will_change(slots)
-        for per, name in zip(self._members, (patient, group), strict=True):
-            self._meet(per, slots, np.array([name] * bool(name), np.int64))
+    def single_row(self) -> SingleRow:
+        """What takes rows one at a time."""
+        return SingleRow(self.settings, self._components, self._journal)
 
     def absorb(self, slots: Slots, other: "Streams", theirs: Slots, decay: float = 1.0) -> None:
         """Fade some streams by `decay`, and add what some of another's streams have learned."""
-        self.will_change(slots)
+        self._components.will_change(slots)
+        self._journal.drop(slots)
         for part in self._parts.values():
             if isinstance(part, OnDemand):
                 part.make_room(len(slots) + SPARE)
         spare: Any = np.zeros(2, DTYPES["calibration"])
-        merging.absorb_all.sized(len(slots))(self.state, slots, other.state, theirs, decay, spare)
+        state, their_state = self._components.state(), other._components.state()
+        merging.absorb_all.sized(len(slots))(state, slots, their_state, theirs, decay, spare)
         if self.has_patients:
             # What a site has learned of patients in general cannot be added, so the most is kept.
             ours, learned = self._parts["population"], other.records_of("population", theirs)
             more = learned["count"] > ours.records["count"][slots]
             ours.restore(slots, more.astype(np.int64), learned.compress(more))
             for name in {"patients", "cohorts"} & self._parts.keys():
-                self._restore(name, slots, *other._parts[name].export(theirs))
+                self._components.restore(name, slots, other._parts[name].export(theirs))
 
     def absorb_summary(
         self, slot: int, n: float, moments: Moments, sd: float, decay: float
@@ -263,17 +231,32 @@ class Streams:
         """Fade a stream by `decay`, and add a Normal sample of n results with these moments."""
         summary = Streams(self.settings)
         summary.open_numbered(self.models_of([slot]))
-        merging.describe(summary.state, n, moments, sd)
+        merging.describe(summary._components.state(), n, moments, sd)
         self.absorb(np.array([slot], np.uint32), summary, np.zeros(1, np.uint32), decay)
+
+    def set_thresholds(self, settings: Settings) -> None:
+        """Go on under settings that differ only in thresholds, on which nothing learned depends."""
+
+        def use(settings: Settings, models: Models) -> None:
+            self.settings, self.models, self._components.models = settings, models, models
+            self.units.expect([*settings.streams.values()])
+
+        self.transaction.on_rollback(partial(use, self.settings, self.models))
+        use(settings, Models(settings))
+        if settings.overrides:
+            self._headers.will_change(np.arange(self.count))
+            self._headers.records["model"][1 : self.count] = self.models.of(*self._first_keys(1))
 
     def set_units(self, slots: Slots, units: Slots) -> None:
         """Give some streams the units with these codes."""
-        self._headers.will_change(slots)
+        self._components.will_change(slots)
         self._headers.records["unit"][slots] = units
 
     def erase(self, slots: Slots, keeping: Collection[str] = ()) -> None:
         """Make some streams as they were before their first result, but for some components."""
         self.set_units(slots, self.units.expected[self.models_of(slots)])
+        if "patients" not in keeping:
+            self._journal.drop(slots)
         for name, part in self._parts.items():
             if name not in keeping:
                 part.erase(slots)
@@ -290,7 +273,7 @@ class Streams:
             self._end_alarms(slots, life.accept)
 
     def _end_alarms(self, slots: Slots, action: Callable[[Any, Any], bool]) -> None:
-        self.will_change(slots)
+        self._components.will_change(slots)
         log, monitors = self._parts["alarms"], self._parts["monitor"].records
         ended = np.zeros(len(slots), log.dtype)
         with np.errstate(all="ignore"):
@@ -305,47 +288,52 @@ class Streams:
         Without its `patients`, a row is small however long the stream has run.
         """
         names, units = self._index.names().take(slots), self.units.spellings(self.units_of(slots))
-        return exchange.to_batch(names, units, self.exported_columns(slots, patients=patients))
+        components = self._components.names(patients=patients)
+        return exchange.to_batch(
+            names, units, {n: self._parts[n].export(slots) for n in components}
+        )
 
-    def exported_columns(self, slots: Slots, *, patients: bool) -> exchange.Columns:
-        """What `export` gives after each stream's name and unit."""
-        names = (name for name in self._parts if patients or COMPONENTS[name].per != "patient")
-        return {name: self._parts[name].export(slots) for name in names}
+    def exported_cells(self, slots: Slots, *, patients: bool) -> list[list[bytes]]:
+        """The columns that `export` gives after the names and the units, as Python's objects."""
+        return [self._parts[n].cells(slots) for n in self._components.names(patients=patients)]
 
-    def restore(self, exported: pa.RecordBatch) -> Slots:
+    def restore(self, exported: pa.RecordBatch, keeping: Collection[str] = ()) -> Slots:
         """Put back streams that any release has exported, in place of any of the same keys.
 
-        A component that was not exported starts afresh.
+        A component that was not exported starts afresh, unless it is one of those to be kept.
         """
         slots = self.open_names(exported["name"])
-        self.erase(slots)
+        self.erase(slots, keeping)
         self.set_units(slots, self.units.codes(exported["unit"]))
-        for name, (counts, records) in _components_in(exported).items():
+        for name, component in components_in(exported).items():
             if name in self._parts:
-                self._restore(name, slots, counts, records)
+                self._components.restore(name, slots, component)
         return slots
 
-    def _restore(self, name: str, slots: Slots, counts: Integers, records: Records) -> None:
-        part = self._parts[name]
-        if isinstance(part, PerMember):
-            self._meet(COMPONENTS[name].per, slots.repeat(counts), records["member"])
-        part.restore(slots, counts, with_fields_of(part.dtype, records))
+    # Going back a little way, in streams of many patients.
+
+    def crowded(self) -> Slots:
+        """The streams that have `MANY_PATIENTS`."""
+        patients = self._components.members["patient"]
+        slots = np.arange(self.count if patients.count > MANY_PATIENTS else 0, dtype=np.uint32)
+        return slots[patients.counts(slots) >= MANY_PATIENTS]
+
+    def mark(self, slots: Slots, number: int) -> None:
+        """Let some streams `rewind` to where they are now, for as long as that stays recent."""
+        if len(slots):
+            self._journal.add(slots, number, self.export(slots, patients=False))
+
+    def rewind(self, slot: int, before: int) -> int | None:
+        """Put a stream back to its last mark before a number, if any, and return that mark's."""
+        if (mark := self._journal.last_before(slot, before)) is None:
+            return None
+        self.restore(mark.exported, keeping=self._components.kept_per["patient"])
+        self._journal.put_back(slot, mark)
+        return mark.number
 
     @property
     def _moments(self) -> Records:
         return self._parts["moments"].records
-
-    def _storage(self, name: str) -> PerStream:
-        dtype, per = DTYPES[name], COMPONENTS[name].per
-        if per in self._members:
-            return PerMember(dtype, self.transaction, self._members[per])
-        if name not in GROWING:
-            return PerStream(dtype, self.transaction)
-        size: Any = self._sizes.records[GROWING.index(name)]
-        size["capacity"] = 0
-        if per == "log":
-            return Log(dtype, self.transaction, size)
-        return OnDemand(dtype, self.transaction, size, self._headers, name)
 
     def _will_open(self) -> int:
         self.transaction.on_rollback(partial(self._index.truncate, self._index.count))
@@ -362,17 +350,18 @@ class Streams:
         return slots
 
     def _open_records(self, start: int, models: Slots) -> None:
-        for part in (self._headers, *self._parts.values()):
-            part.open(start, start + len(models))
+        self._components.open(start, start + len(models))
         headers = self._headers.records[start : start + len(models)]
         headers["model"], headers["unit"] = models, self.units.expected[models]
 
+    def _first_keys(self, start: int) -> tuple[list[str], Integers]:
+        """The distinct first keys from a slot on, and which of them each of those streams has."""
+        firsts = keys.split(self.names()[start:], len(self.settings.key))[0].dictionary_encode()
+        return firsts.dictionary.to_pylist(), firsts.indices.to_numpy()
+
     def _apply_overrides(self, start: int) -> None:
-        firsts = keys.split(self._index.names()[start:], len(self.settings.key))[0]
-        firsts = firsts.dictionary_encode()
-        distinct, codes = firsts.dictionary.to_pylist(), firsts.indices.to_numpy()
-        models = np.array([self.models.index.get(first, 0) for first in distinct], np.uint32)
-        self._open_records(start, models[codes])
+        distinct, codes = self._first_keys(start)
+        self._open_records(start, self.models.of(distinct, codes))
         for code, meant in enumerate(map(self.models.just_missed, distinct)):
             if meant is not None:
                 self._misspelt = True
@@ -383,19 +372,9 @@ class Streams:
                     "give each spelling its own."
                 )
 
-    def _meet(self, per: str, slots: Slots, hashes: Integers) -> Integers:
-        """The number of each row's patient or group. It is empty if none are kept."""
-        met, parts = self._members[per], self._kept_per[per]
-        if not (parts and len(hashes)):
-            return hashes[:0]
-        known = met.count
-        self.transaction.on_rollback(partial(met.truncate, known))
-        numbers = met.numbers(slots, hashes, add=True)
-        for part in parts:
-            part.will_meet(known, numbers)
-        return numbers
-
-    def _run(self, rows: Rows, columns: tuple[str, ...]) -> pa.RecordBatch:
+    def _run(
+        self, rows: Rows, columns: tuple[str, ...], *, by_keys: bool = False
+    ) -> pa.RecordBatch:
         """Rows are taken in their streams' units. One with no key is unreadable."""
         values, kinds, slots, units = rows.values, rows.kinds, rows.slots, rows.units
         if self.settings.key and not slots.all() and math.isnan(self._moments["count"][0]):
@@ -405,28 +384,11 @@ class Streams:
         if self.units.conversions and len(units):
             models = self.models_of(slots) if len(slots) else 0
             values, units = self.units.convert_all(values, units, models)
-        patients = self._meet("patient", slots, rows.patients)
-        groups = self._meet("group", slots, rows.groups)
+        patients = self._components.meet("patient", slots, rows.patients)
+        self._journal.will_change(patients)
+        groups = self._components.meet("group", slots, rows.groups)
         rows = rows._replace(
             values=values, kinds=kinds, units=units, patients=patients, groups=groups
         )
         emitter = emitter_for(self.models.features, columns)
-        return runner_for(self.stages).run(self._state_for, self.models.records, rows, emitter)
-
-    def _state_for(self, growing: Collection[str]) -> State:
-        """Threads may call this at once, each for components of its own."""
-        for name in growing:
-            self._parts[name].make_room()
-        arrays = [self.models.records, *map(_RECORDS, self._arrays)]
-        known, state = self._pinned
-        if state is None or not all(map(operator.is_, arrays, known)):
-            state = pin(State._make(arrays))
-            self._pinned = arrays, state
-        return state
-
-
-def _components_in(exported: pa.RecordBatch) -> dict[str, exchange.Exported]:
-    if format_1.is_in(exported):
-        return format_2.upgraded(format_1.components_in(exported))
-    components = exchange.components_in(exported)
-    return components if "first" in components else format_2.upgraded(components)
+        return self._runner.run(self._components.state, self.models.records, rows, emitter, by_keys)

@@ -60,7 +60,11 @@ BLOCK = dtype_of(Block)
 TRACED: tuple[str, ...] = BLOCK.names or ()
 
 # A stage works some numbers out only if they are wanted. Each set of them has a bit.
-ROW, CHANCES, ENDS, MEDIAN, PATIENT, ASKED = (1 << bit for bit in range(6))
+ROW, CHANCES, ENDS, MEDIAN, PATIENT = (1 << bit for bit in range(5))
+ASKED = 1 << 5
+"""Each row is a question about a result that would come at its time."""
+NOT_EVEN, NOT_ODD = 1 << 6, 1 << 7
+"""Another thread takes the rows of the even slots, or of the odd ones."""
 _SETS = {
     ROW: TRACED[TRACED.index("status") : TRACED.index("share_above")],
     CHANCES: TRACED[TRACED.index("share_above") : TRACED.index("least_lower")],
@@ -76,7 +80,7 @@ class Span(NamedTuple):
     start: int
     stop: int
     first: int  # The row with which the trace begins.
-    wanted: int  # With `ASKED`, each row is a question about a result that would come at its time.
+    wanted: int  # Some of the bits above.
 
 
 def wanted_for(names: set[str]) -> int:

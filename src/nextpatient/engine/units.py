@@ -123,6 +123,10 @@ class Units:
 
     def __init__(self, streams: Sequence[StreamSettings]) -> None:
         self._spellings, self._codes, self._numbers = [""], {"": 0}, {"": 0}
+        self.expect(streams)
+
+    def expect(self, streams: Sequence[StreamSettings]) -> None:
+        """Take the expected unit and the factors of each model."""
         self.expected = np.array([self.code(each.expected_unit) for each in streams], np.uint32)
         self.conversions: dict[tuple[int, int], tuple[float, int]] = {}
         """For a model and a unit's number, the factor and the code that it converts to."""

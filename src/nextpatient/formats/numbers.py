@@ -38,7 +38,8 @@ def _plain_numbers(texts: pa.Array) -> pa.Array | None:
     """The column as float64 if each cell is a plain number or empty, and otherwise None."""
     texts = empty_as_null(texts)
     with suppress(pa.ArrowInvalid):
-        texts.slice(0, _SAMPLE).cast(pa.float64())  # A cast is slow to fail on many cells.
+        if len(texts) > _SAMPLE:
+            texts.slice(0, _SAMPLE).cast(pa.float64())  # A cast is slow to fail on many cells.
         return texts.cast(pa.float64())
     return None
 

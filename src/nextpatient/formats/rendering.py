@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from nextpatient.engine.arrays import FEW_ROWS
 from nextpatient.formats.texts import as_text, empty_as_null
 
 JSON = msgspec.json.Encoder(decimal_format="number")
@@ -17,6 +18,7 @@ JSON = msgspec.json.Encoder(decimal_format="number")
 _FORMULA = r"^\s*[=+@-]"
 _HARMLESS = r"^\s*([+-]?[\d.,]+([eE][+-]?\d+)?|[+-]+)\s*$"  # Numbers, and grades such as ++.
 _INFINITIES = {math.inf: "Infinity", -math.inf: "-Infinity"}
+_AS_THEY_ARE = (pa.float64(), pa.string(), pa.int64(), pa.dictionary(pa.int8(), pa.string()))
 
 
 def delimited_header(names: Sequence[str], delimiter: str) -> bytes:
@@ -71,6 +73,8 @@ def json_objects(batch: pa.RecordBatch) -> list[dict[str, Any]]:
 
 def _json_values(column: pa.Array) -> list[Any]:
     kind = column.type
+    if len(column) <= FEW_ROWS and kind in _AS_THEY_ARE:
+        return [_INFINITIES.get(cell, cell) for cell in column.to_pylist()]
     if pa.types.is_floating(kind):  # A float32 goes by its digits, so that 4.1 stays 4.1.
         column = column if kind == pa.float64() else as_text(column).cast(pa.float64())
         if pc.is_inf(column).true_count:

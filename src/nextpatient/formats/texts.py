@@ -5,6 +5,7 @@ import json
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextpatient.engine.arrays import FEW_ROWS
 from nextpatient.errors import InputError
 from nextpatient.updater.labels import is_plain
 
@@ -38,6 +39,8 @@ def _spelled(cell: object) -> str | None:
 
 
 def empty_as_null(texts: pa.Array) -> pa.Array:
+    if len(texts) <= FEW_ROWS and "" not in texts.to_pylist():
+        return texts
     empty = pc.equal(texts, _EMPTY)
     return pc.if_else(empty, _NULL, texts) if empty.true_count else texts
 

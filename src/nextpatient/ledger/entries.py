@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,6 +88,7 @@ class Received(NamedTuple):
     origins: Sequence[Origin | None] = ()
 
 
+@lru_cache(maxsize=256)
 def stage_of(status: str | None) -> int:
     """What a `result_status` means. A row that has none is final.
 

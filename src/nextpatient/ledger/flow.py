@@ -1,14 +1,13 @@
 """The ledger's flow: judge a batch, take the step, relearn whatever it revises, and record it.
 
 A value is never subtracted, since that loses the digits of all the others. The stream goes back to
-a snapshot from before the value, and learns what now stands from there on. Whatever else learns
-from a ledger, such as a rebuild or a chart, does so through `replay` too.
+a snapshot from before the value, and learns what now stands from there on.
 """
 
 import bisect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from itertools import chain, islice, pairwise
 from typing import Any
 
@@ -17,24 +16,23 @@ import pyarrow as pa
 
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.keys import grown
-from nextpatient.engine.records import with_fields_of
-from nextpatient.engine.rows import IMPLAUSIBLE, INVALID, USED, WRONG_UNIT, Rows, Slots
+from nextpatient.engine.rows import IMPLAUSIBLE, INVALID, USED, WRONG_UNIT, Rows, Slots, only
 from nextpatient.engine.streams import Streams
 from nextpatient.ledger.entries import Received, blank_entries, by_place, rows_in, standing_at
 from nextpatient.ledger.identity import filed_id, names_of
 from nextpatient.ledger.origins import Coding, Names, analyte_of, coding_names
-from nextpatient.ledger.rules import ACCEPT, CORRECTED, RESET, Numbers, link
+from nextpatient.ledger.replaying import learn, with_acceptances, with_pauses
+from nextpatient.ledger.rules import CORRECTED, Numbers, link
 from nextpatient.ledger.versions import Judged
 from nextpatient.model.types import EXACT, Codes, Records
 
-SNAPSHOT_EVERY = 256
-"""The fewest entries of a stream between two of its snapshots."""
+SNAPSHOT_BYTES_A_ROW = 32
+"""A snapshot is worth its size only if it spares learning an entry for every so many bytes."""
+MARK_EVERY = 8192
+"""Streams of many patients are marked whenever the ledger has had so many more entries."""
 
-ACTIONS: dict[int, Callable[[Streams, Slots], object]] = {
-    RESET: Streams.start_over,
-    ACCEPT: Streams.accept,
-}
-"""What each action does. Its entry is replayed in its place whenever the stream is relearned."""
+Pasts = dict[int, tuple[int, Records]]
+"""For some streams, a number, and the entries after it in the order of their places."""
 
 _SHARED = "\tshared"  # The name that a ledger has once it has met an id that several keys share.
 
@@ -68,6 +66,7 @@ class BaseLedger(ABC):
         emitted = self._advance(judged, tuple(dict.fromkeys((*columns, *self.logged))))
         emitted = self._answered(received, judged, emitted)
         self._record(received, judged, emitted)
+        self._mark_if_due(len(judged.entries))
         own = emitted if isinstance(judged.given, slice) else emitted.take(judged.given)
         return own, judged.entries[judged.given]
 
@@ -81,12 +80,11 @@ class BaseLedger(ABC):
 
     def relearn(self, slot: int) -> None:
         """Learn a stream again from its first entry, as after a change of its settings."""
-        self._relearn(slot, self._past(slot, 1, blank_entries(0)), 1, self.count)
+        self._relearn(slot, 1, self.count, blank_entries(0), {})
 
     def go_back(self, slot: int, place: int) -> Iterable[Records]:
         """Put a stream back to before a place, and give the entries to `replay` from there."""
-        past = self._past(slot, place, blank_entries(0))
-        return self._go_back(slot, past, place, self.count)[1]
+        return self._go_back(slot, place, self.count, blank_entries(0), {})[1]
 
     def standing_after(
         self, slot: int, number: int, now: int, batch: Records
@@ -199,6 +197,10 @@ class BaseLedger(ABC):
         self.link(judged.entries)
         return judged
 
+    def _mark_if_due(self, added: int) -> None:
+        if self.count % MARK_EVERY < added:
+            self.streams.mark(self.streams.crowded(), self.count)
+
     def _filed(self, received: Received) -> Received:
         """The same rows, each under the id by which its result was first known."""
         ids = received.ids.view(pa.large_string()).to_pylist()
@@ -223,12 +225,7 @@ class BaseLedger(ABC):
         if not len(others):
             return self._followed(entries, slice(None), streams.advance(rows, columns))
 
-        revisions = self._revisions(judged)
-        earliest: dict[int, int] = {}
-        for place, slots in revisions.values():
-            earliest |= {slot: min(place, earliest.get(slot, place)) for slot in slots}
-        pasts = {slot: self._past(slot, place, entries) for slot, place in earliest.items()}
-
+        revisions, pasts = self._revisions(judged), Pasts()
         batches, alarms = list[pa.RecordBatch](), dict[int, int]()
         for start, stop in pairwise([0, *revisions, len(entries)]):
             if batches:
@@ -239,7 +236,7 @@ class BaseLedger(ABC):
                     before, now = self._before_revision(slot), int(entry["number"])
                     arrives = int(entry["place"] > 0 and entry["slot"] == slot)
                     self._repack(slot, place, entries[start : start + arrives])
-                    status = self._relearn(slot, pasts[slot], place, now)
+                    status = self._relearn(slot, place, now, entries, pasts)
                     if status in (INVALID, WRONG_UNIT, IMPLAUSIBLE):
                         verdicts[start] = status
                     kind = self._after_revision(slot, place, entries, now, before)
@@ -259,25 +256,24 @@ class BaseLedger(ABC):
             revisions[row] = int(old["place"]), slots - no_stream
         return revisions
 
-    def _past(self, slot: int, place: int, batch: Records) -> Records:
-        """The entries that it takes to relearn a stream from a place, in the order of places."""
-        return by_place(self._entries_after(slot, self.snapshot_before(slot, place)[0], batch))
-
     def _go_back(
-        self, slot: int, past: Records, place: int, now: int
+        self, slot: int, place: int, now: int, batch: Records, pasts: Pasts
     ) -> tuple[int, Iterable[Records]]:
-        """Put a stream back to before a place.
+        """Put a stream back to before a place. `pasts` spares a batch from reading entries twice.
 
         Returns how many of the entries since then stand `now`, and those entries in slices.
         """
-        number, snapshot = self.snapshot_before(slot, place)
-        if snapshot is None:
-            self.streams.erase(only(slot))
-        else:
-            self.streams.restore(snapshot)
-        count, slices = self._standing(slot, past, number, now)
+        if (number := self.streams.rewind(slot, place)) is None:
+            number, snapshot = self.snapshot_before(slot, place)
+            if snapshot is None:
+                self.streams.erase(only(slot))
+            else:
+                self.streams.restore(snapshot)
+        if slot not in pasts or number < pasts[slot][0]:
+            pasts[slot] = number, by_place(self._entries_after(slot, number, batch))
+        count, slices = self._standing(slot, pasts[slot][1], number, now)
         if accepted := self._acceptances(slot, number):
-            return count + len(accepted), _with_acceptances(slices, slot, accepted)
+            return count + len(accepted), with_acceptances(slices, slot, accepted)
         return count, slices
 
     def _standing(
@@ -288,65 +284,23 @@ class BaseLedger(ABC):
         recent = standing_at(past[first:last], now)
         return count + len(recent), filter(len, chain(packed, [recent]))
 
-    def _relearn(self, slot: int, past: Records, place: int, now: int) -> int:
+    def _relearn(self, slot: int, place: int, now: int, batch: Records, pasts: Pasts) -> int:
         """Make a stream what it would be if its results had always been those that stand `now`.
 
         Returns the status of the entry that has that place in this stream, if there is one.
         """
         self._drop_snapshots(slot, place)
-        count, slices = self._go_back(slot, past, place, now)
-
-        # Snapshots thin out with age, so a later revision costs in proportion to its reach.
-        due = [count - SNAPSHOT_EVERY * 8**power for power in reversed(range(8))]
-        done, status = 0, USED
-        for entries in slices:
-            ends = (at - done for at in due if at >= SNAPSHOT_EVERY)
-            for start, stop in pairwise([0, *(at for at in ends if 0 < at <= len(entries)), None]):
-                statuses, places = learn(self.streams, part := entries[start:stop]), part["place"]
-                if (at := bisect.bisect_left(places, place)) < len(part) and places[at] == place:
-                    status = int(statuses[at])
-                if stop:
-                    self._take_snapshots(only(slot), int(places[-1]))
-            done += len(entries)
+        status, streams, slots = USED, self.streams, only(slot)
+        for part, left in with_pauses(*self._go_back(slot, place, now, batch, pasts)):
+            statuses, places = learn(streams, part), part["place"]
+            if (at := bisect.bisect_left(places, place)) < len(part) and places[at] == place:
+                status = int(statuses[at])
+            if left and slot in streams.crowded():
+                streams.mark(slots, int(places[-1]))
+                left = left if left * SNAPSHOT_BYTES_A_ROW >= streams.size_of(slots)[0] else 0
+            if left:
+                self._take_snapshots(slots, int(places[-1]))
         return status
-
-
-def replay(
-    streams: Streams, entries: Records, columns: tuple[str, ...]
-) -> Iterator[tuple[Records, pa.RecordBatch]]:
-    """Learn from entries that stand, in order, and carry out the actions among them.
-
-    Yields the entries in parts, each with what it emits. An action is the first of its part.
-    """
-    rows, stages = rows_in(entries), entries["stage"].copy()
-    actions = sorted(at for stage in ACTIONS for at in np.flatnonzero(stages == stage).tolist())
-    for turn, (start, stop) in enumerate(pairwise([0, *actions, len(entries)])):
-        if turn:
-            ACTIONS[int(stages[start])](streams, only(rows.slots[start]))
-        yield entries[start:stop], streams.advance(rows.take(slice(start, stop)), columns)
-
-
-def learn(streams: Streams, entries: Records) -> Codes:
-    """`replay` some entries to their end, and return their statuses."""
-    parts = replay(streams, entries, ("status",))
-    return np.concatenate([filled(emitted.column(0), 0) for _, emitted in parts])
-
-
-def _with_acceptances(slices: Iterable[Records], slot: int, places: list[int]) -> Iterator[Records]:
-    """Some slices, with an entry that accepts the stream after each of some places."""
-    waiting = blank_entries(len(places))
-    waiting["slot"], waiting["stage"], waiting["place"] = slot, ACCEPT, places
-    for entries in slices:
-        count = np.searchsorted(waiting["place"], entries["place"][-1], "right")
-        due, waiting = with_fields_of(entries.dtype, waiting[:count]), waiting[count:]
-        yield by_place(np.concatenate([entries, due])) if count else entries
-    if len(waiting):
-        yield waiting
-
-
-def only(slot: int) -> Slots:
-    """One slot as an array."""
-    return np.array([slot], np.uint32)
 
 
 def relabelled(

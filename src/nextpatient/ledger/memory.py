@@ -1,13 +1,16 @@
 """The ledger of an updater that has no store: held whole, and saved with the state."""
 
 import bisect
+from collections.abc import Sequence
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextpatient.engine.rows import Rows, Slots
+from nextpatient.engine.keys import hashes_of_names
+from nextpatient.engine.rows import ROW_FIELDS, Rows, Slots, only
 from nextpatient.engine.streams import Streams
 from nextpatient.ledger.entries import (
     PORTABLE,
@@ -17,16 +20,23 @@ from nextpatient.ledger.entries import (
     rows_in,
     standing_at,
 )
-from nextpatient.ledger.flow import BaseLedger, only
+from nextpatient.ledger.flow import MARK_EVERY, BaseLedger
 from nextpatient.ledger.identity import NUMBERED_IN_FORMAT_1
 from nextpatient.ledger.origins import Names
-from nextpatient.ledger.rules import Numbers, walk
+from nextpatient.ledger.panels import is_fhir
+from nextpatient.ledger.rules import FINAL, Numbers, walk
 from nextpatient.ledger.versions import Judged, Versions
 from nextpatient.model.types import Records
 
+_ROWS_BETWEEN_MARKS = 1 << 16
+
 
 class Ledger(BaseLedger):
-    """A ledger in memory."""
+    """A ledger in memory.
+
+    A final result with a new id needs no judging. So one that comes alone is learned at once, and
+    waits to be entered with others like it.
+    """
 
     def __init__(self, streams: Streams) -> None:
         super().__init__(streams)
@@ -34,6 +44,27 @@ class Ledger(BaseLedger):
         self._names: Names = {}
         # Only a revision takes snapshots, so streams that have none pay nothing for them.
         self._snapshots: dict[int, list[tuple[int, pa.RecordBatch]]] = {}
+        self._waiting: list[tuple[bytes, tuple[Any, ...]]] = []
+        self._waiting_ids: set[bytes] = set()
+        self._last_taken: tuple[int, Sequence[int], int] = 0, [0], 0
+        if streams.has_patients:
+            self.chunk_rows = _ROWS_BETWEEN_MARKS
+
+    def expect(self, name: bytes, taken: Sequence[int], *row: object) -> bool:
+        """Get ready for a final result to be learned with no transaction, if its id is new.
+
+        `row` has the fields of `Rows`, with names for the patient and the group. It counts only if
+        the number in `taken` has gone up by the time that the ledger is next used.
+        """
+        if len(self._waiting) >= MARK_EVERY:
+            return False  # The long way enters them all.
+        self._drop_untaken()
+        if name and (name in self._waiting_ids or is_fhir(name) or self._versions.has_id(name)):
+            return False
+        self._last_taken = len(self._waiting), taken, taken[0]
+        self._waiting_ids.add(name)  # An id that is here in vain only sends a row the long way.
+        self._waiting.append((name, row))
+        return True
 
     def standing(self) -> Rows:
         """The rows that stand, as they were reported, in the order of their places."""
@@ -65,7 +96,35 @@ class Ledger(BaseLedger):
         self.link(entries)
         self._versions.load(exported["id"], entries)
 
+    def _drop_untaken(self) -> None:
+        count, taken, before = self._last_taken
+        if taken[0] == before:
+            del self._waiting[count:]
+
+    def _enter_waiting(self) -> None:
+        self._drop_untaken()
+        if not (waiting := self._waiting):
+            return
+
+        ids = self._waiting_ids
+
+        def undo() -> None:
+            self._waiting, self._waiting_ids = waiting, ids
+
+        self.streams.transaction.on_rollback(undo)
+        self._waiting, self._waiting_ids = [], set()
+        names, rows = zip(*waiting, strict=True)
+        columns = map(_column_of, zip(*rows, strict=True), ROW_FIELDS.values())
+        stages = np.full(len(names), FINAL, np.int8)
+        super()._enter(Received(Rows._make(columns), stages, pa.array(names, pa.large_binary())))
+        self._mark_if_due(len(names))
+
+    def _enter(self, received: Received) -> Judged:
+        self._enter_waiting()
+        return super()._enter(received)
+
     def _entries(self) -> Records:
+        self.streams.transaction.run(self._enter_waiting)
         return self._versions.entries[1 : self._versions.count]
 
     def _look_up(self, names: list[str]) -> Names:
@@ -112,6 +171,12 @@ class Ledger(BaseLedger):
     def _snapshots_before(self, slot: int, place: int) -> list[tuple[int, pa.RecordBatch]]:
         snapshots = self._snapshots.get(slot, [])
         return snapshots[: bisect.bisect_left(snapshots, place, key=itemgetter(0))]
+
+
+def _column_of(cells: Sequence[Any], field: tuple[str, Any]) -> Any:
+    if isinstance(cells[0], bytes):
+        return hashes_of_names(pa.array(cells, pa.large_binary()))
+    return np.array(cells, field[1].dtype)
 
 
 def _without_numbered_ids(exported: pa.RecordBatch) -> pa.RecordBatch:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from nextpatient.engine.arrays import entries_of
+from nextpatient.engine.arrays import FEW_ROWS, entries_of
 from nextpatient.engine.keys import text_column
 from nextpatient.ledger.identity import ANY_ID, RESOURCE_ID, TEST_ID
 from nextpatient.ledger.origins import Origin
@@ -22,7 +22,6 @@ from nextpatient.model.types import NO_TIME, Floats
 
 DESCRIBED = ("scope", "test", "edition", "remainder", "sent")
 
-_FEW_ROWS = 8
 _FLOAT_DIGITS = 15
 _TEXT = (pa.string(), pa.large_string())
 _BELOW_MICROSECONDS = re.compile(r":\d\d[.,]\d{6}(\d+)")
@@ -50,7 +49,7 @@ def read_each(column: pa.Array, read: Callable[[str], object], dtype: type) -> N
 
     Unless there are only a few rows, each distinct text is read once.
     """
-    if len(column) <= _FEW_ROWS:
+    if len(column) <= FEW_ROWS:
         return np.array([read(text or "") for text in text_list(column)], dtype)
     coded = column if pa.types.is_dictionary(column.type) else _strings(column).dictionary_encode()
     distinct = [read(text or "") for text in (*text_list(coded.dictionary), None)]

@@ -82,6 +82,9 @@ def read_time(cell: object, settings: ReadingSettings) -> int:
 def read_times(column: pa.Array, settings: ReadingSettings) -> Integers:
     """`read_time` for a column, in which one date such as 13/01/2024 shows the order of all."""
 
+    if len(column) == 1 and column.type in (pa.string(), pa.large_string()):
+        return np.array([read_time(column[0].as_py(), settings)])
+
     def order(distinct: list[str]) -> str | None:
         possible, _ = dates.possible_orders(distinct)
         return possible[0] if len(possible) == 1 else None

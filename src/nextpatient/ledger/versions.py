@@ -125,6 +125,10 @@ class Versions:
         """The id of each of some entries, which is empty if it has none."""
         return self._ids.names().take(entries["id"].copy())
 
+    def has_id(self, name: bytes) -> bool:
+        """Whether one name is an id here."""
+        return self._ids.slot(name, add=False) > 0
+
     def ids_among(self, names: list[str]) -> set[str]:
         """Those of some names that are ids here."""
         return {*compress(names, self._ids.find(pa.array(names, pa.large_binary())))}

@@ -9,7 +9,7 @@ from nextpatient.errors import InputError
 from nextpatient.settings.stream import Number
 from nextpatient.store import Store
 from nextpatient.store.actions import Request
-from nextpatient.store.settings import THRESHOLDS
+from nextpatient.updater.thresholds import THRESHOLDS
 
 
 class Action(BaseModel):

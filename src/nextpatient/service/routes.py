@@ -26,7 +26,7 @@ from nextpatient.service.intake import Intake
 from nextpatient.service.limits import RefusedError
 from nextpatient.service.posting import Posting
 from nextpatient.settings import COLUMNS
-from nextpatient.store.settings import with_limits
+from nextpatient.updater.thresholds import with_thresholds
 
 Key = Annotated[
     list[str], Query(default_factory=list, description="One stream: once for each key column.")
@@ -168,7 +168,9 @@ def _add_actions(app: FastAPI, intake: Intake, posting: Posting) -> None:
 
     def carry_out(action: Action) -> None:
         if action.action == "threshold":
-            settings = with_limits(store.settings, next(iter(action.parts), None), action.limits)
+            settings = with_thresholds(
+                store.settings, next(iter(action.parts), None), action.limits
+            )
             if settings.available != store.settings.available:  # No result should wait to compile.
                 warm_up(settings, intake.bodies.columns or settings.emitted, stored=True)
         action.carry_out(store)

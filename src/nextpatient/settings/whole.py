@@ -3,10 +3,11 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
@@ -50,6 +51,16 @@ _SQUARED = {
     **dict.fromkeys(("prior_sd", "prior_std", "tau"), "prior_variance"),
     "sd_guess": "variance_guess",
 }
+
+
+T = TypeVar("T")
+
+
+def _lazy(method: Callable[[Any], T]) -> "cached_property[T]":
+    """Python 3.11's `cached_property` takes a lock, which a fork may leave held for ever."""
+    lazy = cached_property(method)
+    vars(lazy)["lock"] = nullcontext()
+    return lazy
 
 
 class Settings(ReadingSettings, StreamSettings):
@@ -130,7 +141,7 @@ class Settings(ReadingSettings, StreamSettings):
         """These settings with some changed."""
         return self.parse(**_overlaid(self.given(), changes))
 
-    @cached_property
+    @_lazy
     def streams(self) -> dict[str | None, StreamSettings]:
         """The settings of each overridden first key, after those of all others under None."""
         shared = {name: getattr(self, name) for name in StreamSettings.model_fields}
@@ -169,12 +180,12 @@ class Settings(ReadingSettings, StreamSettings):
             value is not None and value is not False and value not in ((), "") for value in values
         )
 
-    @cached_property
+    @_lazy
     def available(self) -> tuple[str, ...]:
         """Names of all the columns that these settings can give."""
         return tuple(c.name for c in COLUMNS.values() if all(map(self.anywhere, c.needs)))
 
-    @cached_property
+    @_lazy
     def emitted(self) -> tuple[str, ...]:
         """Names of the emitted columns, in order."""
         return self.columns or tuple(name for name in self.available if COLUMNS[name].usual)

@@ -17,7 +17,6 @@ import pyarrow as pa
 
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.emission import labels_of, schema_of
-from nextpatient.engine.exchange import cells_of
 from nextpatient.engine.records import layout_of, read_records
 from nextpatient.engine.rows import Slots
 from nextpatient.engine.streams import Streams
@@ -96,7 +95,7 @@ def state_cells(
 ) -> list[bytes]:
     """The row that `Streams.export` would give each of some streams, as MessagePack."""
     units = map(streams.units.spelling, streams.units_of(slots).tolist())
-    columns = map(cells_of, streams.exported_columns(slots, patients=patients).values())
+    columns = streams.exported_cells(slots, patients=patients)
     rows = zip(names, units, *columns, strict=True)
     return [_compressed(msgspec.msgpack.encode(row)) for row in rows]
 

@@ -20,7 +20,7 @@ from itertools import pairwise
 import msgspec
 import numpy as np
 
-from nextpatient.ledger import flow
+from nextpatient.engine.rows import only
 from nextpatient.model.types import Codes, Floats, Records
 from nextpatient.settings.columns import ALARMS
 from nextpatient.store import evidence, incidents
@@ -237,7 +237,7 @@ class Follower:
 
     def _accept_again(self) -> None:
         if (seen := self.seen) and seen.outcome == ACCEPTED:
-            self._streams.accept(flow.only(self._moment.slot))
+            self._streams.accept(only(self._moment.slot))
             seen.accepted, seen.seen = [*seen.accepted, self._moment.now], False
 
     def _see(self, seen: Incident | None) -> None:

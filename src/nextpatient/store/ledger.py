@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.keys import grown, text_column
-from nextpatient.engine.rows import Slots
+from nextpatient.engine.rows import Slots, only
 from nextpatient.engine.transaction import Transaction
-from nextpatient.ledger import flow
-from nextpatient.ledger.entries import Received, standing_at
+from nextpatient.ledger import flow, replaying
+from nextpatient.ledger.entries import Received, blank_entries, standing_at
 from nextpatient.ledger.origins import Names
 from nextpatient.ledger.rules import ACCEPT
 from nextpatient.ledger.stamps import text_list
@@ -40,8 +40,6 @@ PACK_EVERY = 2048
 """A stream's entries are read back and packed once about so many are waiting."""
 PACK_FROM_BATCH = 32
 """They are packed sooner if one batch has so many, since those need not be read back."""
-
-_SNAPSHOT_BYTES_A_ROW = 32
 
 
 class StoredLedger(flow.BaseLedger):
@@ -145,14 +143,14 @@ class StoredLedger(flow.BaseLedger):
         count_rows.sized(len(slots))(*rows, self._tallies, late, since_snapshot)
         records["late"] = late
         self.late_added += int(np.count_nonzero(late))
-        return slots.compress(since_snapshot % flow.SNAPSHOT_EVERY == 0)
+        return slots.compress(since_snapshot % replaying.SNAPSHOT_EVERY == 0)
 
     def take_due_snapshots(self, slots: Slots) -> None:
         """Take a snapshot of those of some streams that have had enough entries for their size."""
         since = self._tallies["since_snapshot"]
         for some in _in_groups(self._streams_among(slots.tolist())):
             sizes = self.streams.size_of(some)
-            due = some[since[some] >= flow.SNAPSHOT_EVERY + sizes // _SNAPSHOT_BYTES_A_ROW]
+            due = some[since[some] >= replaying.SNAPSHOT_EVERY + sizes // flow.SNAPSHOT_BYTES_A_ROW]
             self._take_snapshots(due, self.count)
             since[due] = 0
 
@@ -186,8 +184,11 @@ class StoredLedger(flow.BaseLedger):
             self._tallies[name][slots] = rows[name]
         if self._loads_patients:  # They are in the last snapshot and the entries after it.
             for slot in slots.tolist():
-                for entries in self.go_back(slot, self.count + 1):
-                    flow.learn(self.streams, entries)
+                since = self._go_back(slot, self.count + 1, self.count, blank_entries(0), {})
+                for part, left in replaying.with_pauses(*since):
+                    replaying.learn(self.streams, part)
+                    if left and slot in self.streams.crowded():
+                        self.streams.mark(only(slot), int(part["place"][-1]))
 
     def _look_up(self, names: list[str]) -> Names:
         found = look_up_among(self.database, NAMES, sorted(names))
@@ -267,7 +268,7 @@ class StoredLedger(flow.BaseLedger):
         waiting = self._tallies["since_packed"][slots]
         due = (counts >= PACK_FROM_BATCH) | (waiting >= PACK_EVERY)
         for slot in slots[due & (waiting > counts)].tolist():
-            self.pack(flow.only(slot), standing_at(self._entries_after(slot, 0, batch), self.count))
+            self.pack(only(slot), standing_at(self._entries_after(slot, 0, batch), self.count))
         if len(in_hand := slots[due & (waiting == counts)]):
             self.pack(in_hand, standing_at(batch, self.count))
 

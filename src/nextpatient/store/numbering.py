@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nextpatient.engine.arrays import filled
-from nextpatient.engine.rows import CENSORED, IMPLAUSIBLE, USED
+from nextpatient.engine.rows import CENSORED, IMPLAUSIBLE, USED, only
 from nextpatient.engine.streams import Streams
-from nextpatient.ledger import flow
+from nextpatient.ledger import flow, replaying
 from nextpatient.ledger.entries import blank_entries
 from nextpatient.model.types import NO_TIME, Records
 
@@ -34,7 +34,7 @@ class Moment(NamedTuple):
 
     def last_n(self) -> int:
         """The `n` of its latest result, which is 0 if the monitor is off."""
-        return int(self.ledger.streams.ranked(flow.only(self.slot))[0])
+        return int(self.ledger.streams.ranked(only(self.slot))[0])
 
     def latest(self, count: int, after: int = 0, up_to: int | None = None) -> Records:
         """Its last so many results among some places, or all if it has fewer.
@@ -55,7 +55,7 @@ class Moment(NamedTuple):
             reach *= _WIDER
 
     def _counted(self, slices: Iterable[Records], start: int, end: int) -> Records:
-        streams, slot = self.ledger.streams, flow.only(self.slot)
+        streams, slot = self.ledger.streams, only(self.slot)
         copy = Streams(streams.settings)
         own = copy.open_names(streams.names(slot))
         if start:
@@ -67,7 +67,7 @@ class Moment(NamedTuple):
             wanted = entries.compress(entries["place"] <= end)
             wanted["slot"], wanted["patient"], wanted["group"] = own[0], 0, 0
             wanted["unit"] = copy.units.codes(streams.units.spellings(wanted["unit"].copy()))
-            for part, emitted in flow.replay(copy, wanted, ("status", "result")):
+            for part, emitted in replaying.replay(copy, wanted, ("status", "result")):
                 results = np.zeros(len(part), _RESULT)
                 results["place"], results["time"] = part["place"], part["time"]
                 results["result"] = filled(emitted["result"], np.nan)

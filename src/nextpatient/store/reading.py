@@ -21,7 +21,8 @@ from nextpatient.store.database import Columns, Database
 from nextpatient.store.indexes import look_up_among
 from nextpatient.store.ledger import STREAMS_AT_ONCE, StoredLedger
 from nextpatient.store.schema import STREAMS, VERSIONS
-from nextpatient.store.settings import THRESHOLDS, editions, of_the_model, read_settings
+from nextpatient.store.settings import editions, of_the_model, read_settings
+from nextpatient.updater.thresholds import THRESHOLDS
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 # A correction to another key changes the stream of its earlier version too.

@@ -9,12 +9,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nextpatient.engine.keys import parts_of
-from nextpatient.engine.models import Models
 from nextpatient.engine.rows import Slots
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import SettingsError, StateError
-from nextpatient.ledger import flow
+from nextpatient.ledger import replaying
 from nextpatient.ledger.entries import by_place, entries_in, standing_at
 from nextpatient.ledger.stamps import text_list
 from nextpatient.settings import Settings, StreamSettings
@@ -162,7 +160,7 @@ def _relearned(database: Database, new: Settings, *, past_alarms: bool) -> Store
         ledger.link(entries)
         own = standing_at(entries[entries["place"] == entries["number"]], last)
         arrived = moved[slice(*np.searchsorted(moved["place"], [first, ledger.count], "right"))]
-        flow.learn(streams, standing := by_place(np.concatenate([own, arrived])))
+        replaying.learn(streams, standing := by_place(np.concatenate([own, arrived])))
         records = cells.records_in(database, rows, cells.AUDIT_BLANK)
         ledger.take_due_snapshots(ledger.tally(entries["slot"], records))
         ledger.pack(np.union1d(entries["slot"], standing["slot"]), standing)
@@ -179,15 +177,8 @@ def _relearned(database: Database, new: Settings, *, past_alarms: bool) -> Store
     return ledger
 
 
-def set_thresholds(database: Database, new: Settings, first_key: str | None) -> None:
-    """Record settings with new limits for a value of the first key, and relearn its streams."""
-    names = [name for (name,) in database.all("SELECT name FROM streams")]
-    if first_key is not None:
-        firsts, models = [parts_of(name)[0] for name in names], Models(new)
-        names = [name for name, first in zip(names, firsts, strict=True) if first == first_key]
-        # A key that differs from an override only in case would be refused without its own.
-        if missed := [each for each in firsts if models.just_missed(each)]:
-            new = new.replace(overrides={each: {} for each in missed})
+def set_thresholds(database: Database, new: Settings, names: list[bytes]) -> None:
+    """Record settings with new limits for some streams, and relearn those."""
     watched = sorted({each.name for each in incidents.read(database, "WHERE open")} & {*names})
     _sharpen(database, read_settings(database), watched)
     write_settings(database, new)

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.arrays import filled
+from nextpatient.engine.rows import only
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError
-from nextpatient.ledger import flow
+from nextpatient.ledger import replaying
 from nextpatient.store import actions, incidents, reading, rebuilding
 from nextpatient.store.actions import Action
 from nextpatient.store.database import Database
@@ -83,11 +84,11 @@ class Review:
         # These are the columns that the store logs, so a service has compiled them already.
         slices, columns = ledger.go_back(slot, first), ledger.logged
         n, before = (
-            int(streams.ranked(flow.only(slot))[0]),
-            streams.forecasts(flow.only(slot), columns),
+            int(streams.ranked(only(slot))[0]),
+            streams.forecasts(only(slot), columns),
         )
         for entries in slices:
-            for part, emitted in flow.replay(streams, entries, columns):
+            for part, emitted in replaying.replay(streams, entries, columns):
                 counted = np.isin(filled(emitted["status"], 0), COUNTED)
                 numbers, forecasts = n + counted.cumsum(), pa.concat_batches([before, emitted])
                 n, before = n + int(counted.sum()), forecasts[-1:]

@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Any
 
+import pyarrow as pa
+
 from nextpatient.errors import SettingsError, StateError
 from nextpatient.formats.clinical.rows import ROLES as CLINICAL_ROLES
 from nextpatient.formats.clinical.rows import SCHEMA as CLINICAL_SCHEMA
@@ -16,11 +18,10 @@ from nextpatient.formats.inputs import Input
 from nextpatient.formats.readers import open_table
 from nextpatient.settings import ROLES, Settings, StreamSettings
 from nextpatient.store.database import Database
-from nextpatient.updater.roles import matches, role_columns
+from nextpatient.updater.roles import matches, remembered, role_columns
 
 FIXED = (*StreamSettings.model_fields, "overrides")
 _REMEMBERED = (*FIXED, "key", "adjust_for", *ROLES, "missing_values", "timezone")
-THRESHOLDS = ("threshold", "lower_threshold")
 
 Given = dict[str, Any]
 
@@ -34,6 +35,12 @@ def given_by(settings: Settings | None, changes: Mapping[str, Any]) -> Given:
     stated = settings.model_dump(include=settings.model_fields_set) if settings else {}
     given = {**stated, **changes}
     return {"result_status": ""} | given if given.get("id") == "" else given
+
+
+@remembered
+def stated_by(source: Settings, _: Sequence[str]) -> Given:
+    """A source says what role each column has, even where that is none."""
+    return {role: getattr(source, role) for role in ("key", *ROLES)} | given_by(source, {})
 
 
 def read_settings(database: Database) -> Settings:
@@ -121,13 +128,6 @@ def resolved(stored: Settings, given: Given, name: object) -> Settings:
     return settings
 
 
-def with_limits(settings: Settings, first_key: str | None, limits: Given) -> Settings:
-    """Some settings with other `THRESHOLDS` for a value of the first key, or for all streams."""
-    if not limits or limits.keys() - {*THRESHOLDS}:
-        raise SettingsError("give threshold, lower_threshold or both, and no other setting")
-    return settings.replace(**limits if first_key is None else {"overrides": {first_key: limits}})
-
-
 def without_overtaken(database: Database, given: Given) -> Given:
     """Some settings, less those of the model if they were the store's until a threshold was set.
 
@@ -156,6 +156,17 @@ def check_keys(stored: Settings, settings: Settings, name: object) -> None:
             f"{name} has {len(stored.key)} key column{'s' * (len(stored.key) != 1)} ({has}), "
             f"but this input has {len(settings.key)} ({got}): give as many, or use another store"
         )
+
+
+def names_in(data: Any) -> Collection[str] | None:
+    """The column names of a batch, where they can be told without reading it."""
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return list(data.schema.names)
+    if isinstance(data, list | tuple) and all(isinstance(row, dict) for row in data):
+        return {name for row in data for name in row}
+    if hasattr(type(data), "collect_schema"):  # Polars warns if a LazyFrame is asked for `columns`.
+        return list(data.collect_schema())
+    return data.keys() if isinstance(data, dict) else getattr(data, "columns", None)
 
 
 def absent(settings: Settings, given: Given, names: Collection[str]) -> Given:

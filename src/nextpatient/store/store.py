@@ -14,7 +14,7 @@ from nextpatient.engine.rows import Slots
 from nextpatient.errors import InputError, SettingsError, StateError
 from nextpatient.formats.clinical.rows import ROLES as CLINICAL_ROLES
 from nextpatient.ledger.rules import ACCEPT, RESET
-from nextpatient.settings import ROLES, Settings
+from nextpatient.settings import Settings
 from nextpatient.settings.keywords import Keywords
 from nextpatient.store import actions, incidents, rebuilding
 from nextpatient.store.actions import Action, OvertakenError, Request
@@ -31,15 +31,17 @@ from nextpatient.store.settings import (
     check_keys,
     given_by,
     last_edition,
+    names_in,
     read_settings,
     resolved,
+    stated_by,
     unnamed_roles,
-    with_limits,
     without_overtaken,
 )
 from nextpatient.updater import versions
 from nextpatient.updater.single import Key
 from nextpatient.updater.tables import answer_for, as_table
+from nextpatient.updater.thresholds import with_thresholds
 
 Record = Callable[..., None]
 """`actions.record`, less its first argument."""
@@ -250,9 +252,11 @@ class Store(Reader):
 
         def change(ledger: StoredLedger, record: Record) -> None:
             self._refuse_if_overtaken(request, is_rival)
-            settings = with_limits(self.stored, first, limits)
+            names = [each for (each,) in ledger.database.all("SELECT name FROM streams")]
+            settings = with_thresholds(self.stored, first, limits, names)
             settings.checked(self.settings.columns)
-            rebuilding.set_thresholds(ledger.database, settings, first)
+            changed = [each for each in names if _first_part(each) == first]
+            rebuilding.set_thresholds(ledger.database, settings, changed)
             old, new = (
                 each.stream(first).model_dump(include={*limits}) for each in (self.stored, settings)
             )
@@ -333,12 +337,11 @@ class Store(Reader):
         lacking: Given = {}
         if base is None:
             given = self._given | given_by(None, changes)
-            if (names := _names_in(data)) is not None:
+            if (names := names_in(data)) is not None:
                 lacking = absent(self.stored, given, names)
                 given = lacking | given
         else:
-            roles = {role: getattr(base, role) for role in ("key", *ROLES)}
-            given = self._given | roles | given_by(base, changes)
+            given = self._given | stated_by(base, ()) | given_by(None, changes)
         known = self._resolved  # A change of settings in another thread replaces it.
         if (settings := known.get(text := repr(given))) is None:
             if len(known) == _MOST_RESOLVED:
@@ -384,14 +387,3 @@ class Store(Reader):
 
 def _first_part(name: bytes) -> str | None:
     return next(iter(parts_of(name)), None)
-
-
-def _names_in(data: Any) -> Collection[str] | None:
-    """The column names of a batch, where they can be told without reading it."""
-    if isinstance(data, pa.Table | pa.RecordBatch):
-        return list(data.schema.names)
-    if isinstance(data, list | tuple) and all(isinstance(row, dict) for row in data):
-        return {name for row in data for name in row}
-    if hasattr(type(data), "collect_schema"):  # Polars warns if a LazyFrame is asked for `columns`.
-        return list(data.collect_schema())
-    return data.keys() if isinstance(data, dict) else getattr(data, "columns", None)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from nextpatient.engine.arrays import filled
+from nextpatient.engine.rows import only
 from nextpatient.ledger import flow
 from nextpatient.model.types import Records
 from nextpatient.settings.columns import ALARMS
@@ -76,7 +77,7 @@ class Tracker:
         """Review a stream that a correction has relearned. Returns the kind of any new incident."""
         streams, slot, drift = self._ledger.streams, moment.slot, NO_DRIFT
         if "drift" in streams.settings.available:
-            drift = filled(streams.forecasts(flow.only(slot), ("drift",))[0], NO_DRIFT)[0]
+            drift = filled(streams.forecasts(only(slot), ("drift",))[0], NO_DRIFT)[0]
         if drift == self._settled_drift(slot):
             return None
         with self.follower(slot, moment) as follower:

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextpatient.engine.arrays import FEW_ROWS
+
 _PADDING = " \t\r\n\0"  # A fixed-width export may pad with NULs.
 
 
@@ -61,8 +63,13 @@ def alike(texts: pa.Array) -> list[list[str]]:
 
 def is_plain(column: pa.Array) -> bool:
     """Whether text is ASCII with no padding. To check this is far quicker than to trim it."""
+    if len(column) <= FEW_ROWS:
+        return all(
+            text.isascii() and text.strip(_PADDING) == text
+            for text in filter(None, column.to_pylist())
+        )
     _, places, data = column.buffers()
-    if not (len(column) and data):
+    if not data:
         return True
     kind = np.int32 if column.type == pa.string() else np.int64
     offsets: Any = np.frombuffer(places, kind, column.offset + len(column) + 1)[column.offset :]

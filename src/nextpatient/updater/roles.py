@@ -9,8 +9,8 @@ change the results. A setting of "" says that no column has the role.
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from functools import lru_cache, wraps
+from typing import NamedTuple, TypeVar
 
 from nextpatient.errors import InputError
 from nextpatient.ledger.entries import stage_of
@@ -27,6 +27,9 @@ _ROLE_OF_NAME = {
 _UNIT_NAMES = ("unit", "units", "uom")
 _MOST_IDS = 2**20
 _LISTED = 40
+_MOST_REMEMBERED = 64
+
+T = TypeVar("T")
 
 
 class Roles(NamedTuple):
@@ -42,6 +45,23 @@ class Roles(NamedTuple):
     """The roles that a column is plainly named for but was not given, for `PassedOver`."""
     limits: str | None
     """Any `limits_column`."""
+
+
+def remembered(
+    work: Callable[[Settings, Sequence[str]], T],
+) -> Callable[[Settings, Sequence[str]], T]:
+    """Keep what a function gives, as a feed has the same settings and columns in each batch."""
+    known: dict[tuple[object, ...], tuple[Settings, T]] = {}
+
+    @wraps(work)
+    def recall(settings: Settings, names: Sequence[str]) -> T:
+        if (found := known.get(key := (id(settings), *names))) is None:
+            if len(known) >= _MOST_REMEMBERED:
+                known.clear()
+            found = known[key] = settings, work(settings, names)  # While it is held, so is its id.
+        return found[1]
+
+    return recall
 
 
 def find_roles(
@@ -159,6 +179,7 @@ def role_columns(settings: Settings) -> dict[str, str]:
     return {name: role for name, role in roles.items() if name}
 
 
+@remembered
 def plain_columns(settings: Settings, names: Sequence[str]) -> dict[str, str]:
     """For each role that none of these columns has yet, the one that is plainly named for it."""
     present = {folded(name): name for name in names}
@@ -187,6 +208,7 @@ def implied_roles(settings: Settings, names: Sequence[str]) -> dict[str, str]:
     return {role: name for role, name in found if role in roles and folded(name) != "status"}
 
 
+@remembered
 def with_implied_roles(settings: Settings, names: Sequence[str]) -> Settings:
     """The settings by which a table with these columns is read."""
     implied = implied_roles(settings, names)

@@ -1,12 +1,13 @@
-"""Input columns as the numbers that the step takes."""
+"""Input columns as the numbers that the stages take."""
 
 import numpy as np
 import pyarrow as pa
 
+from nextpatient.engine.arrays import filled
 from nextpatient.engine.keys import hashes_of, hashes_of_groups
-from nextpatient.engine.rows import Rows
+from nextpatient.engine.rows import INVALID, Rows, Slots
 from nextpatient.engine.streams import Streams
-from nextpatient.errors import InputError
+from nextpatient.errors import InputError, InvalidRowError
 from nextpatient.ledger.stamps import read_each
 from nextpatient.ledger.times import read_times
 from nextpatient.settings import Settings
@@ -43,3 +44,21 @@ def rows_of(
         columns = [whole(table, name) for name in settings.adjust_for]
         rows = rows._replace(groups=hashes_of_groups(columns))
     return rows
+
+
+def emit(
+    streams: Streams, table: pa.Table | pa.RecordBatch, columns: tuple[str, ...]
+) -> tuple[pa.RecordBatch, Slots]:
+    """Give a table that has no ids to some streams. Returns these columns, and the rows' slots."""
+    settings = streams.settings
+    rows = rows_of(
+        table, settings, streams, timed=bool(settings.patient) or "alarm" in settings.available
+    )
+    if not settings.strict:
+        return streams.advance(rows, columns), rows.slots
+    emitted = streams.advance(rows, tuple(dict.fromkeys((*columns, "status"))))
+    for row in np.flatnonzero(filled(emitted["status"], 0) == INVALID)[:1]:
+        value = table[value_column(settings, table.schema.names)][row].as_py()
+        keyless = len(rows.slots) and rows.slots[row] == 0
+        raise InvalidRowError(int(row), value, keyless=bool(keyless))
+    return emitted.select(columns), rows.slots

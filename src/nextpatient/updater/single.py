@@ -2,8 +2,8 @@
 
 import math
 from array import array
-from collections.abc import Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,9 @@ from nextpatient.engine.rows import INVALID
 from nextpatient.engine.single_row import LONGEST_NAME, SingleRow
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError, InvalidRowError, SettingsError
+from nextpatient.ledger.entries import stage_of
 from nextpatient.ledger.memory import Ledger
+from nextpatient.ledger.rules import FINAL
 from nextpatient.ledger.times import read_time
 from nextpatient.model.types import EXACT, NO_TIME, UNREADABLE
 from nextpatient.settings import COLUMNS, ROLES, Settings
@@ -59,27 +61,51 @@ class Single:
     def __init__(self, streams: Streams) -> None:
         self.streams = streams
         self._transaction = streams.transaction
-        self._row = SingleRow(streams)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Drop all that was worked out from the streams' settings."""
+        self._row = self.streams.single_row()
+        self._priors: tuple[Streams, SingleRow] | None = None
         self._known: dict[object, tuple[int, Model]] = {}  # Open streams, under `texts_for` a key.
 
     def update(
         self, value: object, key: Key, unit: object, patient: object, time: object, group: object
     ) -> Forecast:
         """Learn from one result."""
-        transaction, row = self._transaction, self._row
         whose = b"" if patient is None else self._patient_name(patient)
         where = b"" if group is None else self._group_name(group)
-        with transaction.lock:
-            stream = self._known.get(key if key is None or type(key) is str else texts_for(key))
-            if (
-                stream is not None
-                and (row.ready_at == transaction.savepoint or row.get_ready())
-                and len(whose) <= LONGEST_NAME >= len(where)
-            ):
+        with self._transaction.lock:
+            if stream := self._if_ready(key, whose, where):
                 forecast = self._take(stream, value, unit, time, 0, 0, whose, where)
                 if forecast is not None:
                     return forecast
-            return transaction.run(partial(self._open, value, key, unit, time, whose, where))
+            return self._transaction.run(partial(self._open, value, key, unit, time, whose, where))
+
+    def update_with_id(self, ledger: Ledger, value: object, key: Key, roles: Roles) -> Forecast:
+        """Learn from one result, which may be a version of an earlier one."""
+        patient, group = roles["patient"], roles["adjust_for"]
+        whose = b"" if patient is None else self._patient_name(patient)
+        where = b"" if group is None else self._group_name(group)
+        # The ledger keeps a patient and a group even where the streams do not.
+        whole = (whose or patient is None) and (where or group is None)
+        final = roles["version"] is None and stage_of(as_text(roles["result_status"])) == FINAL
+        with self._transaction.lock:
+            if whole and final and (stream := self._if_ready(key, whose, where)):
+                name = (as_text(roles["id"]) or "").encode()
+                expect = partial(ledger.expect, name, self._row.taken)
+                unit, time = roles["unit"], roles["time"]
+                forecast = self._take(stream, value, unit, time, 0, 0, whose, where, expect)
+                if forecast is not None:
+                    return forecast
+            return self._transaction.run(partial(self._judge, ledger, value, key, roles))
+
+    def _if_ready(self, key: Key, whose: bytes, where: bytes) -> tuple[int, Model] | None:
+        """A key's stream, if it can take a result with no transaction."""
+        row = self._row
+        stream = self._known.get(key if key is None or type(key) is str else texts_for(key))
+        ready = stream and (row.ready_at == self._transaction.savepoint or row.get_ready())
+        return stream if ready and len(whose) <= LONGEST_NAME >= len(where) else None
 
     def _open(
         self, value: object, key: Key, unit: object, time: object, whose: bytes, where: bytes
@@ -88,16 +114,18 @@ class Single:
         streams, name = self.streams, name_of(key, self.streams.settings)
         slot = streams.open_one(name) if name else 0
         patient, group = (int(hashes_of_names(each)[0]) if each else 0 for each in (whose, where))
-        streams.will_take(slot, patient, group)
-        self._row.bind()
-        stream = slot, streams.model_of(slot)
-        if len(self._known) == _MOST_KNOWN:
-            self._known.clear()
-        self._transaction.on_rollback(self._known.clear)
-        self._known[texts_for(key)] = stream
+        self._row.will_take(slot, patient, group)
+        stream = self._remember(key, slot)
         forecast = self._take(stream, value, unit, time, patient, group, b"", b"")
         assert forecast is not None
         return forecast
+
+    def _remember(self, key: Key, slot: int) -> tuple[int, Model]:
+        if len(self._known) == _MOST_KNOWN:
+            self._known.clear()
+        self._transaction.on_rollback(self._known.clear)
+        stream = self._known[texts_for(key)] = slot, self.streams.model_of(slot)
+        return stream
 
     def _take(
         self,
@@ -109,42 +137,44 @@ class Single:
         group: int,
         whose: bytes,
         where: bytes,
+        expect: Callable[..., bool] | None = None,
     ) -> Forecast | None:
-        """The patient and the group go by their hashes, or else by their names."""
+        """The patient and the group go by their hashes, or else by their names.
+
+        It gives None if the state needs room, or if the ledger that would `expect` it must judge.
+        """
         streams, (slot, model) = self.streams, stream
         settings, code = streams.settings, 0
         spelling = None if unit is None else as_text(unit)
         number, kind = read_value(value, spelling, settings)
+        when = NO_TIME if time is None else read_time(time, settings)
+        if expect and not expect(
+            number, kind, slot, streams.units.code(spelling), whose, where, when
+        ):
+            return None
         if spelling is not None:
             number, code = streams.units.convert(number, spelling, model.number)
         keyless = not slot and settings.key
+        kind = UNREADABLE if keyless else kind
         cells = self._row.take(
-            number,
-            UNREADABLE if keyless else kind,
-            slot,
-            code,
-            patient,
-            group,
-            NO_TIME if time is None else read_time(time, settings),
-            whose,
-            len(whose),
-            where,
-            len(where),
+            number, kind, slot, code, patient, group, when, whose, len(whose), where, len(where)
         )
-        if cells is None:
+        if cells is not None and cells[_STATUS] != INVALID:
+            return Forecast(cells, model)
+        if cells is None or expect:
             return None
-        if cells[_STATUS] == INVALID and settings.strict:
+        if settings.strict:
             raise InvalidRowError(None, value, bool(keyless))
         return Forecast(cells, model)
 
-    def update_in(self, ledger: Ledger, value: object, key: Key, roles: Roles) -> Forecast:
+    def _judge(self, ledger: Ledger, value: object, key: Key, roles: Roles) -> Forecast:
         """Learn from one result by way of a ledger, as a table of one row."""
         settings, given = self.streams.settings, roles["adjust_for"]
         mix = () if given is None else self._parts_of_group(given)
-        if roles["patient"] is not None:
-            self._patient_name(roles["patient"])
         parse_value(value)  # It refuses a list or a dict, which would pass for text below.
-        parts = parts_of(name_of(key, settings)) or (None,) * len(settings.key)
+        name = name_of(key, settings)
+        self._remember(key, self.streams.open_one(name) if name else 0)
+        parts = parts_of(name) or (None,) * len(settings.key)
         keys = {f"key {place}": part for place, part in enumerate(parts)}
         groups = {f"group {place}": part for place, part in enumerate(mix)}
         row = {**keys, **groups, "value": value_text(value)}
@@ -159,8 +189,10 @@ class Single:
             raise
         slot = int(slots[0]) if len(slots) else 0
         cells = self._ask(self._row, slot, b"", NO_TIME, b"")
-        for name, column in zip(settings.available, emitted.columns, strict=True):
-            cells[COLUMNS[name].position] = filled(column, 0)[0] if column[0].is_valid else math.nan
+        for title, column in zip(settings.available, emitted.columns, strict=True):
+            cells[COLUMNS[title].position] = (
+                filled(column, 0)[0] if column[0].is_valid else math.nan
+            )
         return Forecast(cells, self.streams.model_of(slot))
 
     def forecast(self, name: bytes, patient: object, time: object, group: object) -> Forecast:
@@ -176,7 +208,7 @@ class Single:
         slot = streams.slot_of(name)
         if name and slot == 0:
             first_key = name.partition(SEPARATOR)[0].decode()
-            (streams, row), slot = self._priors, streams.models.index.get(first_key, 0)
+            (streams, row), slot = self._blank_streams(), streams.models.index.get(first_key, 0)
         cells = self._ask(row, slot, whose, when, where)
         cells[_STATUS] = math.nan
         return Forecast(cells, streams.model_of(slot))
@@ -189,12 +221,13 @@ class Single:
         assert cells is not None
         return cells
 
-    @cached_property
-    def _priors(self) -> tuple[Streams, SingleRow]:
+    def _blank_streams(self) -> tuple[Streams, SingleRow]:
         """A stream for each model that has learned nothing."""
-        priors = Streams(self.streams.settings)
-        priors.open_numbered(np.arange(len(priors.models.records), dtype=np.uint32))
-        return priors, SingleRow(priors)
+        if self._priors is None:
+            priors = Streams(self.streams.settings)
+            priors.open_numbered(np.arange(len(priors.models.records), dtype=np.uint32))
+            self._priors = priors, priors.single_row()
+        return self._priors
 
     def _patient_name(self, patient: object) -> bytes:
         """It is empty for none. A patient whom the monitor would pass over is refused."""

@@ -1,7 +1,7 @@
 """Whatever holds results (Arrow, pandas, Polars, NumPy, lists) as Arrow columns."""
 
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from datetime import date, datetime
 from typing import Any
@@ -14,7 +14,14 @@ from nextpatient.errors import InputError
 from nextpatient.settings import COLUMNS, Settings
 from nextpatient.updater.labels import label, labels
 from nextpatient.updater.notation import LIKE_THOUSANDS
-from nextpatient.updater.roles import PassedOver, find_roles, role_columns, unit_column
+from nextpatient.updater.roles import (
+    PassedOver,
+    Roles,
+    find_roles,
+    remembered,
+    role_columns,
+    unit_column,
+)
 from nextpatient.updater.values import with_limits
 
 # In a list of mixed types, Arrow would turn these into the type of the others.
@@ -29,9 +36,8 @@ def as_table(data: Any, settings: Settings) -> pa.Table | pa.RecordBatch:
     if not isinstance(data, pa.RecordBatch | pa.Table):
         data = _convert(data, settings)
     names, given = data.schema.names, data
-    roles = find_roles(settings, names)
-    unit_column(roles.settings, names)
-    for name, role in role_columns(roles.settings).items():
+    roles, named = _roles_in(settings, names)
+    for name, role in named.items():
         own = roles.columns[name] or name
         column = given.column(own)
         if role == "value" and roles.limits:
@@ -52,6 +58,13 @@ def as_table(data: Any, settings: Settings) -> pa.Table | pa.RecordBatch:
     if fault := PassedOver().fault(roles.unread, settings.key, cells):
         raise InputError(f"row {fault[0] + 1} (index {fault[0]}): {fault[1]}")
     return data
+
+
+@remembered
+def _roles_in(settings: Settings, names: Sequence[str]) -> tuple[Roles, dict[str, str]]:
+    roles = find_roles(settings, names)
+    unit_column(roles.settings, names)
+    return roles, role_columns(roles.settings)
 
 
 def answer_for(data: Any) -> Callable[[pa.RecordBatch], pa.Table | pa.RecordBatch]:
@@ -136,7 +149,7 @@ def _convert(data: Any, settings: Settings) -> pa.Table:
 def _from_columns(columns: Any, settings: Settings) -> pa.Table:
     keys = list(columns if isinstance(columns, Mapping) else columns.columns)
     names = [*map(str, keys)]
-    roles = find_roles(settings, names)
+    roles, _ = _roles_in(settings, names)
     used, value = (
         {*roles.columns.values(), *roles.unread.values(), roles.limits},
         roles.settings.value or "",

@@ -6,25 +6,22 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-import numpy as np
 import pyarrow as pa
 
-from nextpatient.engine.arrays import filled
-from nextpatient.engine.rows import INVALID, Slots
+from nextpatient.engine.rows import Slots, only
 from nextpatient.engine.streams import Streams
-from nextpatient.errors import InputError, InvalidRowError, SettingsError
-from nextpatient.ledger.flow import ACTIONS, only
+from nextpatient.errors import InputError, SettingsError
 from nextpatient.ledger.memory import Ledger
+from nextpatient.ledger.replaying import ACTIONS
 from nextpatient.ledger.rules import ACCEPT, RESET
 from nextpatient.model.predictive import Samples
 from nextpatient.settings import COLUMNS, Keywords, Settings
-from nextpatient.updater import display, pooling, serial, versions
+from nextpatient.updater import display, pooling, rows, serial, versions
 from nextpatient.updater.atomic import replacing
 from nextpatient.updater.forecast import Forecast
-from nextpatient.updater.roles import value_column
-from nextpatient.updater.rows import rows_of
 from nextpatient.updater.single import Key, Single, name_of
 from nextpatient.updater.tables import answer_for, as_table, batches_of
+from nextpatient.updater.thresholds import with_thresholds
 
 if TYPE_CHECKING:
     from nextpatient.trials.contrast import Contrast
@@ -73,7 +70,7 @@ class ConjugateNormalUpdater:
 
     @property
     def settings(self) -> Settings:
-        """The settings, which never change."""
+        """The settings, of which only `set_thresholds` changes any."""
         return self.streams.settings
 
     def update(
@@ -114,9 +111,7 @@ class ConjugateNormalUpdater:
         if self.ledger is not None:
             roles = {"unit": unit, "patient": patient, "id": id, "result_status": result_status}
             roles |= {"version": version, "time": time, "adjust_for": adjust_for}
-            return self._transaction.run(
-                partial(self._single.update_in, self.ledger, value, key, roles)
-            )
+            return self._single.update_with_id(self.ledger, value, key, roles)
         if id is result_status is version is None:
             return self._single.update(value, key, unit, patient, time, adjust_for)
         raise SettingsError("this updater keeps no ids: set id='id'")
@@ -221,6 +216,23 @@ class ConjugateNormalUpdater:
     def reset(self, key: Key = None) -> None:
         """Forget a stream's results and baseline, as for a new method. Its alarms are kept."""
         self._transaction.run(partial(self._act, RESET, key))
+
+    def set_thresholds(self, key: Key = None, **limits: float | None) -> None:
+        """Change `threshold` or `lower_threshold`, or with None remove it.
+
+        As in `overrides`, the change is for every stream with the same first part of its key.
+        Forecasts are then exactly those that the new limit would have had from the start. No count
+        of crossings is kept for any limit: a calibrated chance is estimated from a table of ranks.
+        """
+
+        def change() -> None:
+            streams, first = self.streams, next(iter(self.streams.key_of(self._slot(key))), None)
+            names = streams.names(streams.in_order()).to_pylist()
+            self._transaction.on_rollback(self._single.refresh)
+            streams.set_thresholds(with_thresholds(self.settings, first, limits, names))
+            self._single.refresh()
+
+        self._transaction.run(change)
 
     def alarms(self) -> pa.Table:
         """The monitor's alarms, by key and then in order: up to the latest 1,000 of each key.
@@ -348,25 +360,16 @@ class ConjugateNormalUpdater:
     ) -> tuple[pa.RecordBatch, Slots]:
         if self.ledger:
             return versions.emit(self.ledger, table, self.settings, columns)
-        rows = rows_of(
-            table,
-            self.settings,
-            self.streams,
-            timed=bool(self.settings.patient) or "alarm" in self.settings.available,
-        )
-        if not self.settings.strict:
-            return self.streams.advance(rows, columns), rows.slots
-        emitted = self.streams.advance(rows, tuple(dict.fromkeys((*columns, "status"))))
-        for row in np.flatnonzero(filled(emitted["status"], 0) == INVALID)[:1]:
-            value = table[value_column(self.settings, table.schema.names)][row].as_py()
-            keyless = len(rows.slots) and rows.slots[row] == 0
-            raise InvalidRowError(int(row), value, keyless=bool(keyless))
-        return emitted.select(columns), rows.slots
+        return rows.emit(self.streams, table, columns)
 
-    def _act(self, action: int, key: Key) -> None:
+    def _slot(self, key: Key) -> int:
         slot = self.streams.slot_of(self.name_of(key))
         if self.settings.key and slot == 0:
             raise InputError(f"there is no stream {key!r}: forecasts lists the keys")
+        return slot
+
+    def _act(self, action: int, key: Key) -> None:
+        slot = self._slot(key)
         if self.ledger:
             self.ledger.act(action, slot)
         else:

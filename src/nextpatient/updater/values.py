@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from nextpatient.engine.arrays import filled
+from nextpatient.engine.arrays import FEW_ROWS, filled
 from nextpatient.engine.units import canonical
 from nextpatient.errors import InputError
 from nextpatient.ledger.stamps import read_each, text_list
@@ -31,7 +31,6 @@ NOT_NUMERIC = "not numeric: "
 
 _NARROW = (np.float32, np.float16)
 _NUMBERS = (float, int, numbers.Real, Decimal)  # The first two are far quicker to test for.
-_HANDFUL = 24  # Python reads fewer cells than this before Arrow's calls have started.
 _NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _is_plain = re.compile(_NUMBER).fullmatch
 _OR_EQUAL = r"(?: or equal(?: to)?)?"
@@ -242,7 +241,7 @@ def parse_values(column: pa.Array, decimal: str | None = None) -> tuple[Floats, 
 
 def _parse_text(column: pa.Array, decimal: str | None) -> tuple[Floats, Codes]:
     """Arrow reads the plain numbers, and Python each distinct one of the other texts."""
-    if len(column) < _HANDFUL:
+    if len(column) <= FEW_ROWS:
         return _parse_each(column, decimal)
     plain = pc.match_substring_regex(column, r"^[0-9]+$" if decimal == "comma" else f"^{_NUMBER}$")
     plain = plain.fill_null(False)

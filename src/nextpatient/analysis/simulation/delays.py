@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from nextpatient.analysis.simulation.injection import NONE, Analyser, Error, report
 from nextpatient.engine.compiler import LARGE_BATCH, Kernel
+from nextpatient.engine.components import blank_state
 from nextpatient.engine.rows import Rows, cell
 from nextpatient.engine.running import parts_of
 from nextpatient.engine.stages import FIRST, MONITOR, RESTART
 from nextpatient.engine.state import State, forget_ended_alarms, of_one_stream
-from nextpatient.engine.streams import Streams
 from nextpatient.engine.trace import BLOCK, ROW, Block, Span
 from nextpatient.model.marks import call, routine
 from nextpatient.model.types import Each, Floats, Integers
@@ -50,7 +50,7 @@ class Trials:
     """Runs trials on histories that share some settings, which have the monitor on and no key."""
 
     def __init__(self, settings: Settings) -> None:
-        self._blank, self._restarts = Streams(settings).state, settings.restart_on_alarm
+        self._blank, self._restarts = blank_state(settings), settings.restart_on_alarm
         self._kernel = _RESTARTING if self._restarts else _WATCHING
 
     def run(

@@ -20,6 +20,8 @@ class Stage(NamedTuple):
     run: Callable[[State, Rows, Block, Span], None]
     needs: str | None = None
     grows: tuple[str, ...] = ()
+    by_keys: bool = False
+    """Whether it heeds `NOT_EVEN` and `NOT_ODD`, so that two threads can share its keys."""
 
 
 FIRST = Stage(normal.screen_and_learn, None, normal.GROWS)
@@ -30,7 +32,7 @@ STAGES = (
     FIRST,
     MONITOR,
     RESTART,
-    Stage(calibrating.calibrate, "calibrate", calibrating.GROWS),
+    Stage(calibrating.calibrate, "calibrate", calibrating.GROWS, by_keys=True),
     Stage(personal.follow_patients, "patient"),
 )
 """In order. Each reads only the first's numbers, as `RESTART` leaves them if that is on."""

@@ -5,7 +5,7 @@ import math
 from nextpatient.engine.rows import IMPLAUSIBLE, Rows, cell
 from nextpatient.engine.stages.normal import slot_ahead
 from nextpatient.engine.state import GROWING, First, State, take_record
-from nextpatient.engine.trace import CHANCES, ENDS, MEDIAN, Block, Span, place_of
+from nextpatient.engine.trace import CHANCES, ENDS, MEDIAN, NOT_EVEN, NOT_ODD, Block, Span, place_of
 from nextpatient.model import calibration
 from nextpatient.model.calibration import FEW, Calibration, basis_of, bounds, long_run_share
 from nextpatient.model.conjugate import Moments
@@ -21,6 +21,8 @@ def calibrate(state: State, rows: Rows, block: Block, span: Span) -> None:
     for row in range(span.start, span.stop):
         i = place_of(span, row)
         slot, taken = cell(rows.slots, row, 0), int(block["taken"][i])
+        if span.wanted & (NOT_ODD if slot & 1 else NOT_EVEN):
+            continue
         prefetch(state.calibration, state.headers[slot_ahead(state, rows, row)]["calibration"])
         header, first = state.headers[slot], state.first[slot]
         model, kept = state.models[header["model"]], state.calibration[header["calibration"]]
