@@ -162,6 +162,46 @@ def start_up() -> str:
     return f"### Start-up\n\n{table(['Whole process', 'Seconds', 'Target'], rows)}"
 
 
+def first_jobs() -> str:
+    random = np.random.default_rng(0)
+    values = random.normal(4.2, 0.5, 10_000).round(1)
+    history = {"key": random.integers(5, size=len(values)), "value": values}
+    with tempfile.TemporaryDirectory() as folder:
+        pl.DataFrame(history).with_row_index("id").write_csv(Path(folder, "lab.csv"))
+
+        def run(*arguments: str, cache: str = "jobs") -> None:
+            Path(folder, "lab.db").unlink(missing_ok=True)
+            variables = os.environ | {"NUMBA_CACHE_DIR": f"{folder}/{cache}"}
+            words = [sys.executable, *arguments]
+            done = subprocess.run(words, cwd=folder, env=variables, capture_output=True)
+            assert done.returncode < 2, done.stderr
+
+        def job(command: str, *flags: str):
+            shared = ["lab.csv", "--key", "key", "--threshold", "5.3"]
+            return partial(run, "-m", "nextpatient", command, *shared, *flags)
+
+        jobs = {
+            "`replay`": job("replay"),
+            "`check`": job("check"),
+            "`replay --monitor`": job("replay", "--monitor"),
+            "`simulate`": job("simulate", "--sds", "1"),
+            "`replay --store`": job("replay", "--store", "lab.db", "--id", "id"),
+        }
+        first, later = race(jobs, 1), race(jobs, 1)
+        imports = race({"": partial(run, "-c", "import pandas, scipy.stats")})[""]
+        whole = race({"": partial(run, "-m", "nextpatient", "compile", cache="all")}, 1)[""]
+    waits = {name: max(first[name] - later[name], 0.0) for name in jobs}
+    ratio = sum(waits.values()) / imports
+    rows = [[name, wait, wait / imports, ""] for name, wait in waits.items()]
+    rows.append(["All five", sum(waits.values()), ratio, f"35: {verdict(ratio <= 35)}"])
+    rows.append(["`nextpatient compile`, from nothing", whole, whole / imports, ""])
+    return (
+        "### Waiting for the compiler\n\nThe first run of each job on 10,000 results, in this order, "
+        "less its second run.\n\n"
+        + table(["Job", "Seconds", "Over importing pandas and SciPy", "At most"], rows)
+    )
+
+
 def _growth() -> str:
     rows = []
     for keys in (1_000_000, 10_000_000):
@@ -197,4 +237,5 @@ def sections() -> Iterator[str]:
     compiler.mode = "compiled"
     yield _interfaces()
     yield start_up()
+    yield first_jobs()
     yield _growth()

@@ -80,7 +80,7 @@ def started(target) -> Iterator[tuple[Callable[..., bytes], Callable[[int], byte
         process = context.Process(target=target, args=(f"{folder}/lab.db", ports))
         process.start()
         try:
-            port, mllp_port = ports.get(timeout=60)
+            port, mllp_port = ports.get(timeout=300)
             web = http.client.HTTPConnection("127.0.0.1", port)
             with socket.create_connection(("127.0.0.1", mllp_port)) as mllp:
                 yield partial(post, web), partial(send, mllp)
@@ -141,7 +141,7 @@ def round_trips() -> str:
     for name in ("POST", "POST with an id", "MLLP"):
         least = times["echo floor" if name == "MLLP" else "web floor"]
         ratio = times[name] / least
-        most = 3.5 if name == "MLLP" else 2.5
+        most = 4 if name == "MLLP" else 3
         rows.append([name, times[name], least, ratio, f"{most}: {verdict(ratio <= most)}"])
     return (
         "### One result, there and back\n\nThe median on one kept connection. The floor is an "

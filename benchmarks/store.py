@@ -303,6 +303,33 @@ def far_correction(folder: Path) -> str:
     )
 
 
+def recent_correction(folder: Path) -> str:
+    rows, settings = [], ROLES | {"patient": "patient", "monitor": True}
+    history = results(0, ROWS, 1)
+    history = history.append_column("patient", history["id"])
+    with Store(fresh(folder / "patients.db"), **settings) as store:
+        for name, target in (
+            ("A store", store),
+            ("An updater", ConjugateNormalUpdater(**settings)),
+        ):
+
+            def correct(row: int, target=target) -> None:
+                sent = history[row : row + 1].to_pylist()[0] | {"value": 141.01, "state": "C"}
+                assert target.update_batch([sent])["status"][0].as_py() == "corrected"
+
+            target.update_batch(history[:1])
+            correct(0)  # So that nothing is left to compile.
+            target.update_batch(history[1:])
+            turns = (partial(correct, ROWS - back) for back in (10, 1000, 1, 100, 5000))
+            first, *later = race(dict(enumerate(turns)), 1).values()
+            rows.append([name, first, max(later), verdict(max(first, *later) <= 0.1)])
+    return (
+        f"### A correction to a recent result, among {ROWS:,} patients\n\nSeconds, in one stream "
+        "with the monitor, for one of its last 5,000 results.\n\n"
+        + table(["", "The first", "The longest of four more", "At most 0.1"], rows)
+    )
+
+
 def beside_another_key(store: Store, work: Callable[[], None]) -> tuple[float, float]:
     """The seconds that some work takes, and the longest that a commit to another key does."""
     commit = partial(store.update_batch, {"key": ["other"], "value": [1.0]}, id="")
@@ -364,6 +391,7 @@ def sections() -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         yield throughput(Path(folder))
         yield far_correction(Path(folder))
+        yield recent_correction(Path(folder))
         yield scaling(Path(folder))
 
 

@@ -1,4 +1,4 @@
-"""The updater beside NumPy, pandas, Polars and a bare Python class."""
+"""Large batches of each kind of model, beside NumPy, pandas and Polars."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -82,38 +82,6 @@ def batch_row(work: str, batch: pa.RecordBatch, target: float, rounds: int = 5, 
     return compare(work, race({"ours": ours, **entrants}, rounds), len(batch), target)
 
 
-def _small_batches(batch: pa.RecordBatch) -> list[object]:
-    parts = [batch[start : start + 1000] for start in range(0, 200_000, 1000)]
-    updater = ConjugateNormalUpdater(**settings_of(keyed=True))
-    check(updater.update_batch(parts[0]), rivals(parts[0], keyed=True)["pandas"]())
-    each = [rivals(part, keyed=True) for part in parts]
-    entrants = {name: lambda name=name: [run[name]() for run in each] for name in each[0]}
-    times = race({"ours": lambda: list(updater.replay(parts)), **entrants})
-    return compare("In batches of 1,000; the others keep no state", times, 200_000, 5)
-
-
-def _one_at_a_time(learned: bool) -> list[object]:
-    values = results(20_000)["value"].to_pylist()
-
-    def ours():
-        updater = ConjugateNormalUpdater(**settings_of(learned, lean=False))
-        for value in values:
-            forecast = updater.update(value)
-            mean, sd, p = forecast.predictive_mean, forecast.predictive_sd, forecast.p_exceed
-        return mean, sd, p
-
-    def bare():
-        updater = other.BareLearned() if learned else other.BareKnown()
-        for value in values:
-            mean, sd, p = updater.update(value)
-        return mean, sd, p
-
-    np.testing.assert_allclose(ours(), bare(), rtol=1e-10)
-    work = f"`update`, {'learned' if learned else 'known'} variance"
-    times = race({"ours": ours, "a bare class": bare}, 30)
-    return compare(work, times, len(values), 1 if learned else 1 / 3.1)
-
-
 def _calibrated(batch: pa.RecordBatch) -> list[list[object]]:
     settings = settings_of(learned=True, lean=False)
     data = {"value": batch["value"].to_numpy()}
@@ -136,14 +104,11 @@ def main_jobs() -> str:
     rows = [
         batch_row("Known variance", plain, 2, 15),
         batch_row("The same over 7,000 keys", keyed, 3, keyed=True),
-        _small_batches(keyed),
         batch_row("Learned variance", plain, 10, learned=True),
         *_calibrated(plain[: ROWS // 2]),
-        _one_at_a_time(learned=False),
-        _one_at_a_time(learned=True),
     ]
     return (
-        "### The updater\n\nNanoseconds a row on 2 million synthetic results, making the updater "
+        "### Large batches\n\nNanoseconds a row on 2 million synthetic results, making the updater "
         "included. But for the default columns, the job is five columns with "
         f"`calibrate=False`.\n\n{table(HEADER, rows)}"
     )
