@@ -196,8 +196,8 @@ def first_jobs() -> str:
     rows.append(["All five", sum(waits.values()), ratio, f"35: {verdict(ratio <= 35)}"])
     rows.append(["`nextpatient compile`, from nothing", whole, whole / imports, ""])
     return (
-        "### Waiting for the compiler\n\nThe first run of each job on 10,000 results, in this order, "
-        "less its second run.\n\n"
+        "### Waiting for the compiler\n\nThe first run of each job on 10,000 results, in this "
+        "order, less its second run.\n\n"
         + table(["Job", "Seconds", "Over importing pandas and SciPy", "At most"], rows)
     )
 

@@ -6,7 +6,7 @@ import pytest
 from nextpatient import ConjugateNormalUpdater, InputError, Store
 from nextpatient.engine import compiler, journal, streams
 from nextpatient.engine.state import COMPONENTS
-from nextpatient.ledger import flow, replaying
+from nextpatient.ledger import flow, relearning
 
 SETTINGS = {"key": "key", "patient": "patient", "adjust_for": "ward", "threshold": 5}
 ROLES = {"id": "id", "result_status": "state", "strict": True}
@@ -17,7 +17,7 @@ def small(monkeypatch):
     monkeypatch.setattr(compiler, "mode", "compiled")
     monkeypatch.setattr(streams, "MANY_PATIENTS", 20)
     monkeypatch.setattr(flow, "MARK_EVERY", 16)
-    monkeypatch.setattr(replaying, "SNAPSHOT_EVERY", 4)
+    monkeypatch.setattr(relearning, "SNAPSHOT_EVERY", 4)
 
 
 def result(draw, number):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from nextpatient import ConjugateNormalUpdater, InputError, SettingsError, StateError, Store, read
-from nextpatient.ledger import flow, replaying
+from nextpatient.ledger import flow, relearning
 from nextpatient.store import blocks, cells, ledger, results
 from nextpatient.store.database import refuse_network_share
 from nextpatient.store.ledger import StoredLedger
@@ -81,7 +81,7 @@ def test_rebuild_gives_a_run_under_the_new_settings(path, model, monkeypatch):
 
 @pytest.mark.parametrize("came", ["at once", "one by one", "in a saved state", "before a rebuild"])
 def test_a_far_correction_reads_few_rows_and_learns_in_slices(path, came, monkeypatch):
-    monkeypatch.setattr(replaying, "SNAPSHOT_EVERY", 10)
+    monkeypatch.setattr(relearning, "SNAPSHOT_EVERY", 10)
     monkeypatch.setattr(ledger, "PACK_EVERY", 20)
     monkeypatch.setattr(blocks, "BLOCK_RESULTS", 5)
     monkeypatch.setattr(blocks, "_SLICE_RESULTS", 30)
@@ -96,7 +96,7 @@ def test_a_far_correction_reads_few_rows_and_learns_in_slices(path, came, monkey
         if came == "before a rebuild":
             store.rebuild()
 
-    read, learned, read_entries, learn = [], [], results.read_entries, replaying.learn
+    read, learned, read_entries, learn = [], [], results.read_entries, relearning.learn
     with Store(path) as store:
         store.update_batch([sent[0] | {"unit": "so that mg/L has another code"}])
         monkeypatch.setattr(
@@ -111,7 +111,7 @@ def test_a_far_correction_reads_few_rows_and_learns_in_slices(path, came, monkey
 
 
 def test_frequent_corrections_leave_few_snapshots_and_keep_a_saved_state(path, monkeypatch):
-    monkeypatch.setattr(replaying, "SNAPSHOT_EVERY", 1)
+    monkeypatch.setattr(relearning, "SNAPSHOT_EVERY", 1)
     updater = ConjugateNormalUpdater()
     updater.update_batch([5.0])
     with Store(path, start_from=updater, id="id", result_status="state") as store:
@@ -368,7 +368,7 @@ def test_records_of_several_layouts_are_read_by_name(path):
 @pytest.mark.parametrize("seed", range(12))
 def test_any_jumble_of_versions_agrees_with_the_updater_and_may_be_resent(path, seed, monkeypatch):
     monkeypatch.setattr(StoredLedger, "chunk_rows", 17)
-    monkeypatch.setattr(replaying, "SNAPSHOT_EVERY", 2)
+    monkeypatch.setattr(relearning, "SNAPSHOT_EVERY", 2)
     monkeypatch.setattr(ledger, "PACK_EVERY", 9)
     monkeypatch.setattr(ledger, "PACK_FROM_BATCH", 4)
     monkeypatch.setattr(blocks, "BLOCK_RESULTS", 3)

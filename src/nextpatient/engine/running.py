@@ -12,11 +12,11 @@ from nextpatient.engine.arrays import empty
 from nextpatient.engine.compiler import Kernel, Parts, pin
 from nextpatient.engine.emission import Emitter
 from nextpatient.engine.rows import BLOCK_ROWS, Rows
-from nextpatient.engine.stages import RESTART, STAGES, Stage
+from nextpatient.engine.stages import RESTART, STAGES, Run, Stage
 from nextpatient.engine.state import DTYPES, GROWING, State, has_room
-from nextpatient.engine.trace import BLOCK, NOT_EVEN, NOT_ODD, ROW, Span
+from nextpatient.engine.trace import BLOCK, NOT_EVEN, NOT_ODD, OF_ROW, Block, Span
 from nextpatient.model.marks import call
-from nextpatient.model.types import Records
+from nextpatient.model.types import Each, Records
 from nextpatient.settings import Settings
 
 CHUNK_ROWS = 1 << 13
@@ -63,7 +63,7 @@ class Runner:
         for stage in stages[together:]:
             self._by_keys += _halves(stage) if stage.by_keys else [_crew((stage,))]
             self.grown_by_keys += stage.grows if stage.by_keys else ()
-        self._wanted = ROW if len(stages) > 1 else 0
+        self._wanted = OF_ROW if len(stages) > 1 else 0
 
     def run(
         self, state_for: StateFor, models: Records, rows: Rows, to: Emitter, by_keys: bool
@@ -116,7 +116,13 @@ def _halves(stage: Stage) -> list[Crew]:
 
 
 def _run(
-    stages: Any, state: State, rows: Rows, trace: Records, span: Span, width: int, growing: int
+    stages: Sequence[Run],
+    state: State,
+    rows: Rows,
+    trace: Each[Block],
+    span: Span,
+    width: int,
+    growing: int,
 ) -> int:
     """Returns the row that it has got to, which is short of the end if a component needs room."""
     for start in range(span.start, span.stop, width):

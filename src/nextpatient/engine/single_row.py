@@ -4,7 +4,7 @@ import array
 import functools
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,13 +17,12 @@ from nextpatient.engine.journal import Journal, Ring, copy_patient
 from nextpatient.engine.members import Table, find
 from nextpatient.engine.rows import INVALID, ROW, Rows
 from nextpatient.engine.running import parts_of, stages_for
-from nextpatient.engine.stages import Stage
+from nextpatient.engine.stages import Run, Stage
 from nextpatient.engine.state import DTYPES, State, has_room
-from nextpatient.engine.trace import ASKED, BLOCK, Span
-from nextpatient.engine.trace import ROW as OF_ROW
+from nextpatient.engine.trace import ASKED, BLOCK, OF_ROW, Block, Span
 from nextpatient.model.calibration import Basis, Calibration
 from nextpatient.model.marks import call, copy, formula
-from nextpatient.model.types import Each, Integers, Records
+from nextpatient.model.types import Each, Integers
 from nextpatient.settings import COLUMNS, Settings
 
 BASIS = ("recent_mean", "recent_sd", *Basis._fields[2:])
@@ -49,7 +48,7 @@ class Desk(NamedTuple):
     row: Words
     wanted: Integers
     taken: Integers
-    trace: Records
+    trace: Each[Block]
     calibration: Each[Calibration]
 
 
@@ -72,7 +71,8 @@ class SingleRow:
         kept = DTYPES["calibration"].itemsize // 8
         self._all = array.array("d", [math.nan]) * (len(CELLS) + kept)
         self._length = len(self._all if settings.anywhere("calibrate") else CELLS)
-        self._row, self._trace = bytearray(_PACKING.size), np.zeros(1, BLOCK)
+        self._row = bytearray(_PACKING.size)
+        self._trace: Any = np.zeros(1, BLOCK)
         self._wanted, self._block = np.zeros(1, np.int64), new_block()
         self._stages: Callable[[], bool] = bool
         self._columns: Callable[[], None] = type(None)
@@ -141,7 +141,7 @@ def _kernel_for(stages: tuple[Stage, ...]) -> Kernel[..., bool]:
 _PATIENT, _GROUP = ROW.itemsize, ROW.itemsize + LONGEST_NAME + 8
 
 
-def _take(stages: Any, desk: Desk) -> bool:
+def _take(stages: Sequence[Run], desk: Desk) -> bool:
     state, rows, wanted = desk.state, desk.rows, int(desk.wanted[0])
     slot, patients, groups, add = int(rows.slots[0]), rows.patients, rows.groups, not wanted & ASKED
     patients[0] = find(desk.patients, slot, patients[0] or _hash_at(desk.row, _PATIENT), add)

@@ -93,7 +93,7 @@ class Streams:
         """How many slots are in use."""
         return self._index.count
 
-    def names(self, slots: Any = None) -> pa.Array:
+    def names(self, slots: Slots | None = None) -> pa.Array:
         """The names of some streams. Those of all slots are valid only until another is opened."""
         return self._index.names() if slots is None else self._index.names().take(slots)
 
@@ -272,7 +272,7 @@ class Streams:
         if "monitor" in self._parts:
             self._end_alarms(slots, life.accept)
 
-    def _end_alarms(self, slots: Slots, action: Callable[[Any, Any], bool]) -> None:
+    def _end_alarms(self, slots: Slots, action: Callable[..., bool]) -> None:
         self._components.will_change(slots)
         log, monitors = self._parts["alarms"], self._parts["monitor"].records
         ended = np.zeros(len(slots), log.dtype)

@@ -60,13 +60,13 @@ BLOCK = dtype_of(Block)
 TRACED: tuple[str, ...] = BLOCK.names or ()
 
 # A stage works some numbers out only if they are wanted. Each set of them has a bit.
-ROW, CHANCES, ENDS, MEDIAN, PATIENT = (1 << bit for bit in range(5))
+OF_ROW, CHANCES, ENDS, MEDIAN, PATIENT = (1 << bit for bit in range(5))
 ASKED = 1 << 5
 """Each row is a question about a result that would come at its time."""
 NOT_EVEN, NOT_ODD = 1 << 6, 1 << 7
 """Another thread takes the rows of the even slots, or of the odd ones."""
 _SETS = {
-    ROW: TRACED[TRACED.index("status") : TRACED.index("share_above")],
+    OF_ROW: TRACED[TRACED.index("status") : TRACED.index("share_above")],
     CHANCES: TRACED[TRACED.index("share_above") : TRACED.index("least_lower")],
     ENDS: ("least_lower", "most_lower", "least_upper", "most_upper"),
     MEDIAN: ("least_median", "most_median"),

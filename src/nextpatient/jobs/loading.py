@@ -20,7 +20,7 @@ from nextpatient.store import files, rebuilding
 from nextpatient.store.database import Database
 from nextpatient.store.ledger import StoredLedger
 from nextpatient.store.settings import for_files, given_by
-from nextpatient.updater import versions
+from nextpatient.updater import receiving
 
 _MOST_NAMED = 10
 
@@ -107,7 +107,7 @@ class _Emitter:
         if self.unfinished:
             raise StateError("an earlier batch of this replay failed: start the replay again")
         self.unfinished, is_first = True, ledger.count == self._count_before
-        emitted = versions.emit(ledger, table, source.settings, columns)
+        emitted = receiving.to_ledger(ledger, table, source.settings, columns)
         if is_first and self._count_before and not source.settings.id:
             files.refuse_overlap(ledger.database, self._count_before + 1, source.names[0])
         self.unfinished = False

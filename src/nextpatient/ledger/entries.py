@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from nextpatient.engine.compiler import Kernel
 from nextpatient.engine.rows import ROW_FIELDS, Rows
 from nextpatient.engine.streams import Streams
 from nextpatient.ledger.origins import Origin
@@ -19,8 +20,10 @@ from nextpatient.ledger.rules import (
     PRELIMINARY,
     UNKNOWN,
     WITHDRAWAL,
+    Entry,
+    Numbers,
 )
-from nextpatient.model.types import Codes, Records
+from nextpatient.model.types import Codes, Each, Records
 from nextpatient.settings import Settings
 
 DESCRIBING: dict[str, Any] = {
@@ -157,3 +160,21 @@ def standing_at(entries: Records, number: int) -> Records:
     """Those entries that counted once the ledger had reached a number."""
     not_ended = (entries["until"] == 0) | (entries["until"] > number)
     return entries.compress((entries["place"] > 0) & (entries["number"] <= number) & not_ended)
+
+
+@Kernel
+def link(entries: Each[Entry], heads: Numbers) -> None:
+    """Point each entry to the one before it in its stream. `heads` has each stream's last."""
+    for at in range(len(entries)):
+        entry = entries[at]
+        entry["previous"], heads[entry["slot"]] = heads[entry["slot"]], entry["number"]
+
+
+@Kernel
+def walk(entries: Each[Entry], head: int, after: int, numbers: Numbers) -> int:
+    """List a stream's entries from `head` back to `after`, while there is room, and count them."""
+    count = 0
+    while head > after and count < len(numbers):
+        numbers[count] = head
+        head, count = entries[head]["previous"], count + 1
+    return count

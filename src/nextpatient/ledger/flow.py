@@ -18,11 +18,11 @@ from nextpatient.engine.arrays import filled
 from nextpatient.engine.keys import grown
 from nextpatient.engine.rows import IMPLAUSIBLE, INVALID, USED, WRONG_UNIT, Rows, Slots, only
 from nextpatient.engine.streams import Streams
-from nextpatient.ledger.entries import Received, blank_entries, by_place, rows_in, standing_at
+from nextpatient.ledger.entries import Received, blank_entries, by_place, link, rows_in, standing_at
 from nextpatient.ledger.identity import filed_id, names_of
 from nextpatient.ledger.origins import Coding, Names, analyte_of, coding_names
-from nextpatient.ledger.replaying import learn, with_acceptances, with_pauses
-from nextpatient.ledger.rules import CORRECTED, Numbers, link
+from nextpatient.ledger.relearning import learn, with_acceptances, with_pauses
+from nextpatient.ledger.rules import CORRECTED, Numbers
 from nextpatient.ledger.versions import Judged
 from nextpatient.model.types import EXACT, Codes, Records
 

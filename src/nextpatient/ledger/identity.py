@@ -23,13 +23,14 @@ from nextpatient.ledger.rules import (
     RELEASE,
     WITHDRAWAL,
     WITHDRAWN_LATER,
+    Entry,
     is_stamped,
     order_of,
     repeats,
     was_misread,
 )
 from nextpatient.model.marks import formula, routine
-from nextpatient.model.types import NO_TIME, Record, Records
+from nextpatient.model.types import NO_TIME, Each
 
 # What an id names. A table's may be that of a sample, so its key says what was measured. An id
 # from HL7 or FHIR holds the code, and one that comes with a FHIR resource lasts through any change.
@@ -80,7 +81,7 @@ def filed_id(own: str, origin: Origin, in_use: set[str], aliases: Names) -> str:
 
 
 @routine
-def find_copy(entries: Records, entry: Record) -> tuple[int, int]:
+def find_copy(entries: Each[Entry], entry: Entry) -> tuple[int, int]:
     """Where an earlier copy of a row is, with 0 for none, and how many versions its id has."""
     copy = count = 0
     at = int(entry["earlier"])
@@ -93,7 +94,7 @@ def find_copy(entries: Records, entry: Record) -> tuple[int, int]:
 
 @routine
 def identify(
-    entries: Records, entry: Record, findings: Findings, shared: NDArray[np.bool_]
+    entries: Each[Entry], entry: Entry, findings: Findings, shared: NDArray[np.bool_]
 ) -> tuple[int, int]:
     """The ordinal of a row's result among those of its id, or `NO_RESULT` if that is in doubt.
 
@@ -129,7 +130,7 @@ def identify(
 
 
 @routine
-def _best_fit(entry: Record, findings: Findings, strays: bool) -> tuple[int, int, bool]:
+def _best_fit(entry: Entry, findings: Findings, strays: bool) -> tuple[int, int, bool]:
     """The stray or other result that a row fits best, how well, and whether it has a rival."""
     best, best_rank, fit, rivals = 0, 4 * _OTHER, _OTHER, False
     for result, found in enumerate(findings):
@@ -158,7 +159,7 @@ def _may_change(fit: int, found: int, shared: bool) -> bool:
 
 
 @routine
-def _compare_all(entries: Records, entry: Record, findings: Findings) -> int:
+def _compare_all(entries: Each[Entry], entry: Entry, findings: Findings) -> int:
     """Gather what comparing a row with the versions of each result finds. Returns their count."""
     results = 0
     at = int(entry["earlier"])
@@ -173,7 +174,7 @@ def _compare_all(entries: Records, entry: Record, findings: Findings) -> int:
 
 
 @formula
-def _is_copy(new: Record, old: Record) -> bool:
+def _is_copy(new: Entry, old: Entry) -> bool:
     """Whether a row is one that came before, but for what the ledger has since filled in."""
     return bool(
         repeats(new, old)
@@ -186,7 +187,7 @@ def _is_copy(new: Record, old: Record) -> bool:
 
 
 @formula
-def _compare(new: Record, old: Record) -> int:
+def _compare(new: Entry, old: Entry) -> int:
     if old["verdict"] == CONFLICT and old["stage"] != WITHDRAWAL:  # It describes no result.
         return _REFUSED if new["slot"] == old["slot"] else 0
     found = _REPEATED if repeats(new, old) and new["stage"] != WITHDRAWAL else 0
@@ -214,7 +215,7 @@ def _differs(bit: int, new: int, old: int) -> int:
 
 
 @formula
-def _fit(entry: Record, found: int) -> int:
+def _fit(entry: Entry, found: int) -> int:
     """How well a row fits a result. They differ only where no version of it agrees with the row."""
     differs = found & ~(found >> _AGREES)
     key, patient, test = differs & _KEY != 0, differs & _PATIENT != 0, differs & _TEST != 0

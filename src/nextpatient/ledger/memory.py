@@ -19,12 +19,13 @@ from nextpatient.ledger.entries import (
     entries_in,
     rows_in,
     standing_at,
+    walk,
 )
 from nextpatient.ledger.flow import MARK_EVERY, BaseLedger
 from nextpatient.ledger.identity import NUMBERED_IN_FORMAT_1
 from nextpatient.ledger.origins import Names
 from nextpatient.ledger.panels import is_fhir
-from nextpatient.ledger.rules import FINAL, Numbers, walk
+from nextpatient.ledger.rules import FINAL, Numbers
 from nextpatient.ledger.versions import Judged, Versions
 from nextpatient.model.types import Records
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from nextpatient.ledger.entries import blank_entries
 from nextpatient.ledger.origins import Origin
-from nextpatient.ledger.rules import REVISED_LATER, WITHDRAWAL, is_stamped, order_of
+from nextpatient.ledger.rules import REVISED_LATER, WITHDRAWAL, Entry, is_stamped, order_of
 from nextpatient.model.types import Codes, Record, Records
 
 PART = b"#"
@@ -56,7 +56,7 @@ class Panels:
 
     def __init__(self) -> None:
         self._parts: defaultdict[bytes, dict[bytes, None]] = defaultdict(dict)
-        self._newest: dict[bytes, Record] = {}
+        self._newest: dict[bytes, Entry] = {}
         self._withdrawals: defaultdict[bytes, dict[bytes, Records]] = defaultdict(dict)
 
     def implied(

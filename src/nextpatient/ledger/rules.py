@@ -6,16 +6,16 @@ it holds under any batching. `_RULES` is the decision table, which docs/store.md
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nextpatient.engine.compiler import Kernel
-from nextpatient.engine.rows import INVALID, MISSING, USED
+from nextpatient.engine.program import define
+from nextpatient.engine.rows import INVALID, MISSING, ROW_FIELDS, USED
 from nextpatient.engine.units import same_unit
 from nextpatient.model.marks import formula, routine
-from nextpatient.model.types import NO_TIME, UNREADABLE, Record, Records
+from nextpatient.model.types import UNREADABLE, Each
 from nextpatient.settings.columns import STATUSES
 
 Numbers = NDArray[np.int64]
@@ -88,6 +88,58 @@ _RULES = (
 )
 
 
+# These follow from the declaration of a row, so that they cover any field that it gains.
+_DETAILS = {n: blank for n, blank in ROW_FIELDS.values() if n not in ("value", "kind", "slot")}
+_fill_in = define(
+    "fill_in(new, old)",
+    *(f"if new[{n!r}] == {v}: new[{n!r}] = old[{n!r}]" for n, v in _DETAILS.items()),
+)
+"""What a row leaves out stays, or else a value in g/L would be taken in the stream's unit."""
+_take_details = define(
+    "take_details(new, old)",
+    *(f"if old[{n!r}] != {v}: new[{n!r}] = old[{n!r}]" for n, v in _DETAILS.items()),
+)
+_is_filed_alike = define(
+    "is_filed_alike(new, old)",
+    *(
+        f"if new[{n!r}] != {v} and new[{n!r}] != old[{n!r}]: return False"
+        for n, v in _DETAILS.items()
+        if n not in ("unit", "patient")  # `_says_the_same` compares those.
+    ),
+    "return True",
+)
+"""Whether a row has the time and the case mix, such as the ward, of another, or omits them."""
+
+
+class Entry(TypedDict):
+    """The fields that the rules use by name. `nextpatient.ledger.entries.ENTRY` explains them."""
+
+    number: int
+    previous: int
+    place: int
+    until: int
+    id: int
+    earlier: int
+    replaces: int
+    ordinal: int
+    stage: int
+    verdict: int
+    kind: int
+    slot: int
+    unit: int
+    patient: int
+    time: int
+    test: int
+    scope: int
+    value: float
+    revised: float
+    edition: float
+    remainder: float
+    sent: float
+    version: bool
+    faithful: bool
+
+
 class _Result(NamedTuple):
     """Where some earlier versions of a result are among the entries, with 0 for none."""
 
@@ -104,7 +156,7 @@ class _Result(NamedTuple):
 
 
 @formula
-def verdict_alone(entry: Record) -> int:
+def verdict_alone(entry: Entry) -> int:
     """The verdict on a row that is a version of nothing, as it has no id or is not a result."""
     stage = entry["stage"]
     if stage == CONTROL:
@@ -117,7 +169,7 @@ def verdict_alone(entry: Record) -> int:
 
 
 @routine
-def verdict(entries: Records, entry: Record, keyed: bool, found: int) -> tuple[int, bool]:
+def verdict(entries: Each[Entry], entry: Entry, keyed: bool, found: int) -> tuple[int, bool]:
     """Judge a version of a result by the earlier ones, and mark in the entries what it does.
 
     `found` has the facts that `nextpatient.ledger.identity.identify` came upon. Returns the
@@ -136,7 +188,7 @@ def verdict(entries: Records, entry: Record, keyed: bool, found: int) -> tuple[i
 
 
 @routine
-def _facts(entries: Records, entry: Record, result: _Result, keyed: bool) -> int:
+def _facts(entries: Each[Entry], entry: Entry, result: _Result, keyed: bool) -> int:
     stage, old = entry["stage"], entries[result.placed]
     facts = _ANY_ROW | _place_among_versions(entries, entry, result.withdrawal != 0)
     facts |= _IS_FINAL if stage == FINAL else 0
@@ -161,7 +213,9 @@ def _facts(entries: Records, entry: Record, result: _Result, keyed: bool) -> int
 
 
 @routine
-def _carry_out(entries: Records, entry: Record, result: _Result, facts: int, status: int) -> None:
+def _carry_out(
+    entries: Each[Entry], entry: Entry, result: _Result, facts: int, status: int
+) -> None:
     old, held = entries[result.placed], entries[result.pending]
     known = result.placed or result.pending or result.last
     if entry["slot"] == 0 and (facts & _IS_BLANK or entry["stage"] in (CORRECTION, WITHDRAWAL)):
@@ -188,7 +242,7 @@ def _carry_out(entries: Records, entry: Record, result: _Result, facts: int, sta
 
 
 @routine
-def _result_of(entries: Records, entry: Record) -> _Result:
+def _result_of(entries: Each[Entry], entry: Entry) -> _Result:
     last = placed = withdrawal = pending = 0
     had_original = False
     at = int(entry["earlier"])
@@ -209,7 +263,7 @@ def _result_of(entries: Records, entry: Record) -> _Result:
 
 
 @routine
-def _place_among_versions(entries: Records, entry: Record, withdrawn: bool) -> int:
+def _place_among_versions(entries: Each[Entry], entry: Entry, withdrawn: bool) -> int:
     """Which of `_RESENT`, `_SUPERSEDED` and `_UNRELEASED` hold."""
     stage = entry["stage"]
     # A resend may be given a new time of sending, so that alone brings back no original, and
@@ -233,20 +287,7 @@ def _place_among_versions(entries: Records, entry: Record, withdrawn: bool) -> i
 
 
 @formula
-def _fill_in(new: Record, old: Record) -> None:
-    """What a row leaves out stays, or else a value in g/L would be taken in the stream's unit."""
-    if new["unit"] == 0:
-        new["unit"] = old["unit"]
-    if new["patient"] == 0:
-        new["patient"] = old["patient"]
-    if new["group"] == 0:
-        new["group"] = old["group"]
-    if new["time"] == NO_TIME:
-        new["time"] = old["time"]
-
-
-@formula
-def _has_more(new: Record, old: Record) -> bool:
+def _has_more(new: Entry, old: Entry) -> bool:
     """Whether a row has a key, a unit or a patient that a correction left out."""
     return bool(
         (old["slot"] == 0 and new["slot"] != 0)
@@ -256,19 +297,15 @@ def _has_more(new: Record, old: Record) -> bool:
 
 
 @formula
-def _become(new: Record, correction: Record) -> None:
+def _become(new: Entry, correction: Entry) -> None:
     """Make a row the correction that overtook it, but for what that left out."""
     new["stage"], new["value"], new["kind"] = CORRECTION, correction["value"], correction["kind"]
     new["slot"] = correction["slot"] or new["slot"]
-    new["unit"] = correction["unit"] or new["unit"]
-    new["patient"] = correction["patient"] or new["patient"]
-    new["group"] = correction["group"] or new["group"]
-    if correction["time"] != NO_TIME:
-        new["time"] = correction["time"]
+    _take_details(new, correction)
 
 
 @formula
-def order_of(new: Record, old: Record) -> int:
+def order_of(new: Entry, old: Entry) -> int:
     """Positive if `new` is the later by the first stamp that tells, and 0 if none does."""
     if new["revised"] > old["revised"] or new["revised"] < old["revised"]:
         return REVISED_LATER if new["revised"] > old["revised"] else -REVISED_LATER
@@ -280,25 +317,25 @@ def order_of(new: Record, old: Record) -> int:
 
 
 @formula
-def is_stamped(entry: Record) -> bool:
+def is_stamped(entry: Entry) -> bool:
     """Whether a row has a version."""
     return not (math.isnan(entry["revised"]) and math.isnan(entry["edition"]))
 
 
 @formula
-def _is_blank(entry: Record) -> bool:
+def _is_blank(entry: Entry) -> bool:
     return bool(math.isnan(entry["value"]) and entry["kind"] != UNREADABLE)
 
 
 @formula
-def _settles(entry: Record, keyed: bool) -> bool:
+def _settles(entry: Entry, keyed: bool) -> bool:
     """Whether only a correction can replace it. A row with no number or no key may be mended."""
     whole = not math.isnan(entry["value"]) and (entry["slot"] != 0 or not keyed)
     return bool(whole or entry["stage"] == CORRECTION)
 
 
 @formula
-def _says_the_same(new: Record, old: Record) -> bool:
+def _says_the_same(new: Entry, old: Entry) -> bool:
     """A key, unit or patient that the new row leaves out is no difference."""
     return bool(
         _has_the_value(new, old)
@@ -308,7 +345,7 @@ def _says_the_same(new: Record, old: Record) -> bool:
 
 
 @formula
-def _has_the_value(new: Record, old: Record) -> bool:
+def _has_the_value(new: Entry, old: Entry) -> bool:
     neither = math.isnan(new["value"]) and math.isnan(old["value"])
     widened = not old["faithful"] and np.float32(new["value"]) == old["value"]
     return bool(
@@ -319,7 +356,7 @@ def _has_the_value(new: Record, old: Record) -> bool:
 
 
 @formula
-def was_misread(new: Record, old: Record) -> bool:
+def was_misread(new: Entry, old: Entry) -> bool:
     """Whether format 1 or 2 stored this very message, maybe under another key, patient or time."""
     return bool(
         new["scope"] != 0
@@ -332,16 +369,7 @@ def was_misread(new: Record, old: Record) -> bool:
 
 
 @formula
-def _is_filed_alike(new: Record, old: Record) -> bool:
-    """Whether a row has the time and the case mix, such as the ward, of another, or omits them."""
-    return bool(
-        (new["time"] == NO_TIME or new["time"] == old["time"])
-        and (new["group"] == 0 or new["group"] == old["group"])
-    )
-
-
-@formula
-def repeats(new: Record, old: Record) -> bool:
+def repeats(new: Entry, old: Entry) -> bool:
     """Whether a row is a resend. A correction back to the original value is not one."""
     stage, was = new["stage"], old["stage"]
     if stage == WITHDRAWAL or was == WITHDRAWAL:
@@ -352,21 +380,3 @@ def repeats(new: Record, old: Record) -> bool:
     if stage == CORRECTION and old["faithful"]:  # It may correct only the ward or the time.
         alike = alike and _is_filed_alike(new, old)
     return bool((alike and _says_the_same(new, old)) or was_misread(new, old))
-
-
-@Kernel
-def link(entries: Records, heads: Numbers) -> None:
-    """Point each entry to the one before it in its stream. `heads` has each stream's last."""
-    for at in range(len(entries)):
-        entry = entries[at]
-        entry["previous"], heads[entry["slot"]] = heads[entry["slot"]], entry["number"]
-
-
-@Kernel
-def walk(entries: Records, head: int, after: int, numbers: Numbers) -> int:
-    """List a stream's entries from `head` back to `after`, while there is room, and count them."""
-    count = 0
-    while head > after and count < len(numbers):
-        numbers[count] = head
-        head, count = entries[head]["previous"], count + 1
-    return count

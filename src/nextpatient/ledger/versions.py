@@ -22,11 +22,12 @@ from nextpatient.ledger.rules import (
     MOST_VERSIONS,
     NO_RESULT,
     UNKNOWN,
+    Entry,
     verdict,
     verdict_alone,
 )
 from nextpatient.model.marks import routine
-from nextpatient.model.types import Record, Records
+from nextpatient.model.types import Each, Records
 
 _MOST_IDS = 2**30
 _AFTER_A_STOP = 256  # Rows. They are copied again at each stop.
@@ -53,7 +54,7 @@ class Judged(NamedTuple):
 
 @Kernel
 def judge(
-    entries: Records,
+    entries: Each[Entry],
     start: int,
     keyed: bool,
     latest: Slots,
@@ -83,7 +84,7 @@ def judge(
 
 @routine
 def _judge_version(
-    entries: Records, entry: Record, keyed: bool, findings: Findings, shared: NDArray[np.bool_]
+    entries: Each[Entry], entry: Entry, keyed: bool, findings: Findings, shared: NDArray[np.bool_]
 ) -> tuple[int, bool]:
     """Whatever has come since a row, a copy of it is a version of the same result as before."""
     copy, count = find_copy(entries, entry)

@@ -32,7 +32,7 @@ _PLAIN = {"count": int, "switch": bool}
 
 @dataclass
 class Column(Generic[T]):
-    """An emitted column, and the attribute that reads it from a `Row`.
+    """An emitted column, and the attribute that reads it from a `Cells`.
 
     Attributes
     ----------
@@ -55,7 +55,7 @@ class Column(Generic[T]):
         self.name, self.position, self.__doc__ = name, len(COLUMNS), self.meaning
         COLUMNS[name] = self
 
-    def __get__(self, row: "Row | None", owner: object = None) -> T | None:
+    def __get__(self, row: "Cells | None", owner: object = None) -> T | None:
         cell: Any = self if row is None else row._cells[self.position]
         if cell != cell:
             return None
@@ -70,7 +70,7 @@ _THRESHOLD, _LOWER, _MONITOR = ("threshold",), ("lower_threshold",), ("monitor",
 _CALIBRATE, _PATIENT = ("calibrate",), ("patient",)
 
 
-class Row:
+class Cells:
     """Every column as an attribute, with None for null."""
 
     __slots__ = ("_cells",)

@@ -15,7 +15,7 @@ from nextpatient.store import actions
 from nextpatient.store.database import Database
 from nextpatient.store.ledger import StoredLedger
 from nextpatient.store.settings import read_settings
-from nextpatient.updater.versions import emit
+from nextpatient.updater.receiving import to_ledger
 
 R = TypeVar("R")
 
@@ -162,7 +162,9 @@ class Writer:
             nonlocal last
             last = ledger.count
             for batch in group:
-                take = partial(emit, ledger, batch.table, batch.settings, batch.settings.emitted)
+                take = partial(
+                    to_ledger, ledger, batch.table, batch.settings, batch.settings.emitted
+                )
                 try:
                     batch.outcome, _ = ledger.atomically(take) if len(group) > 1 else take()
                 except Exception as error:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from nextpatient.engine.keys import grown, text_column
 from nextpatient.engine.rows import Slots, only
 from nextpatient.engine.transaction import Transaction
-from nextpatient.ledger import flow, replaying
+from nextpatient.ledger import flow, relearning
 from nextpatient.ledger.entries import Received, blank_entries, standing_at
 from nextpatient.ledger.origins import Names
 from nextpatient.ledger.rules import ACCEPT
@@ -143,14 +143,16 @@ class StoredLedger(flow.BaseLedger):
         count_rows.sized(len(slots))(*rows, self._tallies, late, since_snapshot)
         records["late"] = late
         self.late_added += int(np.count_nonzero(late))
-        return slots.compress(since_snapshot % replaying.SNAPSHOT_EVERY == 0)
+        return slots.compress(since_snapshot % relearning.SNAPSHOT_EVERY == 0)
 
     def take_due_snapshots(self, slots: Slots) -> None:
         """Take a snapshot of those of some streams that have had enough entries for their size."""
         since = self._tallies["since_snapshot"]
         for some in _in_groups(self._streams_among(slots.tolist())):
             sizes = self.streams.size_of(some)
-            due = some[since[some] >= replaying.SNAPSHOT_EVERY + sizes // flow.SNAPSHOT_BYTES_A_ROW]
+            due = some[
+                since[some] >= relearning.SNAPSHOT_EVERY + sizes // flow.SNAPSHOT_BYTES_A_ROW
+            ]
             self._take_snapshots(due, self.count)
             since[due] = 0
 
@@ -185,8 +187,8 @@ class StoredLedger(flow.BaseLedger):
         if self._loads_patients:  # They are in the last snapshot and the entries after it.
             for slot in slots.tolist():
                 since = self._go_back(slot, self.count + 1, self.count, blank_entries(0), {})
-                for part, left in replaying.with_pauses(*since):
-                    replaying.learn(self.streams, part)
+                for part, left in relearning.with_pauses(*since):
+                    relearning.learn(self.streams, part)
                     if left and slot in self.streams.crowded():
                         self.streams.mark(only(slot), int(part["place"][-1]))
 

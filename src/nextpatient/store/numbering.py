@@ -12,7 +12,7 @@ import numpy as np
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.rows import CENSORED, IMPLAUSIBLE, USED, only
 from nextpatient.engine.streams import Streams
-from nextpatient.ledger import flow, replaying
+from nextpatient.ledger import flow, relearning
 from nextpatient.ledger.entries import blank_entries
 from nextpatient.model.types import NO_TIME, Records
 
@@ -67,7 +67,7 @@ class Moment(NamedTuple):
             wanted = entries.compress(entries["place"] <= end)
             wanted["slot"], wanted["patient"], wanted["group"] = own[0], 0, 0
             wanted["unit"] = copy.units.codes(streams.units.spellings(wanted["unit"].copy()))
-            for part, emitted in replaying.replay(copy, wanted, ("status", "result")):
+            for part, emitted in relearning.replay(copy, wanted, ("status", "result")):
                 results = np.zeros(len(part), _RESULT)
                 results["place"], results["time"] = part["place"], part["time"]
                 results["result"] = filled(emitted["result"], np.nan)

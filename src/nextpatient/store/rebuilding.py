@@ -12,7 +12,7 @@ import numpy as np
 from nextpatient.engine.rows import Slots
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import SettingsError, StateError
-from nextpatient.ledger import replaying
+from nextpatient.ledger import relearning
 from nextpatient.ledger.entries import by_place, entries_in, standing_at
 from nextpatient.ledger.stamps import text_list
 from nextpatient.settings import Settings, StreamSettings
@@ -160,7 +160,7 @@ def _relearned(database: Database, new: Settings, *, past_alarms: bool) -> Store
         ledger.link(entries)
         own = standing_at(entries[entries["place"] == entries["number"]], last)
         arrived = moved[slice(*np.searchsorted(moved["place"], [first, ledger.count], "right"))]
-        replaying.learn(streams, standing := by_place(np.concatenate([own, arrived])))
+        relearning.learn(streams, standing := by_place(np.concatenate([own, arrived])))
         records = cells.records_in(database, rows, cells.AUDIT_BLANK)
         ledger.take_due_snapshots(ledger.tally(entries["slot"], records))
         ledger.pack(np.union1d(entries["slot"], standing["slot"]), standing)

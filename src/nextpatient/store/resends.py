@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from nextpatient.engine.compiler import Kernel
 from nextpatient.ledger.identity import find_copy
-from nextpatient.ledger.rules import DUPLICATE, FINAL, RELEASE, Numbers, repeats
+from nextpatient.ledger.rules import DUPLICATE, FINAL, RELEASE, Entry, Numbers, repeats
 from nextpatient.ledger.versions import Versions
 from nextpatient.model.marks import routine
-from nextpatient.model.types import NO_TIME, Record, Records
+from nextpatient.model.types import NO_TIME, Each
 from nextpatient.store import cells
 from nextpatient.store.database import Columns, Database
 
@@ -51,7 +51,7 @@ def answered(database: Database, resends: Resends, emitted: pa.RecordBatch) -> p
 
 
 @Kernel
-def find_firsts(entries: Records, start: int, firsts: Numbers) -> None:
+def find_firsts(entries: Each[Entry], start: int, firsts: Numbers) -> None:
     """Point each duplicate from `start` on to the entry as which it first came, if there is one."""
     for at in range(start, len(entries)):
         entry = entries[at]
@@ -62,7 +62,7 @@ def find_firsts(entries: Records, start: int, firsts: Numbers) -> None:
 
 
 @routine
-def _find_restamped(entries: Records, entry: Record) -> int:
+def _find_restamped(entries: Each[Entry], entry: Entry) -> int:
     """The latest version that a row repeats but for its stamps, as a sender may renew them."""
     at = int(entry["earlier"])
     while at:

@@ -11,7 +11,7 @@ from nextpatient.engine.arrays import filled
 from nextpatient.engine.rows import only
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError
-from nextpatient.ledger import replaying
+from nextpatient.ledger import relearning
 from nextpatient.store import actions, incidents, reading, rebuilding
 from nextpatient.store.actions import Action
 from nextpatient.store.database import Database
@@ -88,7 +88,7 @@ class Review:
             streams.forecasts(only(slot), columns),
         )
         for entries in slices:
-            for part, emitted in replaying.replay(streams, entries, columns):
+            for part, emitted in relearning.replay(streams, entries, columns):
                 counted = np.isin(filled(emitted["status"], 0), COUNTED)
                 numbers, forecasts = n + counted.cumsum(), pa.concat_batches([before, emitted])
                 n, before = n + int(counted.sum()), forecasts[-1:]

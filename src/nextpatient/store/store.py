@@ -38,7 +38,7 @@ from nextpatient.store.settings import (
     unnamed_roles,
     without_overtaken,
 )
-from nextpatient.updater import versions
+from nextpatient.updater import receiving
 from nextpatient.updater.single import Key
 from nextpatient.updater.tables import answer_for, as_table
 from nextpatient.updater.thresholds import with_thresholds
@@ -305,7 +305,7 @@ class Store(Reader):
         """For the layers above: `ConjugateNormalUpdater.emit`, in a commit of its own."""
         batch = self.batch(data)
         return self.writer.write(
-            lambda ledger: versions.emit(ledger, batch.table, batch.settings, columns)
+            lambda ledger: receiving.to_ledger(ledger, batch.table, batch.settings, columns)
         )
 
     def record(self, stage: str, name: bytes | None, by: str, note: str, **details: Any) -> None:

@@ -10,13 +10,13 @@ from nextpatient.errors import InputError, SettingsError
 from nextpatient.model.distribution import Seed
 from nextpatient.model.predictive import Predictive, Samples
 from nextpatient.settings import COLUMNS, StreamSettings
-from nextpatient.settings.columns import Row
+from nextpatient.settings.columns import Cells
 from nextpatient.trials.prior import Prior, posteriors
 from nextpatient.updater import display
 from nextpatient.updater.calibrated import Calibrated
 
 
-class Forecast(Row, Mapping[str, Any]):
+class Forecast(Cells, Mapping[str, Any]):
     """An immutable record with every column as an attribute, and None for null.
 
     It is also a mapping of the emitted columns, so a list of forecasts makes a data frame.

@@ -21,7 +21,7 @@ from nextpatient.ledger.rules import FINAL
 from nextpatient.ledger.times import read_time
 from nextpatient.model.types import EXACT, NO_TIME, UNREADABLE
 from nextpatient.settings import COLUMNS, ROLES, Settings
-from nextpatient.updater import versions
+from nextpatient.updater import receiving
 from nextpatient.updater.forecast import Forecast
 from nextpatient.updater.tables import as_text, value_text
 from nextpatient.updater.values import parse_value, read_value
@@ -183,7 +183,7 @@ class Single:
         own = settings.model_copy(update={**names, "key": (*keys,), "adjust_for": (*groups,)})
         table = pa.record_batch({n: pa.array([as_text(c)], pa.string()) for n, c in row.items()})
         try:
-            emitted, slots = versions.emit(ledger, table, own, settings.available)
+            emitted, slots = receiving.to_ledger(ledger, table, own, settings.available)
         except InvalidRowError as error:
             error.row = None
             raise

@@ -12,11 +12,11 @@ from nextpatient.engine.rows import Slots, only
 from nextpatient.engine.streams import Streams
 from nextpatient.errors import InputError, SettingsError
 from nextpatient.ledger.memory import Ledger
-from nextpatient.ledger.replaying import ACTIONS
+from nextpatient.ledger.relearning import ACTIONS
 from nextpatient.ledger.rules import ACCEPT, RESET
 from nextpatient.model.predictive import Samples
 from nextpatient.settings import COLUMNS, Keywords, Settings
-from nextpatient.updater import display, pooling, rows, serial, versions
+from nextpatient.updater import display, pooling, receiving, serial
 from nextpatient.updater.atomic import replacing
 from nextpatient.updater.forecast import Forecast
 from nextpatient.updater.single import Key, Single, name_of
@@ -359,8 +359,8 @@ class ConjugateNormalUpdater:
         self, table: pa.Table | pa.RecordBatch, columns: tuple[str, ...]
     ) -> tuple[pa.RecordBatch, Slots]:
         if self.ledger:
-            return versions.emit(self.ledger, table, self.settings, columns)
-        return rows.emit(self.streams, table, columns)
+            return receiving.to_ledger(self.ledger, table, self.settings, columns)
+        return receiving.to_streams(self.streams, table, columns)
 
     def _slot(self, key: Key) -> int:
         slot = self.streams.slot_of(self.name_of(key))

@@ -17,7 +17,7 @@ from nextpatient.engine.rows import Rows, cell
 from nextpatient.engine.running import parts_of
 from nextpatient.engine.stages import FIRST, MONITOR, RESTART
 from nextpatient.engine.state import State, forget_ended_alarms, of_one_stream
-from nextpatient.engine.trace import BLOCK, ROW, Block, Span
+from nextpatient.engine.trace import BLOCK, OF_ROW, Block, Span
 from nextpatient.model.marks import call, routine
 from nextpatient.model.types import Each, Floats, Integers
 from nextpatient.settings import Settings
@@ -119,7 +119,7 @@ def _take(stages: Any, bench: _Bench, onset: int, start: int, stop: int, error: 
         rows.groups[i] = cell(bench.groups, start + i, 0)
     forget_ended_alarms(bench.state)
     for stage in stages:
-        call(stage, bench.state, rows, bench.trace[0], Span(0, count, 0, ROW))
+        call(stage, bench.state, rows, bench.trace[0], Span(0, count, 0, OF_ROW))
     return count
 
 

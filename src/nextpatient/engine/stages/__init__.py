@@ -13,11 +13,13 @@ from nextpatient.engine.stages import calibrating, normal, personal, watching
 from nextpatient.engine.state import State
 from nextpatient.engine.trace import Block, Span
 
+Run = Callable[[State, Rows, Block, Span], None]
+
 
 class Stage(NamedTuple):
     """A stage, the setting that it needs, and the components of which it takes new records."""
 
-    run: Callable[[State, Rows, Block, Span], None]
+    run: Run
     needs: str | None = None
     grows: tuple[str, ...] = ()
     by_keys: bool = False

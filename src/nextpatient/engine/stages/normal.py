@@ -17,7 +17,7 @@ from nextpatient.engine.rows import (
     cell,
 )
 from nextpatient.engine.state import GROWING, Header, State, take_record
-from nextpatient.engine.trace import ROW, Block, Span, place_of
+from nextpatient.engine.trace import OF_ROW, Block, Span, place_of
 from nextpatient.engine.units import same_unit
 from nextpatient.model import plausibility
 from nextpatient.model.calibration import FEW
@@ -62,7 +62,7 @@ def screen_and_learn(state: State, rows: Rows, block: Block, span: Span) -> None
 
         block["model"][i], block["n"][i] = header["model"], state.moments[slot]["count"]
         block["effective_n"][i], block["mean"][i], block["squares"][i] = moments
-        if span.wanted & ROW:
+        if span.wanted & OF_ROW:
             block["status"][i], block["value"][i], block["kind"][i] = status, value, kind
             block["y"][i], block["set_aside"][i] = y, set_aside
             block["taken"][i] = ENOUGH if screen["count"] == ENOUGH else state.first[slot]["count"]
