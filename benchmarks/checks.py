@@ -3,6 +3,7 @@
 import math
 import tracemalloc
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from benchmarks.timing import race, table, verdict
 
 KEYS_BY_LENGTH = {15: 300, 100: 300, 1_000: 250, 20_000: 15}
 PRIOR = {"prior_mean": 0, "prior_n": 4, "variance_guess": 1, "variance_df": 5}
+VAGUE = {"variance_guess": 1, "variance_df": 1}
 SODIUM = {"threshold": 145, "lower_threshold": 135}
 POWERS = (0, -1, -0.75, -0.5, -0.25, 0.25, 0.5, 0.75, 1.5, 2, 3)
 MOST_SHAPED = 2**19  # The checks of a model's shape go by so many of the latest results.
@@ -66,6 +68,43 @@ NOT_FROM_THE_MODEL = {
     "A shift of 1 sd halfway": (lambda z: z + np.linspace(0, 1, z.shape[1]).round(), {}),
     "Prior mean 4 prior sds out": (lambda z: z + 2, PRIOR),
 }
+# Given how many results ago each one was, and a phase: its mean, its sd, and its chance of being
+# from a second population, which lies 3 sd higher.
+CHANGES = {
+    "Stable": lambda ago, _: (0, 1, 0),
+    "The sd doubled 50 results ago": lambda ago, _: (0, 1 + (ago < 50), 0),
+    "The sd doubled 300 results ago": lambda ago, _: (0, 1 + (ago < 300), 0),
+    "A rise of 1 sd, 50 results ago": lambda ago, _: (ago < 50, 1, 0),
+    "A fall of 1 sd, 100 results ago": lambda ago, _: (-1 * (ago < 100), 1, 0),
+    "A fifth were high, until half way": lambda ago, _: (0, 1, 0.2 * (ago > ago.max() / 2)),
+    "A cycle of 1 sd, every 1,000": lambda ago, phase: (np.sin(ago / 159 + phase), 1, 0),
+    "A cycle of 0.5 sd, every 300": lambda ago, phase: (np.sin(ago / 48 + phase) / 2, 1, 0),
+}
+
+
+class Verdicts(NamedTuple):
+    """Shares of files."""
+
+    wrong: float
+    wrong_and_trusted: float
+    failed: float
+
+
+def late_verdicts(change: str, length: int, files: int, **settings: float) -> Verdicts:
+    """Hold the final chance of a result above 2 against the true one, and against its verdict."""
+    random, shape = np.random.default_rng(length), (files, length + 1)
+    course = CHANGES[change](np.arange(length, -1, -1), random.uniform(0, 2 * np.pi, (files, 1)))
+    mean, sd, high = (np.broadcast_to(each, shape) for each in course)
+    values = random.normal(mean, sd) + 3 * (random.random(shape) < high)
+    true = (1 - high) * special.ndtr((mean - 2) / sd) + high * special.ndtr((mean + 1) / sd)
+    data = {"key": np.arange(files).repeat(length), "value": values[:, :-1].ravel()}
+    keys = nextpatient.review(data, key="key", threshold=2, **settings).checks.keys
+    chances = [
+        key.forecast.p_exceed if settings else key.forecast.calibrated_p_exceed for key in keys
+    ]
+    wrong = np.abs(np.log2(chances / true[:, -1])) > 1
+    trusted = np.array([key.trusts("chance") for key in keys])
+    return Verdicts(wrong.mean(), (wrong & trusted).mean(), np.mean([bool(k.failed) for k in keys]))
 
 
 def failing_share(report: Callable, settings: dict, length: int, keys: int, question: str) -> float:
@@ -73,7 +112,7 @@ def failing_share(report: Callable, settings: dict, length: int, keys: int, ques
     values = report(random.standard_normal((keys, length)))
     data = {"key": np.arange(keys).repeat(length), "value": values.ravel()}
     rows = nextpatient.check(data, key="key", **settings).to_pandas().dropna(subset="passed")
-    return 1 - rows[rows.question.str.contains(question)].groupby("key").passed.all().mean()
+    return (~rows[rows.question.str.contains(question)].groupby("key").passed.all()).mean()
 
 
 def rates(cases: dict, share_of_keys: float, question: str) -> dict[str, list[float]]:
@@ -122,8 +161,6 @@ def check_in_numpy(y: np.ndarray, threshold: float) -> dict[str, tuple[float, fl
     gap = np.abs(curve - np.arange(1, 201) / 200).max()
     outside = np.count_nonzero(np.abs(pit - 0.5) > 0.475)
 
-    latest = special.ndtri(pit[-100:]).mean()
-
     def binomial(count, trials, p):
         tails = special.bdtr(count, trials, p).mean(), special.bdtrc(count - 1, trials, p).mean()
         return 2 * min(tails)
@@ -140,7 +177,6 @@ def check_in_numpy(y: np.ndarray, threshold: float) -> dict[str, tuple[float, fl
         "calibration": (gap, special.kolmogorov(gap * math.sqrt(n))),
         "coverage": (1 - outside / len(pit), binomial(outside, len(pit), 0.05)),
         "exceedances": (over.sum(), binomial(over.sum(), len(pit), chance.mean())),
-        "latest level": (latest, 2 * special.ndtr(-10 * abs(latest))),
         "scores": (log_scores(t, scale, df) + log_constants(df), np.square(chance - over).mean()),
     }
 
@@ -203,8 +239,8 @@ def timings(rows: int, key_count: int) -> Iterator[list[object]]:
             lambda: [fit_in_numpy(x) for x in streams()],
         ),
     }
-    found, expected = jobs["check"][0]()[:11].to_pylist(), check_in_numpy(streams()[0], 5)
-    shared = [row for row in found if row["check"] in expected]
+    found, expected = jobs["check"][0]().to_pylist(), check_in_numpy(streams()[0], 5)
+    shared = [row for row in found if row["check"] in expected and row["key"] in ("", "0")]
     assert np.allclose(  # `check` keeps each result's place in its forecast as a 32-bit float.
         [r["observed"] for r in shared], [expected[r["check"]][0] for r in shared], atol=1e-4
     )
@@ -266,6 +302,21 @@ def sections() -> Iterator[str]:
         "Normal model, for results that do not follow it.\n\n"
         + table(["Results", *lengths], ([name, *(f"{s:.0%}" for s in row)] for name, row in power))
     )
+    rows = []
+    for name in CHANGES:
+        both = [late_verdicts(name, 3_000, 300, **settings) for settings in ({}, VAGUE)]
+        met = all(
+            v.failed <= 0.05 if name == "Stable" else v.wrong_and_trusted <= 0.1 for v in both
+        )
+        rows.append([name, *(f"{share:.0%}" for each in both for share in each), verdict(met)])
+    header = ["Out by 2x", "Out, and trusted", "Failed"]
+    yield (
+        "### Verdicts after a change\n\nShares of 300 synthetic files of 3,000 results, with a "
+        "threshold 2 sd up. The final chance is held against the true one: first the calibrated "
+        "chance, and then the Normal model's, where a vague prior makes that lead. At most 10% may "
+        "be out and trusted, and at most 5% of stable files may fail.\n\n"
+        + table(["Results", *header, *(f"Model: {h.lower()}" for h in header), "Target"], rows)
+    )
     sizes = ((10_000, 1), (1_000_000, 1), (1_000_000, 1_000))
     header = ["Job", "Results", "Keys", "nextpatient (s)", "NumPy (s)", "Times faster", "2x"]
     yield (
@@ -273,8 +324,8 @@ def sections() -> Iterator[str]:
         "statistics and the same search, which do not allow for rounding, limits or bad rows. "
         "Memory is the peak of NumPy's allocations. With a few thousand results a key or fewer, "
         "both programs mostly wait on Python's calls, and `check` makes more: it finds each key's "
-        "rounding, and judges the calibrated forecast too. `fit` scores candidates with the "
-        "updater, "
+        "rounding and latest change, and judges the calibrated forecast too. `fit` scores "
+        "candidates with the updater, "
         "so it pays for setting one up, and for the Student-t's constant on every row, which the "
         "NumPy program reuses.\n\n"
         + table([*header, "MB", "NumPy's MB"], (row for size in sizes for row in timings(*size)))

@@ -33,8 +33,8 @@ def results(rows: int, keys: int) -> pa.Table:
     )
 
 
-def check(source: Path, *flags: str) -> None:
-    command = [sys.executable, "-m", "nextpatient", "check", str(source), *FLAGS, *flags]
+def run(name: str, source: Path, *flags: str) -> None:
+    command = [sys.executable, "-m", "nextpatient", name, str(source), *FLAGS, *flags]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode in (0, 1), done.stderr
 
@@ -47,8 +47,12 @@ def measure(rows: int, keys: int, folder: Path) -> list[object]:
     emitted = updater.update_batch(data)
     assert reviewed.outliers == emitted["outlier"].combine_chunks().true_count
     assert reviewed.alarms == rows - emitted["alarm"].null_count
-    reporting = partial(check, source, "--report", str(page))
-    seconds = race({"alone": partial(check, source), "report": reporting}, rounds=2)
+    jobs = {
+        "replay": partial(run, "replay", source, "--out", str(folder / "rows.parquet")),
+        "check": partial(run, "check", source),
+        "report": partial(run, "check", source, "--report", str(page)),
+    }
+    seconds = race(jobs, rounds=2)
     megabytes = page.stat().st_size / 1e6
     counts = [f"{count:,}" for count in (rows, keys, reviewed.outliers, reviewed.alarms)]
     return [*counts, *seconds.values(), megabytes, verdict(megabytes < MOST_MEGABYTES)]
@@ -57,7 +61,8 @@ def measure(rows: int, keys: int, folder: Path) -> list[object]:
 def sections() -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         rows = [measure(*case, Path(folder)) for case in CASES]
-    header = ["Rows", "Keys", "Outliers", "Alarms", "`check`, s", "With `--report`, s", "Page, MB"]
+    header = ["Rows", "Keys", "Outliers", "Alarms", "`replay`, s", "`check`, s"]
+    header += ["With `--report`, s", "Page, MB"]
     yield (
         "### The report\n\n"
         "The whole command on a synthetic Parquet file with times, a threshold and the monitor, "

@@ -8,6 +8,7 @@ import queue
 from concurrent.futures import ThreadPoolExecutor
 from urllib.request import Request, urlopen
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pytest
@@ -262,3 +263,33 @@ def test_a_saved_run_carries_on(engine, tmp_path):
     unbroken.update_batch([1, 2])
     assert broken.update(3) == unbroken.update(3)
     assert broken.to_bytes() == unbroken.to_bytes()
+
+
+def test_after_one_far_result_a_quantile_and_its_chance_agree():
+    updater = ConjugateNormalUpdater()
+    updater.update_batch([*np.random.default_rng(0).permutation(np.arange(11.0, 35)), 500_000])
+    forecast = updater.forecast()
+    assert forecast.chance_above(forecast.quantile(0.9)) == approx(0.1, abs=0.01)
+    assert (forecast.quantile(0.9) > 40) == (forecast.chance_above(40) > 0.1)
+
+
+def test_a_wild_value_among_the_first_is_named_with_the_later_ones(command, tmp_path):
+    values = np.random.default_rng(0).normal(4.2, 0.3, 400).round(1)
+    values[[5, 150, 250]] = 42
+    (tmp_path / "in.csv").write_text("\n".join(map(str, ["value", *values])))
+    done = command("replay", tmp_path / "in.csv", "--columns", "predictive_sd")
+    assert float(done.out.split(",")[-1]) == approx(0.3, abs=0.02)
+    for said in (done.err, command("check", tmp_path / "in.csv").out):
+        assert all(f"line {line} ('42.0')" in said for line in (7, 152, 252))
+
+
+def test_rows_that_were_exported_twice_are_named_and_no_analyser_is_blamed(command, tmp_path):
+    values = np.random.default_rng(0).normal(140, 3, 1_000).round() + 9 * (np.arange(1_000) > 900)
+    times = np.datetime64("2024-01-01T00:00") + 5 * np.arange(1_000)
+    rows = [f"{n % 400},{times[n]},{values[n]}" for n in range(1_000)]
+    (tmp_path / "in.csv").write_text("\n".join(["subject_id,charttime,value", *rows, *rows]))
+    flags = "--time", "charttime", "--patient", "subject_id", "--monitor"
+    done = command("check", tmp_path / "in.csv", *flags)
+    assert (done.code, "analyser" in done.out) == (1, False)
+    assert done.out.startswith("1,000 of 2,000 results repeat the one before")
+    assert "Next step: Remove the repeats, such as line 1002 (" in done.out

@@ -1,5 +1,6 @@
 """The verdict and the next step, on synthetic results. Following any step must help."""
 
+import re
 import sys
 from types import SimpleNamespace
 
@@ -31,7 +32,7 @@ def histories(random):
     noise = random.normal(10, 1, 3_000)
     return {
         "uncalibrated": (np.exp(noise / 2), {"threshold": 480, "calibrate": False}, "calibrate"),
-        "forgetful": (noise, {"threshold": 12, "half_life": 4}, "nextpatient fit"),
+        "forgetful": (noise, {"threshold": 12, "half_life": 4}, "Remove `half_life`"),
     }
 
 
@@ -41,10 +42,7 @@ def test_following_the_step_improves_the_verdict_and_it_is_not_given_again(name,
     settings = nextpatient.Settings.parse(**given)
     before = verdict(values, settings)
     assert (before.outcome, advised in before.next_step) == ("failed", True)
-    if "nextpatient fit" in before.next_step:
-        settings = nextpatient.fit(values, settings).settings
-    else:
-        settings = settings.replace(calibrate=True)
+    settings = settings.replace(calibrate=True, half_life=None)
     after = verdict(values, settings)
     assert distrusted(after) < distrusted(before)
     assert after.next_step != before.next_step
@@ -52,8 +50,46 @@ def test_following_the_step_improves_the_verdict_and_it_is_not_given_again(name,
 
 def test_a_shift_or_a_wandering_level_needs_no_change_of_settings(random):
     noise = random.normal(10, 1, 3_000)
-    assert verdict(noise + 1.5 * (np.arange(3_000) >= 2_000), threshold=12).passed
+    assert verdict(noise + 1.5 * (np.arange(3_000) >= 2_000), threshold=12).keys[0].trusts("chance")
     assert verdict(noise + random.normal(0, 0.1, 3_000).cumsum()).passed
+
+
+def test_where_the_model_leads_and_fails_the_calibrated_forecast_is_advised(random):
+    checks = verdict(random.lognormal(3, 0.5, 2_000), threshold=70, prior_mean=22, prior_n=1)
+    assert checks.outcome == "failed"
+    assert checks.next_step.startswith("Use the columns that begin with `calibrated_`, which hold")
+
+
+def stays(random):
+    """A hospital with one bed, whose last patient reads high."""
+    patients = np.arange(150).repeat(random.geometric(1 / 3, 150))
+    patients = np.r_[patients, np.full(60, 150)]
+    levels = np.r_[random.normal(140, 3, 150), 149]
+    return patients, levels[patients] + random.normal(0, 1.5, len(patients))
+
+
+def test_a_column_of_patients_is_named_and_is_advised_only_if_it_helps(random, command, tmp_path):
+    patients, values = stays(np.random.default_rng(1))
+    table = pa.table({"hadm": patients // 2, "subject_id": patients, "value": values})
+    table.to_pandas().to_csv(path := tmp_path / "in.csv", index=False)
+    said = " ".join(command("check", path, "--monitor").out.split())
+    assert "Next step: Set `patient` to `subject_id`" in said
+    assert "Check the analyser" not in said
+    assert "alarm" not in command("check", path, "--monitor", "--patient", "subject_id").out
+
+    faulty = random.normal(140, 3, 600) + 9 * (np.arange(600) >= 500)
+    table = nextpatient.check({"MRN": np.arange(600), "value": faulty}, monitor=True)
+    step = table.schema.metadata[b"next_step"].decode()
+    assert step.startswith("Check the analyser.")
+    assert step.endswith("`MRN` seems to hold patients, but explains no alarm.")
+
+
+def test_a_second_change_gives_its_own_step(random):
+    values = random.normal(140, 1, 1_200) + np.repeat([0, 10, 16], 400)
+    step = verdict(values, monitor=True).next_step
+    assert re.search(
+        r"rose by about (5\.9|6)\S* \(.*\), to (15\.9|16)\S* \(.*\) above the baseline", step
+    )
 
 
 def test_where_nothing_helps_nothing_is_advised(random):
@@ -63,15 +99,6 @@ def test_where_nothing_helps_nothing_is_advised(random):
     checks = verdict(values, prior_mean=0, prior_n=1, robust_weight=0.1)
     assert checks.outcome == "failed"
     assert checks.next_step.startswith("Do not act on")
-
-
-def test_short_streams_with_a_right_prior_are_advised_to_go_by_it(random):
-    values = random.normal(random.normal(0, 2, (1_000, 1)), 1, (1_000, 4))
-    rows = {"k": np.arange(4_000) // 4, "value": values.ravel()}
-    given = {"key": "k", "prior_mean": 0, "prior_n": 0.25, "variance": 1, "threshold": 4}
-    checks = verdict(rows, **given)
-    assert checks.passed or "--no-calibrate" in checks.next_step
-    assert verdict(rows, calibrate=False, **given).passed
 
 
 def test_a_few_failures_among_many_keys_are_put_down_to_chance_unless_gross(random):
@@ -86,9 +113,12 @@ def test_runs_of_one_patient_are_only_a_remark(random):
     patients = np.repeat(np.arange(20_000), random.geometric(1 / 6, 20_000))[:60_000]
     values = random.normal(size=20_000)[patients] + random.normal(0, 0.4, 60_000)
     checks = verdict({"k": np.arange(60_000) // 1_500, "value": values}, key="k", threshold=2)
-    assert np.mean([bool(key.distrusted) for key in checks.keys]) <= 0.1
-    assert all("correlation" in " ".join(key.remarks) for key in checks.keys)
-    assert any("runs, as one patient's" in key.answers["chance"].reason for key in checks.keys)
+    assert np.mean([not key.trusts("chance") for key in checks.keys]) <= 0.05
+    assert all(
+        f.check.endswith("coverage") and f.observed < 0.94 for k in checks.keys for f in k.failed
+    )
+    assert all("correlation" in " ".join(key.remarks("model")) for key in checks.keys)
+    assert any("runs, as one patient's" in key.answers["model"].reason for key in checks.keys)
 
 
 def test_with_a_standing_alarm_the_step_is_to_check_the_analyser(random):
@@ -154,8 +184,8 @@ def test_patients_are_held_against_their_own_previous_forecast(random):
 
 
 def test_a_patient_forecast_that_fails_is_the_next_step(random):
-    # Each patient's second result mirrors their first, and the others repeat it.
-    levels = random.normal(size=(400, 1)) * [1, -1, -1, -1] + random.normal(0, 0.01, (400, 4))
+    # Each patient's results agree closely, until their last one.
+    levels = random.normal(size=(400, 4))[:, [0, 0, 0, 3]] + random.normal(0, 0.01, (400, 4))
     order = np.argsort(np.sort(random.random((400, 4))).ravel())
     data = {"p": order // 4, "value": levels.ravel()[order]}
     checks = verdict(data, patient="p", threshold=1)

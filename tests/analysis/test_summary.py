@@ -36,8 +36,10 @@ def test_of_many_keys_those_in_trouble_are_shown():
 @pytest.mark.parametrize(("threshold", "warned"), [(145, True), (145.5, False)])
 def test_the_summary_warns_in_the_words_of_check(threshold, warned):
     values = np.random.default_rng(0).normal(140, 2.3, 50_000).round()
-    [stream] = summarise({"value": values}, threshold=threshold).by_key()
-    failed = [row for row in check(values, threshold=threshold).to_pylist() if not row["passed"]]
+    assert not summarise({"value": values}, threshold=threshold).by_key()[0].warnings
+    settings = {"threshold": threshold, "variance": 2.3**2}
+    [stream] = summarise({"value": values}, **settings).by_key()
+    failed = [row for row in check(values, **settings).to_pylist() if not row["passed"]]
     assert [f"{each} The gap is real." for each in stream.warnings] == [
         row["sentence"] for row in failed
     ]
@@ -49,4 +51,4 @@ def test_converting_a_result_does_not_carry_it_over_the_threshold(engine):
     units = {"unit": "unit", "expected_unit": "g", "unit_factors": {"dg": 0.1}}
     (stream,) = summarise(columns, threshold=5.3, **units).by_key()
     assert 53 * 0.1 > 5.3
-    assert "above 5.3 g: 1 of " in stream.crossings[0]
+    assert "above 5.3 g, and 1 came" in stream.crossings[0]

@@ -21,7 +21,7 @@ def test_the_verdict_goes_by_the_calibrated_forecast_and_fit_repairs_the_model(
     assert before.code == 0
     assert before.out.startswith("The forecasts can be trusted.\nNext step: Use the columns")
     assert "Can I trust the chance? Yes." in before.out
-    assert "own figures? NO." in before.out
+    assert "own figures do not hold" in " ".join(before.out.split())
     fitted = tmp_path / "fitted.toml"
     assert command("fit", skewed, "--threshold", 80, "--out", fitted).code == 0
     assert command("fit", skewed, "--threshold", 80).out == fitted.read_text()

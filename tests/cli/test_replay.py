@@ -43,7 +43,7 @@ def test_cd4_is_the_published_data_and_ends_at_the_published_answer(cd4, command
     assert list(rows[0])[:6] == ["patient", "baseline", "oneyear", "change", "status", "n"]
     assert float(rows[-1]["p_exceed"]) == pytest.approx(0.6359899168529, rel=1e-12)
     assert "20 rows (20 used)" in done.err
-    assert "63.6% of being above 0.3" in done.err
+    assert "By the Normal model, the next result has a chance of 63.6% (calibrated: " in done.err
 
 
 def test_a_small_run_loads_no_heavy_library(cd4):
@@ -116,8 +116,8 @@ def test_the_summary_accounts_for_every_row(command, file):
     lines = "k,value,u\nNA,1,g\nNA,UNABLE TO REPORT,g\nNA,<1,g\n,3,g\nNA,4,kg\nNA,,g\n\x1b[2J,1,g\n"
     done = command("replay", file(lines), "--key", "k", "--unit", "u")
     assert "NA: 5 rows (1 used, 1 censored, 1 missing, 1 invalid, 1 wrong_unit)" in done.err
-    assert "in.csv line 3 ('UNABLE TO REPORT g')" in done.err
-    assert "in.csv line 6 ('4 kg')" in done.err
+    assert "1 invalid: line 3 ('UNABLE TO REPORT g')" in done.err
+    assert "1 wrong_unit: line 6 ('4 kg')" in done.err
     assert "No key: 1 row (1 invalid)" in done.err
     assert "All keys: 7 rows" in done.err
     assert "\x1b" not in done.err
@@ -128,14 +128,14 @@ def test_the_summary_leads_with_calibrated_figures_and_names_a_wild_value(comman
     results = "value\n" + "\n".join(map(str, [*values[:500], 9999999, *values[500:]]))
     said = command("replay", file(results), "--threshold", 9, "--lower-threshold", 0.2).err
     assert re.search(r"implausible: .*line 502.*9999999", said)
-    assert re.search(r"chance of [\d.]+% \(Normal model: [\d.]+%\) of being above 9", said)
+    assert "Normal model" not in said
     for side, came in (("above 9", values[2:] > 9), ("below 0.2", values[2:] < 0.2)):
-        assert f"Results {side}: {came.sum()} of the last 898, against " in said
+        assert f"of 898 results {side}, and {came.sum()} came" in said
 
 
 def test_the_summary_says_when_forecasts_fail_and_what_to_run(command, file):
     results = "value\n" + "\n".join(map(str, np.random.default_rng(0).lognormal(0, 0.4, 5000)))
-    doubted = command("replay", file(results), "--threshold", 2.6).err
+    doubted = command("replay", file(results), "--threshold", 2.6, "--transform", 1).err
     assert "Warning: The Normal model expected" in doubted
     assert "nextpatient check" in doubted
     assert (
@@ -181,8 +181,10 @@ def test_the_summary_lists_alarms_and_says_when_a_forecast_mixes_both_sides(comm
     shift = ["replay", root / "streams/shift.csv", "--config", root / "configs/shift.toml"]
     said = command(*shift, "--columns", "n").err
     assert said.count("Alarm: ") == 1
-    assert re.search(r"Level rose .* about result 60\d.* result 612, \S+shift.csv line 613", said)
-    assert "mixes results" in said
+    assert re.search(r"Level rose .* about result 60\d.* result 612, line 613", said)
+    assert "mixes results" not in said
+    shift += ["--variance", 9]
+    assert "mixes results" in command(*shift).err
     assert "mixes results" not in command(*shift, "--restart-on-alarm").err
 
 
@@ -203,3 +205,34 @@ def test_flagged_results_with_decimal_commas_are_learned(command, file):
 def test_a_missing_column_lists_the_real_ones_of_a_file_with_decimal_commas(command, file):
     said = command("replay", file("Nr;Analyt;Ergebnis\n1;K;4,1\n2;K;4,2\n3;K;3,9\n")).err
     assert "'Nr', 'Analyt', 'Ergebnis'" in said
+
+
+@pytest.mark.parametrize("name", ["replay", "check"])
+def test_fifteen_skewed_analytes_fit_a_screen_with_the_worst_first(name, command, file):
+    names = ["Zinc", "Åland test", "albumin", "Bilirubin", *(f"Test {n}" for n in range(1, 12))]
+    values = np.random.default_rng(0).lognormal(3, 1, (300, 15)).round(1)
+    values[250:, 0] *= 30
+    rows = [f"{key},{value}" for row in values for key, value in zip(names, row, strict=True)]
+    path = file("\n".join(["test,value", *rows, "albumin,clotted"]))
+    done = command(name, path, "--key", "test", "--monitor", "--false-alarm-every", 1e6)
+    said = done.err if name == "replay" else done.out
+    table = re.findall(r"^(.)  (\w.*?)  +300 +(?:\d  )?[\d.]+ to [\d.]+$", said, re.MULTILINE)
+    assert table == [("!", "Zinc"), *((" ", n) for n in [*names[1:]])]
+    assert "Normal model" not in said
+    assert "line 4502 ('clotted')" in said
+    assert len(said.splitlines()) <= (24 if name == "replay" else 36)
+
+
+def test_a_table_labels_the_normal_model_and_has_the_calibrated_forecast_under_it(command, file):
+    values = np.random.default_rng(0).lognormal(3, 0.3, 400).round(1)
+    path = file("\n".join(["k,value", *(f"{'abcd'[n % 4]},{v}" for n, v in enumerate(values))]))
+    done = command(
+        "replay", path, "--key", "k", "--threshold", 30, "--overrides", "a.transform=log"
+    )
+    a, b = rows_of(done.out)[-4:-2]
+    chances = (
+        float(p) for p in (a["p_exceed"], a["calibrated_p_exceed"], b["calibrated_p_exceed"])
+    )
+    starts = "a +100  Normal model", " +calibrated", "b +100  calibrated"
+    for line, start, chance in zip(done.err.splitlines()[2:], starts, chances, strict=False):
+        assert re.fullmatch(rf"{start} .* 30: {chance:.1%}", line)

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import random
+import re
 import subprocess
 import sys
 
@@ -201,3 +202,19 @@ def test_only_the_new_files_of_a_folder_are_taken_even_if_their_bytes_repeat(tmp
     assert (replay("A", "B").code, replay("C").err.count("is already in")) == (0, 2)
     with Store(tmp_path / "lab.db") as store:
         assert store.forecasts()["n"].to_pylist() == [2, 2, 2]
+
+
+def test_the_summary_has_the_stores_own_alarms_and_counts_no_resend(replay, folder):
+    noise = [random.Random(at).gauss(140, 2) for at in range(300)]
+    rows = [f"{at},F,{value + 20 * (200 <= at < 220)}" for at, value in enumerate(noise[:220])]
+    (folder / "a.csv").write_text("\n".join(["id,stage,value", *rows]))
+    flags = "--id", "id", "--result-status", "stage", "--monitor", "--threshold", 145
+    assert "It still stands" in replay("a.csv", *flags).err
+    (folder / "b.csv").write_text("\n".join(["id,stage,value", *rows, f"220,F,{noise[220] + 20}"]))
+    resent = replay("b.csv").err
+    assert "(1 used, 220 duplicate)" in resent
+    assert not re.search(r"of \d\d+ results", resent)
+    assert "line" not in resent.partition("Alarm: ")[2].splitlines()[0]
+    mended = [f"{at},{'C' if at <= 220 else 'F'},{noise[at]}" for at in range(200, 300)]
+    (folder / "c.csv").write_text("\n".join(["id,stage,value", *mended]))
+    assert "Corrections had explained it away" in replay("c.csv").err

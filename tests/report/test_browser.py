@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 from nextpatient import Settings, read, review, write_report
+from nextpatient.analysis.unused import SET_ASIDE
+from nextpatient.report.wording import STATUSES
+from nextpatient.updater.numerals import interval
 from tests.browser import browser, page  # noqa: F401
 
 # ruff: noqa: F811
@@ -36,7 +39,9 @@ def test_cd4_from_the_command(page, command, root, tmp_path):
     )
     visit(page, path)
     assert page.inner_text("h1") == "The forecasts can be trusted."
-    assert "63.6% of being above 0.3" in page.inner_text("#key-1 .lead")
+    assert re.match(
+        r"By the Normal model, .* 63.6% \(calibrated: ", page.inner_text("#key-1 .lead")
+    )
     assert "36.9% before the data, 63.6% now" in page.inner_text("#key-1")
     assert page.locator("img:visible").count() == 5
     assert page.locator(".checks").is_hidden()
@@ -101,15 +106,25 @@ def test_an_alarm_that_has_cleared_says_so(page, command, root, tmp_path):
 
 def test_unused_rows_have_their_line_value_and_reason(page, command, root, tmp_path):
     lines = ["test,value,unit", *(f"Na,{value},mmol/L" for _, value in shift_rows(root)[:100])]
-    lines += ["Na,<b>clot,mmol/L", "Na,-4,mmol/L", "Na,320,mg/dL", "Na,1400,mmol/L", ",141,mmol/L"]
+    lines[4] = "Na,1390,mmol/L"
+    lines += [
+        "Na,<b>clot,mmol/L",
+        "Na,-4,mmol/L",
+        "Na,320,mg/dL",
+        "Na,1400,mmol/L",
+        ",141,mmol/L",
+        "Na,,mmol/L",
+    ]
     open_report(page, command, tmp_path, lines, "--key", "test", "--valid-range=0,2000")
     invalid = "It cannot be read as a result, or is outside the valid range of 0 to 2000"
     assert page.locator("#unused tbody tr").all_inner_texts() == [
         "\tline 106 ('141 mmol/L')\tIt has no key",
+        "Na\tline 107\tNo value",
         f"Na\tline 102 ('<b>clot mmol/L')\t{invalid}",
         f"Na\tline 103 ('-4 mmol/L')\t{invalid}",
         "Na\tline 104 ('320 mg/dL')\tIts unit is not mmol/L",
         "Na\tline 105 ('1400 mmol/L')\tToo far out to believe, and left out of the Normal model",
+        f"Na\tline 5 ('1390 mmol/L')\t{STATUSES[SET_ASIDE]}",
     ]
     assert "--out rows.csv" in page.inner_text("#unused p")
 
@@ -118,24 +133,36 @@ def test_the_calibrated_chance_leads_and_both_limits_are_counted(page, command, 
     values = np.random.default_rng(0).lognormal(0, 1, 1000).round(2)
     limits = "--threshold", 8, "--lower-threshold", 0.1
     summary = open_report(page, command, tmp_path, ["value", *map(str, values)], *limits)
-    assert page.inner_text("#key-1 .lead").count("(Normal model: ") == 3
+    assert "Normal model" not in page.inner_text("#key-1 .lead")
+    assert page.locator("img:visible").count() == 1
+    page.click("summary >> text=The Normal model")
+    assert re.search(r"interval is −\S+ to \S+, and its chance", page.inner_text(".folded"))
     assert page.inner_text("#key-1 .lead") in summary
     for side, count in (("above 8", sum(values[2:] > 8)), ("below 0.1", sum(values[2:] < 0.1))):
         assert f"results {side}, and {count} came" in page.inner_text(".answers")
-        assert f"results {side}, and {count} came" in page.inner_text("h3 + .answers")
+        assert f"results {side}, and {count} came" in page.inner_text(".folded .answers")
 
 
 def test_a_report_has_a_title_and_a_date_and_any_key_can_be_plotted(page, command, tmp_path):
-    keys = ["ward 10,K", "Ward 9,K", "ICU,Na / K", "clinic,K"]
+    keys = ["ward 10,K", "Ward 9,K", "Na / K ratio,A", "clinic,K", "Åbo,K"]
     lines = ["site,test,value", *(f"{key},{value}" for key in keys for value in (1, 2, 4))]
-    flags = ["--key", "site", "--key", "test", "--report-keys", 0, "--report-plot", "ICU / Na / K"]
+    flags = [
+        "--key",
+        "site",
+        "--key",
+        "test",
+        "--report-keys",
+        0,
+        "--report-plot",
+        "Na / K ratio / A",
+    ]
     open_report(page, command, tmp_path, lines, *flags, "--report-title", "<b>March")
     assert page.title() == page.inner_text(".title") == "<b>March"
     assert re.fullmatch(r"Report made on \d+ \w{3} \d{4}.*", page.inner_text(".dates"))
     names = page.locator("#names tbody th").all_inner_texts()
-    assert names == ["clinic / K", "ICU / Na / K", "Ward 9 / K", "ward 10 / K"]
+    assert names == ["Åbo / K", "clinic / K", "Na / K ratio / A", "Ward 9 / K", "ward 10 / K"]
     page.click("#names a")
-    assert page.inner_text(":target h2").startswith("ICU / Na / K")
+    assert page.inner_text(":target h2").startswith("Na / K ratio / A")
     assert page.locator(".course").count() == 1
 
 
@@ -169,7 +196,7 @@ def test_it_fits_the_screen_at_a_readable_size(page, laboratory, width):
 def test_a_phone_says_what_became_of_each_check(page, laboratory):
     page.set_viewport_size({"width": 390, "height": 800})
     visit(page, laboratory)
-    page.click("#key-1 summary")
+    page.click("#key-1 summary >> text=checks")
     assert re.search(r"minimum\s+Passed", page.inner_text("#key-1 .checks"))
 
 
@@ -188,3 +215,54 @@ def test_keys_and_units_stay_text(page, tmp_path):
     assert {"Result (個/μL)", "Next result (個/μL)"} < {*page.locator(".axis").all_inner_texts()}
     assert page.locator("script, [onerror]").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def cells(page, selector):
+    return [row.locator("th, td").all_inner_texts() for row in page.locator(selector).all()]
+
+
+def test_the_overview_shows_the_figure_that_it_judges(page, tmp_path):
+    values = np.random.default_rng(0).gamma(6, 0.25, 2_000).round(1) + 2.5
+    rows = {"k": ["Plain", "With a prior"] * 2_000, "value": values.repeat(2)}
+    overrides = {"With a prior": {"prior_mean": 4, "prior_n": 1}}
+    reviewed = review(rows, key="k", threshold=5.7, overrides=overrides)
+    write_report(reviewed, path := tmp_path / "report.html", 0)
+    visit(page, path)
+    plain, modelled = cells(page, "#names tbody tr")
+    both = reviewed["Plain"].forecast, reviewed["With a prior"].forecast
+    calibrated = [interval(each.calibrated_lower, each.calibrated_upper) for each in both]
+    assert plain[1:3] == ["Trusted", f"{calibrated[0]}\n95% interval"]
+    assert modelled[1].startswith("Not trusted")
+    assert "times as many" in modelled[1]
+    ends = interval(both[1].lower, both[1].upper)
+    assert modelled[2] == f"{ends} (calibrated: {calibrated[1]})\nNormal model, 95% interval"
+
+
+def test_the_worst_come_first_and_the_table_adds_up_to_the_header(page, command, tmp_path):
+    values = np.random.default_rng(0).normal(140, 3, (300, 4)).round()
+    values[250:, 2] += 20
+    values[100, 0] = 1400
+    lines = [f"{n},F,{'abcd'[n % 4]},{value}" for n, value in enumerate(values.ravel())]
+    lines += ["1,W,b,", "x,F,,140", *(f"y{n},F,d,lost" for n in range(40))]
+    flags = ["--key", "k", "--id", "id", "--result-status", "stage", "--monitor"]
+    flags += ["--report-keys", 2, "--report-plot", "b"]
+    open_report(page, command, tmp_path, ["id,stage,k,value", *lines], *flags)
+    *rows, whole = cells(page, "#overview :is(tbody, tfoot) tr")
+    assert [row[0] for row in rows] == ["d", "c", "b", "1 other key, and rows with no key"]
+    counts = [
+        [int(cell.split()[0].replace(",", "")) for cell in row[-4:]] for row in (*rows, whole)
+    ]
+    assert np.sum(counts[:-1], axis=0).tolist() == counts[-1]
+    results, unusable, _, alarms = counts[-1]
+    assert (results, unusable) == (1199, 41)
+    header = page.inner_text("header")
+    assert "gave 1,199 results. 41 rows could not be used." in header
+    assert f"raised {alarms} alarm" in header
+
+
+def test_a_second_alarm_gives_its_own_step(page, command, tmp_path):
+    values = np.random.default_rng(0).normal(140, 1, 1_200) + np.repeat([0, 16, 10], 400)
+    summary = open_report(page, command, tmp_path, ["value", *map(str, values)], "--monitor")
+    said = r"Level fell by about (5\.[89]|6)\S* \(.*\), to (9\.[89]|10)\S* \(.*\) above the b"
+    assert re.search(said, summary)
+    assert re.search(said, page.inner_text(".standing"))

@@ -34,7 +34,7 @@ def test_forecasts_fail_until_fit_repairs_the_config(command, root, path, tmp_pa
     data, config = root / "streams/skewed.csv", tmp_path / "fitted.toml"
     assert command("check", data, "--threshold", 80, "--half-life", 3, "--report", path).code == 1
     assert "Do not rely on the chance" in words(path)
-    assert "Next step. Run nextpatient fit" in words(path)
+    assert "Next step. Remove half_life" in words(path)
     config.write_text(command("fit", data, "--threshold", 80).out, "utf-8")
     assert command("check", data, "--config", config, "--report", path).code == 0
     assert "The forecasts can be trusted." in words(path)
@@ -88,7 +88,7 @@ def test_flags_that_clash(command, root, path, tmp_path):
         ([4.0], {"threshold": 5}, "There is no forecast yet"),
         ([4.0] * 8, {}, "There is no forecast yet"),
         ([4.0] * 30, {}, "too few results to check"),
-        ([4.0] * 30, {"variance": 1}, "own figures? No"),
+        ([4.0] * 30, {"variance": 1}, "sd is 0, where the model expected 1"),
         (["<5"] * 30, {"prior_mean": 4, "prior_n": 1, "variance": 1}, "hollow triangle"),
         ([1.0, 900.0], {"transform": "log", "threshold": 5}, "Not checked: that takes"),
         ([0.1, 9.0, 2.0], {"transform": -1, "threshold": 5}, "Box-Cox -1 scale"),
@@ -111,7 +111,7 @@ def test_many_keys_are_all_listed_and_the_worst_plotted(text, path, monkeypatch)
     said = text(rows, 1, key="key", monitor=True)
     assert "There are plots for 1 of 150 keys" in said
     assert '<a href="#key-1">77</a>' in path.read_text("utf-8")
-    assert path.read_text("utf-8").count('title="Outliers">') == 1 + 150
+    assert path.read_text("utf-8").count('<td title="Next result">') == 1 + 150
     monkeypatch.setattr(page, "MOST_LISTED", 10)
     outliers = review(rows, key="key").outliers
     assert f"All keys together had {outliers} outliers" in text(rows, 0, key="key")
@@ -145,6 +145,8 @@ def test_rows_are_numbered_across_batches_and_files_go_unnamed(text, tmp_path):
     said = text(read([tmp_path / "a.csv", tmp_path / "b.csv"]), 0)
     assert "file 2, line 4 (&#39;b&#39;)" in said
     assert "b.csv" not in said
+    (tmp_path / "a.csv").write_text("value\n" + "1\n2\nlost\n" * 9)
+    assert "See line 4 (&#39;lost&#39;), line 7" in text(read(tmp_path / "a.csv"), 0)
 
 
 def test_a_history_whose_results_were_all_withdrawn(text):

@@ -37,12 +37,25 @@ def test_every_outlier_and_alarm_is_drawn_and_in_view(axis):
 def test_an_implausible_result_is_marked_at_the_edge_and_a_corrected_one_is_gone(axis):
     values = [*np.random.default_rng(0).normal(140, 3, 100), 1400.0]
     plots.plot_results(axis, *review(values))
-    assert labelled(axis)["Off scale"].get_xydata().tolist() == [[101, axis.get_ylim()[1]]]
+    assert labelled(axis)["Off scale: 1,400"].get_xydata().tolist() == [[101, axis.get_ylim()[1]]]
     assert axis.get_ylim()[1] < 160
     rows = {"id": [*range(101), 100], "stage": ["F"] * 101 + ["C"], "value": [*values, 140.0]}
     plots.plot_results(axis := Figure().subplots(), *review(rows, id="id", result_status="stage"))
     assert labelled(axis)["Result"].get_xydata()[-1].tolist() == [101, 140]
-    assert "Off scale" not in labelled(axis)
+    assert not any(label.startswith("Off scale") for label in labelled(axis))
+
+
+@pytest.mark.parametrize(("count", "place"), [(12, 0), (25, 9), (2_000, 700), (20_000, 3)])
+def test_a_wild_result_that_was_learned_does_not_flatten_the_plots(axis, count, place):
+    values = np.random.default_rng(0).lognormal(0.2, 0.5, count).round(1)
+    highest, values[place] = values.max(), 138
+    (key,) = review(values, learn_implausible=True)
+    plots.plot_results(axis, key)
+    assert axis.get_ylim()[1] < 2.5 * highest
+    (stars,) = (line for label, line in labelled(axis).items() if label.startswith("Off scale"))
+    assert [place + 1, axis.get_ylim()[1]] in stars.get_xydata().tolist()
+    plots.plot_replicated(axis := Figure().subplots(), key)
+    assert axis.get_xlim()[1] < 138
 
 
 def sample(root, name):
@@ -56,6 +69,7 @@ def test_cd4_starts_from_its_prior_and_has_both_tails_shaded(axis, root):
         [0, 36.866], 1e-4
     )
     assert labelled(axis)["Next above 0.3"].get_ydata()[-1] == pytest.approx(63.599, 1e-4)
+    assert labelled(axis)["Calibrated"].get_ydata()[-1] == 100 * key.forecast.calibrated_p_exceed
     plots.plot_predictive(axis := Figure().subplots(), key.forecast)
     for label, area in (("Above: 63.6%", 0.636), ("Above, prior: 36.9%", 0.369)):
         across, up = labelled(axis)[label].get_paths()[0].vertices.T
@@ -69,10 +83,8 @@ def test_a_drift_is_drawn_from_its_start_with_the_calibrated_forecast(axis, root
     times = np.array(["2024-05-09T02:06", "2024-05-10T22:47"], "datetime64[us]")
     assert bar[:, 0] == pytest.approx(dates.date2num(times), abs=1e-6)
     plots.plot_chances(axis := Figure().subplots(), key)
-    ends = [labelled(axis)[name].get_ydata()[-1] for name in ("Next above 145", "Normal model")]
-    assert ends == pytest.approx(
-        [100 * key.forecast.calibrated_p_exceed, 100 * key.forecast.p_exceed]
-    )
+    chances = {name: line.get_ydata()[-1] for name, line in labelled(axis).items()}
+    assert chances == {"Next above 145": pytest.approx(100 * key.forecast.calibrated_p_exceed)}
 
 
 def test_nothing_is_cut_from_a_picture(monkeypatch):
@@ -113,9 +125,9 @@ def test_chances_follow_time_in_its_zone(axis):
     plots.plot_chances(axis, key)
     places, chances = labelled(axis)["Next above 4"].get_data()
     expected = ConjugateNormalUpdater(**settings).update_batch(rows["value"])["p_exceed"]
-    assert places == pytest.approx(dates.date2num(times), abs=1e-9)
+    assert places == pytest.approx(dates.date2num(times - np.timedelta64(9, "h")), abs=1e-9)
     assert chances == pytest.approx(100 * expected.to_numpy())
-    assert "10:00" in [label.get_text() for label in axis.get_xticklabels()]
+    assert "01:00" in [label.get_text() for label in axis.get_xticklabels()]
 
 
 def test_times_out_of_order_are_not_an_axis(axis):

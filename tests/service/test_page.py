@@ -38,6 +38,7 @@ ATTEMPTS = """async ([url, mllp, frame]) => {
 CONFIG = """
 overrides.Fault = { threshold = 145, lower_threshold = 135 }
 overrides.Skewed = { threshold = 2.5, lower_threshold = 0.5 }
+overrides.Logged = { threshold = 2.5, transform = "log" }
 overrides.Glucose = { expected_unit = "mmol/L", unit_factors = { "mg/dL" = 0.0555 } }
 key = "analyte"
 monitor = true
@@ -158,17 +159,58 @@ def test_calibrated_figures_lead_and_crossings_are_counted(lab, tab, view):
     answered = lab.post([{"analyte": "Skewed", "value": value} for value in values]).json
     stream, forecast = view([{"analyte": "Skewed", "value": None}]), lab.forecast("Skewed")
     below = stream.locator("dl div").nth(1).locator("dd")
-    chances = [f"{forecast['calibrated_p_below']:.1%}", f"Model: {forecast['p_below']:.1%}"]
-    expect(below).to_have_text(chances)
+    expect(below).to_have_text([f"{forecast['calibrated_p_below']:.1%}"])
+    assert "model" not in stream.inner_text().lower()
     for row, name, crossed in (
         (1, "p_exceed", lambda v: v > 2.5),
         (2, "p_below", lambda v: v < 0.5),
     ):
         pairs = [(v, a) for v, a in zip(values[1:], answered, strict=False) if a[name] is not None]
-        sums = [f"{sum(a[each] for _, a in pairs):.1f}" for each in (f"calibrated_{name}", name)]
+        expected = f"{sum(a[f'calibrated_{name}'] for _, a in pairs):.1f}"
         observed = f"{sum(crossed(value) for value, _ in pairs)} of {len(pairs)}"
         cells = tab.locator("#crossings tr").nth(row).locator("td")
-        assert cells.all_inner_texts()[1:] == [observed, *sums]
+        assert cells.all_inner_texts()[1:] == [observed, expected]
+
+
+def test_with_a_transform_the_normal_model_leads_beside_the_calibrated_forecast(lab, view):
+    values = [round(1 + 1.5 ** (row["value"] - 142), 2) for row in sodium("", 0, 150)]
+    stream = view([{"analyte": "Logged", "value": value} for value in values])
+    forecast = lab.forecast("Logged")
+    expect(stream.locator("dt").first).to_have_text("Next result, 95%, Normal model")
+    ends = [
+        f"{forecast[f'{kind}lower']:.3g} to {forecast[f'{kind}upper']:.3g}"
+        for kind in ("", "calibrated_")
+    ]
+    expect(stream.locator("dl div").first.locator("dd")).to_have_text(
+        [ends[0], f"Calibrated: {ends[1]}"]
+    )
+    expect(stream.locator("#crossings th").nth(2)).to_have_text("Expected by the Normal model")
+
+
+def test_an_early_wild_value_is_drawn_at_the_edge(view):
+    rows = sodium("Wild", 0, 60)
+    rows[4]["value"] = 1400
+    stream = view(rows)
+    expect(stream.locator(".beyond")).to_contain_text("1400 mmol/L")
+    assert max(map(float, stream.locator("text.axis").all_text_contents())) < 160
+
+
+def test_a_second_change_gives_its_own_step(lab, view):
+    rows = [
+        row
+        for n, bias in enumerate((0, 20, 40))
+        for row in sodium("Twice", 200 * n, 200 * n + 200, bias)
+    ]
+    said = r"bout (39|40) mmol/L high, after a rise of (19|20|21) mmol/L, since "
+    expect(view(rows).locator("article .finding").first).to_contain_text(re.compile(said))
+
+
+def test_names_are_in_the_order_in_which_people_sort_them(lab, tab):
+    names = [f"Sorted {name}" for name in ("Åbo", "albumin", "Bergen", "ward 9", "Ward 10")]
+    lab.post([{"analyte": name, "value": 1} for name in names])
+    tab.goto(lab.url)
+    tab.get_by_label("Find a stream").fill("Sorted")
+    expect(tab.locator("#cards h2 a")).to_have_text(names)
 
 
 def test_corrections_are_drawn_and_listed(lab, tab, view):

@@ -1,6 +1,6 @@
 """The results that stand at the end of a history, kept so that they can be replayed by key."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,12 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextpatient.analysis.statuses import REVISED, StatusCounts
+from nextpatient.analysis.repeats import Repeats
+from nextpatient.analysis.statuses import REVISED
+from nextpatient.analysis.unused import Describe, UnusedRows, set_aside_in
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.keys import SEPARATOR, hashes_of, hashes_of_groups
 from nextpatient.engine.rows import IMPLAUSIBLE, Rows, Slots
 from nextpatient.errors import InputError
 from nextpatient.ledger.memory import Ledger
+from nextpatient.ledger.times import read_times
 from nextpatient.model.types import BELOW
 from nextpatient.settings import Settings
 from nextpatient.updater.roles import value_column
@@ -21,9 +24,6 @@ from nextpatient.updater.tables import as_table, whole
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 CHUNK_ROWS = 1 << 15  # Working arrays of this length stay in the cache, however long the history.
-
-Describe = Callable[[int], str]
-"""Gives the place and value of one row of a batch."""
 
 
 class Results:
@@ -40,13 +40,15 @@ class Results:
     ([4.1, 0.5], {'used': 1, 'censored': 1, 'invalid': 1})
     """
 
-    columns = ("status", "result", "censoring")
+    columns: tuple[str, ...] = (*UnusedRows.columns, "result", "censoring")
 
     def __init__(self, updater: ConjugateNormalUpdater) -> None:
         self.updater = updater
         self.settings = updater.settings
-        self.counts = StatusCounts(updater.streams)
+        self.unused, self.repeats = UnusedRows(updater.streams), Repeats()
+        self.counts = self.unused.counts
         self._parts: list[Rows] = []
+        self._wild: dict[int, list[int]] = {}  # As `set_aside_in` gives them, and still in parts.
 
     def learn(self, data: Any) -> None:
         """Give a batch to the updater, and `add` what it emits."""
@@ -58,15 +60,21 @@ class Results:
 
     def add(self, batch: Any, emitted: pa.RecordBatch, slots: Slots, describe: Describe) -> None:
         """Keep the results of a batch, given what `updater.emit` returned for it."""
-        self.counts.add(filled(emitted["status"], 0), slots)
+        self.unused.add(emitted, slots, describe)
+        rows, settings = Rows(np.zeros(0), slots=slots), self.settings
+        if settings.patient:
+            rows = rows._replace(patients=hashes_of(whole(batch, settings.patient)))
+        if settings.adjust_for:
+            columns = [whole(batch, name) for name in settings.adjust_for]
+            rows = rows._replace(groups=hashes_of_groups(columns))
+        if settings.time and len(emitted):
+            rows = rows._replace(times=read_times(whole(batch, settings.time), settings))
+        rows, places = _learned(emitted, rows)
+        self.repeats.add(rows, self.updater.streams.count, lambda at: describe(int(places[at])))
         if not self.updater.ledger:  # A ledger has every row already, and knows which stand.
-            rows, settings = Rows(np.zeros(0), slots=slots), self.settings
-            if settings.patient:
-                rows = rows._replace(patients=hashes_of(whole(batch, settings.patient)))
-            if settings.adjust_for:
-                columns = [whole(batch, name) for name in settings.adjust_for]
-                rows = rows._replace(groups=hashes_of_groups(columns))
-            self._parts.append(_learned(emitted, rows))
+            self._wild |= set_aside_in(emitted, slots)
+            # A patient's forecast depends on how long ago their last result was.
+            self._parts.append(rows._replace(times=rows.times[: None if settings.patient else 0]))
 
     @property
     def statuses(self) -> dict[str, int]:
@@ -82,11 +90,16 @@ class Results:
         if not self._parts:
             raise InputError("there are no rows: give some results")
         rows = Rows._make(map(np.concatenate, zip(*self._parts, strict=True)))
-        self._parts = [rows]
+        self._parts = []
         if self.settings.key:
             narrow = np.min_scalar_type(self.updater.streams.count)  # For a radix sort.
-            self._parts = [rows.take(np.argsort(rows.slots.astype(narrow), kind="stable"))]
-        return self._parts[0]
+            rows = rows.take(np.argsort(rows.slots.astype(narrow), kind="stable"))
+        if self._wild:
+            starts = self.starts(rows)
+            wild = [starts[slot] + n - 1 for slot, numbers in self._wild.items() for n in numbers]
+            rows = rows.take(np.delete(np.arange(len(rows.values)), np.array(wild, np.intp)))
+        self._parts, self._wild = [rows], {}
+        return rows
 
     def starts(self, rows: Rows) -> np.typing.NDArray[np.intp]:
         """Where each slot's results start in `rows`, and then where the last one's end."""
@@ -117,18 +130,21 @@ class Results:
 
     def _describe(self, batch: pa.Table, earlier: int, row: int) -> str:
         value = batch[value_column(self.settings, batch.schema.names)][row].as_py()
-        return f"row {earlier + row + 1} ({str(value)[:60]!r})"
+        return f"row {earlier + row + 1}{'' if value is None else f' ({str(value)[:60]!r})'}"
 
     def _standing(self, ledger: Ledger) -> Rows:
         """The ledger holds rows as reported, so those that stand are screened afresh."""
         rows, fresh = ledger.standing(), self._with_same_slots(self.settings).streams
         units = fresh.units.codes(self.updater.streams.units.spellings(rows.units))
         emitted = fresh.advance(rows._replace(units=units), Results.columns)
-        patients = rows.patients[: None if self.settings.patient else 0]
-        groups = rows.groups[: None if self.settings.adjust_for else 0]
-        return _learned(
-            emitted, Rows(np.zeros(0), slots=rows.slots, patients=patients, groups=groups)
+        self._wild, personal = (
+            set_aside_in(emitted, rows.slots),
+            None if self.settings.patient else 0,
         )
+        groups = rows.groups[: None if self.settings.adjust_for else 0]
+        kept = Rows(np.zeros(0), slots=rows.slots, groups=groups)
+        kept = kept._replace(patients=rows.patients[:personal], times=rows.times[:personal])
+        return _learned(emitted, kept)[0]
 
 
 def chunks(rows: Rows) -> Iterator[Rows]:
@@ -166,8 +182,8 @@ def refuse_if_mostly_invalid(
         )
 
 
-def _learned(emitted: pa.RecordBatch, rows: Rows) -> Rows:
-    """Some rows with their emitted results. An implausible one is left out, as by the model."""
+def _learned(emitted: pa.RecordBatch, rows: Rows) -> tuple[Rows, np.typing.NDArray[np.intp]]:
+    """The rows that the model learned from, with their emitted results, and which they were."""
     implausible = filled(emitted["status"], 0) == IMPLAUSIBLE
     values = np.where(implausible, np.nan, filled(emitted["result"], np.nan))
     kinds = np.zeros(len(values), np.int8)
@@ -175,4 +191,5 @@ def _learned(emitted: pa.RecordBatch, rows: Rows) -> Rows:
         kinds += filled(emitted["censoring"].indices, -BELOW) + BELOW
     slots = rows.slots if len(rows.slots) else np.zeros(len(values), np.uint32)
     rows = rows._replace(values=values, kinds=kinds, slots=slots)
-    return rows.take(np.flatnonzero(~np.isnan(values)))
+    places = np.flatnonzero(~np.isnan(values))
+    return rows.take(places), places

@@ -1,9 +1,11 @@
 """Forecasts and alarms in plain words, the same on a terminal and on a page."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from nextpatient.settings import StreamSettings
@@ -19,13 +21,43 @@ ALARMS = {
 OUTCOMES = {
     "recovered": "Results were back at the baseline by result {:,}.",
     "accepted": "The new level was accepted at result {:,}.",
+    "corrected": "Corrections had explained it away by result {:,}.",
     "superseded": "Another change followed at result {:,}.",
     "reset": "The stream was reset at result {:,}.",
     None: "It still stands.",
 }
 
-_MATERIAL_RATIO = 1.25  # Two chances that differ by this factor, or by 5 points, are both given.
-_MATERIAL = 0.1  # The share of a calibrated figure by which the model's must differ to matter.
+_SAME_STEP = 0.05  # A step within this share of the distance from the baseline is not given apart.
+_FRACTIONS = {1 / 5: "a fifth", 1 / 4: "a quarter", 1 / 3: "a third", 1 / 2: "half"}
+_FRACTIONS |= {2 / 3: "two thirds", 3 / 4: "three quarters"}
+_PLAIN_LETTERS = str.maketrans({"ø": "o", "æ": "ae", "œ": "oe", "đ": "d", "ð": "d", "ł": "l"})
+
+
+class Figures(NamedTuple):
+    """What one of a stream's two forecasts says of the next result."""
+
+    about: str
+    """Either "model" or "calibrated"."""
+    ends: tuple[float, float] | None
+    chances: tuple[float | None, float | None]
+    """Of a result above the threshold, and below the lower one."""
+
+
+def model_leads(settings: StreamSettings) -> bool:
+    """The calibrated forecast leads, unless it is off or the user has described the model."""
+    described = settings.has_prior or settings.variance or settings.variance_guess
+    return bool(described or settings.power is not None or not settings.calibrate)
+
+
+def figures_of(forecast: Forecast) -> list[Figures]:
+    """The forecast that leads, and then the other one unless `calibrate` is off."""
+    both = []
+    for about, prefix in (("model", ""), ("calibrated", "calibrated_")):
+        names = ("lower", "upper", "p_exceed", "p_below")
+        lower, upper, above, below = (getattr(forecast, prefix + name) for name in names)
+        ends = None if lower is None or upper is None else (lower, upper)
+        both.append(Figures(about, ends, (above, below)))
+    return both[: 1 + forecast.settings.calibrate] if model_leads(forecast.settings) else both[::-1]
 
 
 def meaning(forecast: Forecast, unit: str = "") -> str:
@@ -34,49 +66,44 @@ def meaning(forecast: Forecast, unit: str = "") -> str:
     Examples
     --------
     >>> from nextpatient import ConjugateNormalUpdater
-    >>> meaning(ConjugateNormalUpdater(variance=4, threshold=18).update(14), "g")
-    'The next result has a chance of 7.9% of being above 18 g. Its 95% interval is 8.46 to 19.5 g.'
+    >>> updater = ConjugateNormalUpdater(variance=4, threshold=18, calibrate=False)
+    >>> print(meaning(updater.update(14), "g"))
+    By the Normal model, the next result has a chance of 7.9% of being above 18 g. Its 95% \
+interval is 8.46 to 19.5 g.
     """
-    settings, unit = forecast.settings, f" {unit}".rstrip()
-    modelled, ends = (forecast.lower, forecast.upper), leading_interval(forecast)
-    if ends is None:
+    settings = forecast.settings
+    if not (ends := said_interval(forecast, unit)):
         needs = "one exact result" if settings.variance else "two exact results that differ"
         return f"There is no forecast yet: it takes {needs}, or a prior."
-    within = f"{stated_percent(settings.level)} interval is {interval(*ends)}{unit}"
-    if ends != modelled and forecast.lower is not None and forecast.upper is not None:
-        within += f" (Normal model: {interval(forecast.lower, forecast.upper)})"
-    if sides := [f"{chance} of being {side}{unit}" for chance, side in crossings(forecast)]:
-        return f"The next result has a chance of {', and '.join(sides)}. Its {within}."
-    return f"The next result's {within}."
+    opening = "By the Normal model, the" if model_leads(settings) else "The"
+    within = f"{stated_percent(settings.level)} interval is {ends}"
+    if sides := [f"{chance} of being {side}" for chance, side in said_chances(forecast, unit)]:
+        return f"{opening} next result has a chance of {', and '.join(sides)}. Its {within}."
+    return f"{opening} next result's {within}."
 
 
-def leading_interval(forecast: Forecast) -> tuple[float, float] | None:
-    """The calibrated interval if it differs enough from the model's to matter, or else that."""
-    low, high = forecast.calibrated_lower, forecast.calibrated_upper
-    if forecast.lower is None or forecast.upper is None:
-        return None if low is None or high is None else (low, high)
-    if low is not None and high is not None:
-        apart = max(abs(low - forecast.lower), abs(high - forecast.upper))
-        if apart > _MATERIAL * (high - low) or forecast.lower < 0 <= low:
-            return low, high
-    return forecast.lower, forecast.upper
+def said_interval(forecast: Forecast, unit: str = "") -> str:
+    """The interval that leads, or nothing. The calibrated one stands beside the model's."""
+    leading, *others = figures_of(forecast)
+    if leading.ends is None:
+        return ""
+    beside = (interval(*each.ends) for each in others if each.ends and each.about == "calibrated")
+    return f"{interval(*leading.ends)} {unit}".rstrip() + "".join(map(_beside, beside))
 
 
-def crossings(forecast: Forecast) -> list[tuple[str, str]]:
-    """The chance of crossing each threshold, and words such as "above 8".
-
-    The calibrated chance leads if it differs enough to matter, with the model's beside it.
-    """
-    settings, said = forecast.settings, []
-    for modelled, calibrated, word, limit in (
-        (forecast.p_exceed, forecast.calibrated_p_exceed, "above", settings.threshold),
-        (forecast.p_below, forecast.calibrated_p_below, "below", settings.lower_threshold),
-    ):
-        shown = [percent(chance) for chance in (modelled, calibrated) if chance is not None]
-        if chances_differ(modelled, calibrated):
-            shown[0] = f"{shown[1]} (Normal model: {shown[0]})"
-        said += [(chance, f"{word} {limit:.15g}") for chance in shown[:1]]
+def said_chances(forecast: Forecast, unit: str = "") -> list[tuple[str, str]]:
+    """Likewise the chance of crossing each threshold, with words such as "above 8"."""
+    (leading, *others), said = figures_of(forecast), []
+    for lower, chance in enumerate(leading.chances):
+        if chance is not None:
+            beside = (each.chances[lower] for each in others if each.about == "calibrated")
+            words = "".join(_beside(percent(each)) for each in beside if each is not None)
+            said.append((percent(chance) + words, crossed_side(forecast.settings, lower, unit)))
     return said
+
+
+def _beside(calibrated: str) -> str:
+    return f" (calibrated: {calibrated})"
 
 
 def crossed_side(settings: StreamSettings, lower: int, unit: str) -> str:
@@ -85,26 +112,36 @@ def crossed_side(settings: StreamSettings, lower: int, unit: str) -> str:
     return f"{word} {limit:.15g} {unit}".rstrip()
 
 
-def chances_differ(modelled: float | None, calibrated: float | None) -> bool:
-    """Whether the calibrated chance differs enough from the model's to matter."""
-    if modelled is None or calibrated is None or percent(modelled) == percent(calibrated):
-        return False
-    low, high = sorted(min(each, 1 - each) for each in (modelled, calibrated))
-    return high > _MATERIAL_RATIO * low or abs(modelled - calibrated) > _MATERIAL / 2
-
-
-def crossed_sentence(side: str, crossed: int, of: int, calibrated: float, modelled: float) -> str:
-    """How many results crossed a threshold, against how many the forecasts expected.
+def gap(came: int, expected: float) -> str:
+    """How a count differs from the expected one, unless by little or by what is usual.
 
     Examples
     --------
-    >>> crossed_sentence("above 6", 38, 999, 36.2, 5.1)
-    'Results above 6: 38 of the last 999, against 36.2 expected (Normal model: 5.1).'
+    >>> gap(128, 94.7), gap(44, 16.8), gap(9, 21.6), gap(3, 2.2), gap(1050, 1000)
+    ('a third more', '2.6 times as many', 'two thirds fewer', '', '')
     """
-    expected = f"{modelled:,.1f} expected"
-    if abs(calibrated - modelled) > max(_MATERIAL * calibrated, 0.1):
-        expected = f"{calibrated:,.1f} expected (Normal model: {modelled:,.1f})"
-    return f"Results {side}: {crossed:,} of the last {of:,}, against {expected}."
+    excess = came / expected - 1 if expected else 0.0
+    if abs(excess) < 1 / 6 or abs(came - expected) < max(2 * math.sqrt(expected), 3):
+        return ""
+    if abs(excess) > 0.8:
+        return f"{figure(float(f'{1 + excess:.2g}'))} times as many" if excess > 0 else "far fewer"
+    nearest = min(_FRACTIONS, key=lambda fraction: abs(math.log(abs(excess) / fraction)))
+    said = f"{_FRACTIONS[nearest]} {'more' if excess > 0 else 'fewer'}"
+    return "half as many" if said == "half fewer" else said
+
+
+def name_order(name: str) -> str:
+    """Text by which names sort as people sort them.
+
+    Examples
+    --------
+    >>> sorted(["Zinc", "ward 10", "Åland", "Ward 9", "Øre", "Bergen"], key=name_order)
+    ['Åland', 'Bergen', 'Øre', 'Ward 9', 'ward 10', 'Zinc']
+    """
+    if not name.isascii():
+        letters = unicodedata.normalize("NFKD", name).casefold().translate(_PLAIN_LETTERS)
+        name = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name.lower())
 
 
 def on_scale(power: float | None) -> str:
@@ -117,23 +154,38 @@ def change(alarm: Mapping[str, Any], power: float | None, unit: str) -> str:
 
     Examples
     --------
-    >>> change({"kind": "mean_up", "shift": 3.1, "shift_sds": 1.04}, None, "mmol/L")
+    >>> alarm = {"kind": "mean_up", "shift": 3.1, "shift_sds": 1.04}
+    >>> change(alarm, None, "mmol/L")
     'Level rose by about 3.1 mmol/L (1.0 sd)'
+    >>> change(alarm | {"step": -6.2}, None, "g")
+    'Level fell by about 6.2 g (2.1 sd), to 3.1 g (1.0 sd) above the baseline'
     """
     what, shift, sds = ALARMS[alarm["kind"]], alarm.get("shift"), alarm.get("shift_sds")
     if alarm["kind"].startswith("spread"):
         ratio = alarm.get("sd_ratio")
         return f"{what} to about {ratio:.2g} times the sd" if ratio else what
-    if shift is None or sds is None:
+    if not shift or sds is None:
         return what
-    in_sds = f"{abs(sds):,.1f} sd"
-    if power is None:
-        return f"{what} by about {f'{figure(abs(shift))} {unit}'.strip()} ({in_sds})"
-    if power == 0 and shift < 100:
-        return f"{what} by about {abs(math.expm1(shift)):,.0%} ({in_sds})"
-    if reported := alarm.get("reported_shift"):
-        return f"{what} by about {f'{figure(abs(reported))} {unit}'.strip()} ({in_sds})"
-    return f"{what} by about {in_sds}"
+
+    def size(name: str) -> str:
+        in_sds = f"{abs(sds * alarm[name] / shift):,.1f} sd"
+        if power == 0 and alarm[name] < 100:
+            return f"{abs(math.expm1(alarm[name])):,.0%} ({in_sds})"
+        reported = alarm[name] if power is None else alarm.get(f"reported_{name}")
+        return f"{f'{figure(abs(reported))} {unit}'.strip()} ({in_sds})" if reported else in_sds
+
+    if not has_own_step(alarm):
+        return f"{what} by about {size('shift')}"
+    return (
+        f"Level {'rose' if alarm['step'] > 0 else 'fell'} by about {size('step')}, to "
+        f"{size('shift')} {'above' if shift > 0 else 'below'} the baseline"
+    )
+
+
+def has_own_step(alarm: Mapping[str, Any]) -> bool:
+    """Whether an alarm followed another, so that its step is not its distance from the baseline."""
+    step, shift = alarm.get("step"), alarm.get("shift")
+    return bool(step and shift and abs(step - shift) > _SAME_STEP * abs(shift))
 
 
 def when(number: int, time: datetime | None, zone: str | None) -> str:
@@ -150,11 +202,11 @@ def moment(time: datetime | None, zone: str | None) -> str:
     return f"{local.day} {local:%b %Y, %H:%M}".removesuffix(", 00:00")
 
 
-def alarm_sentence(alarm: Mapping[str, Any], power: float | None, unit: str, place: str) -> str:
+def alarm_sentence(alarm: Mapping[str, Any], settings: StreamSettings, unit: str, at: str) -> str:
     """The `change`, where it began and was noticed, what it did to `p_exceed`, and how it ended."""
-    said = f"{change(alarm, power, unit)}, from about result {alarm['start']:,}. "
-    said += f"It was noticed at result {alarm['n']:,}{f', {place}' if place else ''}"
+    said = f"{change(alarm, settings.power, unit)}, from about result {alarm['start']:,}. "
+    said += f"It was noticed at result {alarm['n']:,}{f', {at}' if at else ''}"
     before, since = alarm["p_exceed_before"], alarm["p_exceed_since"]
-    if before is not None and since is not None:
+    if before is not None and since is not None and model_leads(settings):
         said += f"; p_exceed was {percent(before)} before, and {percent(since)} since"
     return f"{said}. {OUTCOMES[alarm['outcome']].format(alarm['ended'])}"

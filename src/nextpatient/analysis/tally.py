@@ -6,12 +6,14 @@ or not, since those are the numbers that people act on.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from nextpatient.analysis.sentences import crossed_side
+from nextpatient.analysis.sentences import Figures, crossed_side, gap, model_leads
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.compiler import Kernel
 from nextpatient.engine.keys import grown
@@ -20,11 +22,13 @@ from nextpatient.engine.streams import Streams
 from nextpatient.model.exceedance import excess, is_beyond
 from nextpatient.model.types import BELOW, EXACT, Codes, Floats, Record, Records
 from nextpatient.settings import STATUSES, StreamSettings
-from nextpatient.updater.numerals import stated_percent
+from nextpatient.updater.forecast import Forecast
+from nextpatient.updater.numerals import interval, stated_percent
 
 EXCEEDS, FALLS_SHORT, ABOVE_INTERVAL, BELOW_INTERVAL = range(4)
 MODEL, CALIBRATED = 0, 4
 """An event's place in a tally is one of these two plus one of the four above."""
+FORECASTS = {"model": MODEL, "calibrated": CALIBRATED}
 
 _MODEL_COLUMNS = ("p_exceed", "p_below", "upper", "lower")
 _FORECASTS = (*_MODEL_COLUMNS, *(f"calibrated_{name}" for name in _MODEL_COLUMNS))
@@ -35,6 +39,7 @@ _DUPLICATE = STATUSES.index("duplicate")
 TOLERANCE = 1.5
 """A count within this factor of what was expected changes no decision."""
 _MOST_CORRELATION = 9 / 11  # Runs can make up to 10 results count as one.
+_OVERDUE = 40  # Results after which a prior above zero no longer excuses an interval below it.
 
 _TALLY = np.dtype(
     [
@@ -47,6 +52,7 @@ _TALLY = np.dtype(
         ("repeats", "<u4", _EVENTS),  # How often it came twice running.
         ("just_came", "u1", _EVENTS),
         ("seen", "u1"),  # Whether the stream has had a row.
+        ("negative", "u1"),  # Whether it has had a result below zero.
     ],
     align=True,
 )
@@ -86,6 +92,22 @@ class Tally:
             tuple(_numbers(emitted, name) for name in _FORECASTS),
         )
 
+    def leading(self, slots: Slots) -> NDArray[np.bool_]:
+        """For each of some slots and each event, whether that is of the forecast that leads."""
+        leads = np.array([model_leads(each.settings) for each in self._streams.models.each])
+        of_model = np.arange(_EVENTS) < CALIBRATED
+        return np.asarray(leads[self._streams.models_of(slots), None] == of_model)
+
+
+class Comparison(NamedTuple):
+    """For each event, how far its count lies from the expected one."""
+
+    errors: Floats
+    """In standard errors."""
+    ratios: Floats
+    matters: NDArray[np.bool_]
+    """Whether the ratio is beyond `TOLERANCE`. Too few misses of an interval do no harm."""
+
 
 def of_patients(streams: Streams, rows: Rows, emitted: pa.RecordBatch) -> Tally:
     """Hold each repeat result against the forecast that its patient's previous result left.
@@ -105,10 +127,10 @@ def of_patients(streams: Streams, rows: Rows, emitted: pa.RecordBatch) -> Tally:
     return tally
 
 
-def compared(tallies: Records) -> tuple[Floats, Floats]:
-    """For each event, how far its count lies from the expected: in standard errors, and as a ratio.
+def compared(tallies: Records) -> Comparison:
+    """Hold each count against the expected one.
 
-    The first is the root of the binomial deviance, with a continuity correction. One patient's
+    An error is the root of the binomial deviance, with a continuity correction. One patient's
     results often cross a limit several times running, and such a run is less evidence than as many
     separate results. So the deviance is divided by (1 + r) / (1 − r), where r is the correlation
     between one trial and the next.
@@ -125,7 +147,15 @@ def compared(tallies: Records) -> tuple[Floats, Floats]:
         share = came / trials
         correlation = (tallies["repeats"] / came - share) / (1 - share)
     correlation = np.nan_to_num(correlation).clip(0, _MOST_CORRELATION)
-    return np.sqrt(np.fmax(deviance, 0) * (1 - correlation) / (1 + correlation)), ratio
+    errors = np.sqrt(np.fmax(deviance, 0) * (1 - correlation) / (1 + correlation))
+    harmful = (observed > expected) | (np.arange(_EVENTS) % CALIBRATED < ABOVE_INTERVAL)
+    return Comparison(errors, ratio, harmful & (ratio > TOLERANCE))
+
+
+def gap_of(tally: Record, at: int) -> str:
+    """`gap` for the event at some place."""
+    expected = float(tally["expected"][at])
+    return gap(int(min(max(expected, tally["came"][at]), tally["possible"][at])), expected)
 
 
 def crossings_statement(
@@ -135,10 +165,11 @@ def crossings_statement(
     at = forecast + event
     certain, possible = tally["came"][at], tally["possible"][at]
     came = f"{certain:,}" if certain == possible else f"between {certain:,} and {possible:,}"
+    outcome = ", ".join(filter(None, (f"{came} came", gap_of(tally, at))))
     return (
         f"The {'Normal model' if forecast == MODEL else 'forecasts'} expected "
         f"{tally['expected'][at]:,.1f} of {tally['trials'][at]:,} results "
-        f"{crossed_side(settings, event, unit)}, and {came} came."
+        f"{crossed_side(settings, event, unit)}, and {outcome}."
     )
 
 
@@ -160,6 +191,27 @@ def coverage_statement(tally: Record, forecast: int, settings: StreamSettings) -
     )
 
 
+def impossibility(tally: Record, figures: Figures, forecast: Forecast) -> str:
+    """How a final interval reaches where no result can lie, if it does.
+
+    A stream that has had no negative result is taken to have none, unless its settings allow it.
+    """
+    if figures.ends is None:
+        return ""
+    (lower, upper), settings = figures.ends, forecast.settings
+    whose = "The Normal model's" if figures.about == "model" else "The"
+    said = f"{whose} interval, {interval(lower, upper)}, reaches"
+    lowest, highest = settings.valid_range or (-math.inf, math.inf)
+    if lower < lowest or upper > highest:
+        return f"{said} outside the valid range of {lowest:.15g} to {highest:.15g}."
+    foreseen = settings.has_prior and (
+        (forecast.n or 0) <= _OVERDUE or min(mean for _, mean, _ in settings.prior_components) <= 0
+    )
+    if lower < 0 and not (tally["negative"] or foreseen or -math.inf < lowest < 0):
+        return f"{said} below zero, and no result does."
+    return ""
+
+
 @Kernel
 def _count(
     tallies: Records,
@@ -179,6 +231,7 @@ def _count(
         counted = tally["seen"] > 0 and (status[i] == USED or status[i] == CENSORED)
         kind = BELOW + int(censoring[i]) if status[i] == CENSORED and len(censoring) else EXACT
         tally["seen"] = 1
+        tally["negative"] |= result[i] < 0
         for event in range(_EVENTS):
             if not len(forecasts[event]):
                 continue

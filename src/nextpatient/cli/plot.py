@@ -1,6 +1,7 @@
 """The flag with which `compare` and `simulate` save a plot."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,6 +35,10 @@ def with_plot(command: Callable[..., Any]) -> Callable[..., Any]:
             with replacing(plot) as file:
                 figure.savefig(file, format=suffix[1:])
 
-        return command(plot=save, **arguments)
+        with warnings.catch_warnings():  # `make_legible` says it once, and with the remedy.
+            warnings.filterwarnings(
+                "ignore", "Glyph .* missing from|.* does not support .* natively"
+            )
+            return command(plot=save, **arguments)
 
     return run

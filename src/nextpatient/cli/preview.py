@@ -51,7 +51,7 @@ def preview(settings: Settings) -> Iterator[Preview]:
     if kept.count > len(rows):
         rows.insert(_EACH_END, dict.fromkeys(kept.names, "…"))
     needed = {str(name).lower() for name in (*settings.key, settings.value)}
-    inputs = kept.names[: -len(settings.emitted)]
+    inputs = [name for name in kept.names if name not in settings.emitted]
     others = [name for name in reversed(inputs) if name.strip().lower() not in needed]
     columns = {name: [row[name] for row in rows] for name in kept.names}
     text = table(columns, [*_LEAST_NEEDED_FIRST[:3], *others, *_LEAST_NEEDED_FIRST[3:]])

@@ -31,6 +31,7 @@ Examples:
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @click.option("--out", metavar="FILE", help="Write here: .csv, .tsv, .jsonl, .parquet or .arrow.")
 @click.option("--output-format", metavar="NAME", help="One of those, if no suffix says so.")
+@click.option("--lines", is_flag=True, help="Add a column with the line of each unused row.")
 @with_report
 @with_store
 @with_given
@@ -38,6 +39,7 @@ def command(
     files: tuple[str, ...],
     out: str | None,
     output_format: str | None,
+    lines: bool,
     report: Report | None,
     store: str | None,
     start_from: str | None,
@@ -58,9 +60,12 @@ def command(
 
             traces = Traces(replay.updater)
             replay = Replay(replay.source, replay.updater, [traces])
+        replay.lines = lines
         _write(replay, iter(replay), out, output_format, files)
         if report:
-            report(traces)
+            from nextpatient.jobs.assessment import judge
+
+            report(traces, judge(traces, replay.source))
     else:
         from nextpatient.jobs.loading import replay_into
         from nextpatient.store.database import files_of
@@ -70,12 +75,12 @@ def command(
                 unwritten = f" {out} is not written: `nextpatient audit` exports the store."
                 click.echo(f"Nothing has changed.{unwritten if out else ''}", err=True)
                 return
-            replay, batches = new, iter(new)
+            replay, batches, new.lines = new, iter(new), lines
             try:
                 _write(replay, batches, out, output_format, [*files, *files_of(store)])
             except BrokenPipeError:  # The reader has seen enough, but the store wants every row.
                 deque(batches, maxlen=0)
-    click.echo(summary_text(replay.summary, stored=store is not None), err=True)
+    click.echo(summary_text(replay.summary, replay.source.names), err=True)
 
 
 def _write(

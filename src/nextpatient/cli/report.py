@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from nextpatient.analysis.checks import Checks
     from nextpatient.analysis.review import Traces
 
-Report = Callable[..., None]
-"""Writes the page, given `Traces` and, if they have been made already, their `Checks`."""
+Report = Callable[["Traces", "Checks"], None]
+"""Writes the page."""
 
 
 def with_report(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -51,18 +51,15 @@ def with_report(command: Callable[..., Any]) -> Callable[..., Any]:
             )
         if arguments.get("out") and Path(arguments["out"]).resolve() == Path(report).resolve():
             raise click.UsageError("--report and --out name one file: give each its own")
-        from nextpatient.analysis.checks import check_results
         from nextpatient.analysis.review import Review
         from nextpatient.report.page import PLOTTED, page_file, write_page
 
         plotted = PLOTTED if flags["keys"] is None else flags["keys"]
         with page_file(report, arguments["files"]) as file:
 
-            def write(traces: "Traces", checks: "Checks | None" = None) -> None:
-                reviewed = Review(traces, checks or check_results(traces), arguments["files"])
-                joins = max(len(traces.settings.key) - 1, 0)
-                keys = [tuple(label.split(" / ", joins)) for label in flags["plot"]]
-                write_page(reviewed, file, plotted, keys, flags["title"])
+            def write(traces: "Traces", checks: "Checks") -> None:
+                reviewed = Review(traces, checks, arguments["files"])
+                write_page(reviewed, file, plotted, flags["plot"], flags["title"])
 
             code = command(report=write, **arguments)
         click.echo(printable(f"The report is in {report}."), err=True)

@@ -1,22 +1,33 @@
 """The summary that ends a run, as text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from nextpatient.analysis.sentences import on_scale
+from nextpatient.analysis.sentences import model_leads, on_scale
 from nextpatient.analysis.summary import KeySummary, Summary
+from nextpatient.analysis.unused import UNUSED, unnamed
+from nextpatient.cli.overview import MOST_IN_FULL, Entry, hint_of_lines, overview, unused_lines
 from nextpatient.cli.terminal import cell, printable
 from nextpatient.updater.numerals import count
 
 _MOST_KEYS = 100
 _MOST_NAMED = 10
-_FIGURES: tuple[str, ...] = ("n", "predictive_mean", "predictive_sd", "p_exceed", "p_below")
-_FIGURES += ("calibrated_p_exceed", "calibrated_p_below")
+_FIGURES = ("n", "predictive_mean", "predictive_sd", "p_exceed", "p_below")
 
 
-def summary_text(summary: Summary, *, stored: bool = False) -> str:
-    """For each key: rows by status, the final forecast and what it means, and any doubts."""
-    shown = list(summary.by_key(_MOST_KEYS))
-    lines = [line for stream in shown for line in _lines(stream, stored)]
+def summary_text(summary: Summary, inputs: Sequence[str] = ()) -> str:
+    """Each key's final forecast, its unused rows and any doubts, with the worst key first."""
+    shown, stored = summary.by_key(_MOST_KEYS), summary.recorded is not None
+    if len(shown) <= MOST_IN_FULL:
+        lines = [line for stream in shown for line in _in_full(stream, stored)]
+        examples = [stream.examples for stream in shown]
+    else:
+        lines = [overview(" / ".join(summary.updater.settings.key), [*map(_entry, shown)])]
+        for stream in shown:
+            lost = unused_lines(stream.statuses, stream.examples) if stream.concerns[0] else ()
+            notes = (*lost, *stream.remarks, *_notes(stream, 1, stored))
+            lines += [f"{cell(stream.label)}: {note}" for note in notes]
+        examples = [summary.unused.of_all()]
+        lines += unused_lines(summary.statuses, examples[0])
     if summary.updater.settings.key:
         total = f"All keys: {_counts(summary.statuses)}."
         if hidden := summary.key_count - len(shown):
@@ -30,12 +41,14 @@ def summary_text(summary: Summary, *, stored: bool = False) -> str:
         more = f"; and {len(sets) - _MOST_NAMED:,} more" if len(sets) > _MOST_NAMED else ""
         named = "; ".join(", ".join(map(repr, each[:_MOST_NAMED])) for each in sets[:_MOST_NAMED])
         lines.append(f"These keys look alike, but are separate streams: {named}{more}.")
+    lines += hint_of_lines(summary.statuses, examples)
     if any(stream.warnings for stream in shown):
         lines.append(
             "To see which figures can be trusted and what to do next, run `nextpatient check` with "
             "the same files and settings."
         )
-    return printable("\n".join(lines))
+    text = "\n".join(lines)
+    return printable(unnamed(text, inputs) if len(inputs) == 1 else text)
 
 
 def _counts(statuses: Mapping[str, int]) -> str:
@@ -43,28 +56,33 @@ def _counts(statuses: Mapping[str, int]) -> str:
     return f"{count(sum(statuses.values()), 'row')} ({each})" if each else "0 rows"
 
 
-def _lines(stream: KeySummary, stored: bool) -> Iterator[str]:
-    name = "No key" if stream.key is None else " / ".join(stream.key).replace("\n", " ")
+def _entry(stream: KeySummary) -> Entry:
+    results = (stream.forecast and stream.forecast.n) or 0
+    unused = sum(stream.statuses.get(status, 0) for status in UNUSED)
+    return Entry(stream.label, results, unused, stream.forecast, stream.unit, any(stream.concerns))
+
+
+def _in_full(stream: KeySummary, stored: bool) -> Iterator[str]:
+    name = stream.label.replace("\n", " ")
     yield f"{name}: {_counts(stream.statuses)}" if name else _counts(stream.statuses)
-    for status, examples in stream.examples.items():
-        more = ", …" if stream.statuses[status] > len(examples) else ""
-        yield f"  {status}: {', '.join(examples)}{more}"
-    if stream.forecast:
-        figures = ((name, getattr(stream.forecast, name)) for name in _FIGURES)
-        text = ", ".join(f"{name} {cell(value)}" for name, value in figures if value is not None)
-        yield f"  Final forecast{on_scale(stream.forecast.settings.power)}: {text}"
+    if forecast := stream.forecast:
+        if model_leads(forecast.settings):
+            figures = ((name, getattr(forecast, name)) for name in _FIGURES)
+            text = ", ".join(f"{n} {cell(value)}" for n, value in figures if value is not None)
+            yield f"  Final forecast{on_scale(forecast.settings.power)}: {text}"
         yield f"  {stream.meaning}"
-    for crossing in stream.crossings:
-        yield f"  {crossing}"
-    for warning in stream.warnings:
-        yield f"  Warning: {warning}"
-    if earlier := stream.alarm_count - len(stream.alarms):
-        yield f"  Earlier alarms: {earlier:,}. The column alarm marks each."
-    for alarm in stream.alarms:
-        yield f"  Alarm: {alarm}"
+    unused = unused_lines(stream.statuses, stream.examples)
+    yield from (f"  {line}" for line in (*stream.crossings, *unused, *_notes(stream, None, stored)))
+
+
+def _notes(stream: KeySummary, most_alarms: int | None, stored: bool) -> Iterator[str]:
+    yield from (f"Warning: {warning}" for warning in stream.warnings)
+    alarms = stream.alarms[-(most_alarms or 0) :]
+    for number, alarm in enumerate(alarms, stream.alarm_count - len(alarms) + 1):
+        yield f"Alarm{f' {number:,} of {stream.alarm_count:,}' * (stream.alarm_count > 1)}: {alarm}"
     if stream.mixed:
         remedy = "nextpatient rebuild --restart-on-alarm" if stored else "--restart-on-alarm"
         yield (
-            "  Warning: The Normal model mixes results from before and after an alarm. To start it "
+            "Warning: The Normal model mixes results from before and after an alarm. To start it "
             f"from the change, use `{remedy}`."
         )

@@ -114,6 +114,7 @@ class Source:
         self, inputs: Sequence[Input], settings: Settings, *, time_given: bool = True
     ) -> None:
         self.names = tuple(source.name for source in inputs)
+        self._again = partial(Source, inputs, time_given=time_given), settings
         inputs = [file for source in inputs for file in source.files or [source]]
         self._tables = [open_table(source, settings) for source in inputs]
         self._ends = np.cumsum([0, *(max(source.size, 1) for source in inputs)])
@@ -135,6 +136,11 @@ class Source:
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         return (part.results for part in self.parts())
+
+    def with_settings(self, **changes: Any) -> "Source":
+        """The same files, read with some other settings."""
+        opened, settings = self._again
+        return opened(settings.replace(**changes))
 
     def parts(self) -> Iterator[Part]:
         """All the rows, in time order if `time` is set. There is always at least one part."""

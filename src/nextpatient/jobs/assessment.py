@@ -5,6 +5,7 @@ Each gathers the results that stand, and hands them to its package in `analysis`
 
 import math
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,14 +18,21 @@ from nextpatient.errors import InputError, SettingsError
 from nextpatient.formats import Source
 from nextpatient.jobs.replaying import Replay, with_usual_units
 from nextpatient.settings import Settings, StreamSettings
+from nextpatient.updater.roles import folded, role_columns
 from nextpatient.updater.tables import batches_of
 from nextpatient.updater.updater import ConjugateNormalUpdater
 
 if TYPE_CHECKING:
+    from nextpatient.analysis.checks import Checks
     from nextpatient.analysis.review import Review
 
 Kept = TypeVar("Kept", bound=Results)
 Progress = Callable[[int, float | None], None]
+
+_OF_PATIENTS = re.compile(
+    r"(pat|pt|patient(en)?|pa[cz]iente|subj(ect)?|person|participant|nhs|medicalrecord)"
+    r"(id|no|nr|num|number|nummer|code|key)|patient|subject|person|mrn|pid|usubjid"
+)
 
 
 def check(
@@ -71,10 +79,8 @@ def check(
     >>> checks.passed[["calibrated coverage", "skewness"]].tolist()
     [True, False]
     """
-    from nextpatient.analysis.checks import check_results  # It imports SciPy.
-
     results = gather(data, _settings_for(data, base, settings), Results)
-    return check_results(results, statistics, seed).table
+    return judge(results, data, statistics, seed).table
 
 
 def review(
@@ -94,12 +100,11 @@ def review(
     >>> [key.label for key in reviewed], reviewed["K"].statuses
     (['K', 'Na'], {'used': 1, 'invalid': 1})
     """
-    from nextpatient.analysis.checks import check_results
     from nextpatient.analysis.review import Review, Traces
 
     traces = gather(data, _settings_for(data, base, settings), Traces)
     inputs = data.names if isinstance(data, Source) else ()
-    return Review(traces, check_results(traces, seed=seed), inputs)
+    return Review(traces, judge(traces, data, seed=seed), inputs)
 
 
 def fit(
@@ -221,6 +226,26 @@ def gather(data: Any, settings: Settings, kind: type[Kept], show: Progress | Non
     present = sum(statuses.values()) - statuses.get("missing", 0)
     refuse_if_mostly_invalid(statuses.get("invalid", 0), present, settings)
     return results
+
+
+def judge(results: Results, data: Any, statistics: Any = None, seed: int = 0) -> "Checks":
+    """Check the results that were gathered from some data."""
+    from nextpatient.analysis.checks import Patients, check_results  # It imports SciPy.
+
+    settings = results.settings
+    names = data.schema.names if isinstance(data, Source | pa.Table | pa.RecordBatch) else ()
+    names = [*data.keys()] if hasattr(data, "keys") else names
+    free = (name for name in map(str, names) if name not in role_columns(settings))
+    column = next((name for name in free if _OF_PATIENTS.fullmatch(folded(name))), None)
+
+    def replayed() -> ConjugateNormalUpdater:
+        updater = ConjugateNormalUpdater(settings.replace(patient=column, columns="status"))
+        for batch in data.with_settings(patient=column) if isinstance(data, Source) else [data]:
+            updater.update_batch(batch)
+        return updater
+
+    patients = Patients(column, replayed) if column and not settings.patient else None
+    return check_results(results, statistics, seed, patients)
 
 
 def _settings_for(data: Any, base: Settings | None, changes: dict[str, Any]) -> Settings:

@@ -16,9 +16,10 @@ from nextpatient.formats import Source
 from nextpatient.formats.inputs import Input, Readable
 from nextpatient.jobs.replaying import Replay, with_usual_units
 from nextpatient.settings import Settings
-from nextpatient.store import files, rebuilding
+from nextpatient.store import files, incidents, rebuilding
 from nextpatient.store.database import Database
 from nextpatient.store.ledger import StoredLedger
+from nextpatient.store.review import Review
 from nextpatient.store.settings import for_files, given_by
 from nextpatient.updater import receiving
 
@@ -84,6 +85,9 @@ def replay_into(
             raise StateError(f"the replay was not read to its end, so {path} is as it was")
         files.record(database, [file for _, file in new], first, ledger.count)
         ledger.flush()
+        found, replay.summary.recorded = Review(database).incidents(), {}
+        for each, alarm in zip(found, incidents.as_batch(found).to_pylist(), strict=True):
+            replay.summary.recorded.setdefault(each.name, []).append(alarm)
         database.all("COMMIT")
         committed = True
         if ledger.late_added:

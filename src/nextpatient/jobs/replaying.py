@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from nextpatient.analysis.results import Results, refuse_if_mostly_invalid
 from nextpatient.analysis.summary import Summary
+from nextpatient.analysis.unused import unused_among
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.rows import INVALID, Slots
 from nextpatient.engine.units import canonical
@@ -74,6 +75,8 @@ class Replay:
     ----------
     summary : Summary
         What has become of the rows so far.
+    lines : bool
+        Set it to add a last column, `line`, with the place of each row that was not learned from.
     progress : float or None
         The fraction of the input that is done, if that is known.
     finished : bool
@@ -115,7 +118,7 @@ class Replay:
         self._remarks = 0
         self._refusals = Refusals(["wrong_unit"])
         self._elsewhere = Elsewhere(source)
-        self.finished = False
+        self.lines = self.finished = False
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         for part in self.source.parts():
@@ -150,7 +153,12 @@ class Replay:
         self._elsewhere.add(part, status)
         if (invalid := status == INVALID).any():
             self._remarks += int(np.count_nonzero(invalid & remarks_in(values)))
-        return emitted.select(wanted)
+        if not self.lines:
+            return emitted.select(wanted)
+        places = np.full(len(status), None)
+        for row in unused_among(status).tolist():
+            places[row] = part.where(row)
+        return emitted.select(wanted).append_column("line", pa.array(places, pa.string()))
 
     def _describe(self, part: Part, row: int) -> str:
         settings = self.source.settings
@@ -160,7 +168,8 @@ class Replay:
             if name
         )
         written = " ".join(str(cell) for cell in cells if cell is not None)
-        return f"{part.where(row)} ({written[:60]!r})"
+        blank = part.results[settings.value][row].as_py() in (None, "")
+        return part.where(row) if blank else f"{part.where(row)} ({written[:60]!r})"
 
     def _refuse_if_mostly_unreadable(self) -> None:
         """A clinical message that declares a value to be a code or a remark was read correctly."""

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from nextpatient.analysis.sentences import on_scale
 from nextpatient.jobs.comparison import Comparison
 from nextpatient.model.types import Floats
-from nextpatient.report import look
+from nextpatient.report import fonts, look
 from nextpatient.trials.patients import by_level
 from nextpatient.updater.numerals import stated_percent
 
@@ -73,6 +73,7 @@ def contrast_figure(
     for axis in figure.axes:
         look.tidy(axis)
         look.legend(axis)
+    fonts.make_legible(figure)
     return figure
 
 

@@ -9,13 +9,14 @@ from matplotlib.axes import Axes
 
 from nextpatient.analysis.review import KeyReview, curves
 from nextpatient.analysis.review.trace import Columns, Trace
-from nextpatient.analysis.sentences import chances_differ, leading_interval
+from nextpatient.analysis.sentences import figures_of, model_leads
 from nextpatient.errors import InputError
 from nextpatient.model.types import Floats
 from nextpatient.report import look, wording
-from nextpatient.updater.numerals import percent, stated_percent
+from nextpatient.updater.numerals import figure, percent, stated_percent
 
 _CENSORED = ((-1, "v", "Below limit"), (1, "^", "Above limit"))
+_MOST_NAMED = 2
 _DATES = {  # For ticks that are years, months, days, hours, minutes and seconds apart.
     "formats": ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"],
     "zero_formats": ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M:%S"],
@@ -52,24 +53,20 @@ def plot_results(axis: Axes, key: KeyReview) -> None:
         lowest, highest = spans["lowest_result"], spans["highest_result"]
         grey: dict[str, Any] = {"color": "#dfe2e7", "linewidth": 0.5, "zorder": 0.7}
         axis.fill_between(places, lowest, highest, step="post", label="Range of all", **grey)
-    differs = leading_interval(key.forecast) not in (None, (key.forecast.lower, key.forecast.upper))
-    leading = _leading(key, differs)
+    leading, *beside = _prefixes(key)
     if not np.isnan(spans[f"{leading}upper"]).all():
         low, high = np.clip(_interval(key, leading), bottom, top)
-        name = f"{stated_percent(settings.level)} forecast"
+        name = f"{stated_percent(settings.level)} forecast{'' if leading else ', Normal model'}"
         axis.fill_between(places, low, high, step="mid", color=look.PALE_BLUE, lw=0, label=name)
-    if leading:
-        for ends, label in zip(_interval(key, ""), ("Normal model", "_"), strict=True):
-            axis.step(places, ends, where="mid", color=look.BLUE, label=label, **look.MODEL)
+    for prefix in beside:
+        for ends, label in zip(_interval(key, prefix), ("Calibrated", "_"), strict=True):
+            axis.step(places, ends, where="mid", color=look.BLUE, label=label, **look.BESIDE)
     for place, (_, limit, _) in enumerate(look.thresholds(settings)):
         axis.axhline(limit, label="_" * place + "Threshold", zorder=3, **look.THRESHOLD)
 
     size = max(size, 3.2) + 0.8 if len(trace.outliers["result"]) <= 300 else 2.2
     _dots(axis, trace, trace.outliers, size, look.ORANGE, "Outlier", marker="D")
-    shown = np.clip(trace.outliers["result"], bottom, top)
-    if (off := shown != trace.outliers["result"]).any():
-        star: dict[str, Any] = {"color": look.ORANGE, "markersize": 9, "clip_on": False}
-        axis.plot(_places(trace, trace.outliers)[off], shown[off], "*", label="Off scale", **star)
+    _off_scale(axis, trace, bottom, top)
     _horizontal(axis, key)
     if key.alarms:
         _alarms(axis, key)
@@ -96,10 +93,9 @@ def plot_chances(axis: Axes, key: KeyReview) -> None:
     settled = len(places) // 20 if trace.count > 200 else 0
     for side, limit, name in look.thresholds(settings):
         colour = look.ORANGE if side == "above" else look.BLUE
-        final = (getattr(key.forecast, prefix + name) for prefix in ("", "calibrated_"))
-        leading = _leading(key, chances_differ(*final))
+        leading, *beside = _prefixes(key)
         lines: list[Any] = [(leading + name, f"Next {side} {limit:.15g}", {})]
-        lines += [(name, "Normal model", look.MODEL)] if leading else []
+        lines += [(prefix + name, "Calibrated", look.BESIDE) for prefix in beside]
         for column, label, style in lines:
             low, high = (100 * trace.spans[f"{end}_{column}"] for end in ("lowest", "highest"))
             axis.step(places, high, where="post", color=colour, label=label, **style)
@@ -119,9 +115,12 @@ def plot_chances(axis: Axes, key: KeyReview) -> None:
     look.legend(axis)
 
 
-def _leading(key: KeyReview, differs: bool) -> str:
-    """The prefix of the columns to draw. After any alarm, the two forecasts have differed."""
-    return "calibrated_" if key.trace.settings.calibrate and (differs or key.alarms) else ""
+def _prefixes(key: KeyReview) -> list[str]:
+    """That of the columns of the forecast that leads, and of any that is drawn beside it."""
+    settings = key.trace.settings
+    return (
+        ["", "calibrated_"][: 1 + settings.calibrate] if model_leads(settings) else ["calibrated_"]
+    )
 
 
 def _places(trace: Trace, rows: Columns) -> Floats:
@@ -161,6 +160,24 @@ def _dots(
             axis.plot(places[chosen], rows["result"][chosen], **style)
 
 
+def _off_scale(axis: Axes, trace: Trace, bottom: float, top: float) -> None:
+    """A result that is out of view is a star at the edge. A few have their values beside them."""
+    known = trace.outliers["result"]
+    places, results = [_places(trace, trace.outliers)], [known]
+    for end in ("lowest", "highest"):
+        others = ~np.isin(trace.spans[f"{end}_result"], np.concatenate(results))
+        places.append(_places(trace, trace.spans)[others])
+        results.append(trace.spans[f"{end}_result"][others])
+    points = np.array([np.concatenate(places), np.concatenate(results)])
+    across, values = points[:, (points[1] < bottom) | (points[1] > top)]
+    if len(values):
+        star: dict[str, Any] = {"color": look.ORANGE, "markersize": 9, "clip_on": False}
+        label = "Off scale"
+        if len(values) <= _MOST_NAMED:
+            label += f": {'; '.join(map(figure, values))}"
+        axis.plot(across, values.clip(bottom, top), "*", label=label, zorder=5, **star)
+
+
 def _alarms(axis: Axes, key: KeyReview) -> None:
     """Each drift is a bar along the top from its start to its end, with a cross at its alarm."""
     trace = key.trace
@@ -179,12 +196,17 @@ def _alarms(axis: Axes, key: KeyReview) -> None:
 
 
 def _vertical(axis: Axes, key: KeyReview) -> tuple[float, float]:
-    """Thresholds and plausible results are in view. The vast first forecasts need not be."""
+    """Thresholds and all but wild results are in view. The vast first forecasts need not be."""
     spans, settings = key.trace.spans, key.trace.settings
-    seen = [np.nanmin(spans["lowest_result"]), np.nanmax(spans["highest_result"])]
+    seen: list[Any] = [
+        curves.in_view(spans[f"{end}_result"], settings.power)[side]
+        for side, end in enumerate(("lowest", "highest"))
+    ]
     seen += [limit for _, limit, _ in look.thresholds(settings)]
     if (key.forecast.df or 0) >= 4:
-        seen += [end for end in leading_interval(key.forecast) or () if end and np.isfinite(end)]
+        span = np.ptp(seen) or np.inf  # A wild result may have widened the interval.
+        ends = figures_of(key.forecast)[0].ends or ()
+        seen += [end for end in ends if end and min(seen) - span < end < max(seen) + span]
     low, high = min(seen), max(seen)
     logarithmic = curves.spans_decades(low, high, settings.power)
     forward, back = (np.log, np.exp) if logarithmic else (np.asarray, np.asarray)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
 from nextpatient.errors import InputError
-from nextpatient.report import look
+from nextpatient.report import fonts, look
 
 MOST_KEYS = 30
 
@@ -88,4 +88,5 @@ def detection_figure(table: pa.Table) -> Figure:
     figure.legend(handles=named, loc="outside lower center", ncols=4, frameon=False)
     if len(shown) < len(streams):
         figure.suptitle(f"The first {len(shown)} of {len(streams):,} keys")
+    fonts.make_legible(figure)
     return figure

@@ -2,20 +2,19 @@
 
 import itertools
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import jinja2
 import matplotlib.style
 from markupsafe import Markup, escape
 
 from nextpatient.analysis import sentences
-from nextpatient.analysis.review import KeyReview, Review
+from nextpatient.analysis.review import Review
 from nextpatient.errors import SettingsError
 from nextpatient.formats.writing import protect
 from nextpatient.report import pictures, wording
@@ -46,7 +45,7 @@ def write_report(
     plotted : int
         How many keys have a section with plots, worst first. Others have a row in the overview.
     keys : iterable
-        Keys that have such a section too, wherever they rank.
+        Keys that have such a section too, wherever they rank, or their labels.
     title : str, optional
 
     Examples
@@ -79,29 +78,24 @@ def write_page(
     if plotted < 0:
         raise SettingsError(f"cannot plot {plotted} keys: give 0 or more")
     worst = list(itertools.islice(reviewed, max(MOST_LISTED, plotted)))
-    asked = [reviewed[key] for key in keys]
-    drawn = {key.key: key for key in asked + worst[: plotted if reviewed.settings.key else 1]}
-    listed = [*{key.key: key for key in asked + worst}.values()]
+    asked = [found for key in keys for found in reviewed.named(key)]
+    chosen = sorted(asked + worst[: plotted if reviewed.settings.key else 1], key=lambda k: k.rank)
+    drawn = {key.key: key for key in chosen}
+    listed = [*{key.key: key for key in worst + asked}.values()]
     pieces = _template().generate(
         review=reviewed,
         title=title or wording.title(reviewed),
         made=sentences.moment(datetime.now(), None),
         listed=listed,
-        by_name=sorted(listed, key=_name_order),
+        by_name=sorted(listed, key=lambda key: sentences.name_order(key.label)),
         plotted=list(drawn.values()),
         places={key: place for place, key in enumerate(drawn, 1)},
-        pools=sorted(reviewed.pools, key=lambda pool: -len(pool.failed)),
+        pools=sorted(reviewed.pools, key=lambda pool: -len(pool.distrusted)),
         most_plotted=plotted,
         version=version("nextpatient"),
     )
     with matplotlib.style.context(["default", pictures.STYLE]):
         file.writelines(piece.encode(errors="replace") for piece in pieces)
-
-
-def _name_order(key: KeyReview) -> list[Any]:
-    """Without regard to case, and with "Ward 9" before "Ward 10"."""
-    parts = enumerate(re.split(r"([0-9]+)", key.label.casefold()))
-    return [(len(part.lstrip("0")), part.lstrip("0")) if n % 2 else part for n, part in parts]
 
 
 def _template() -> jinja2.Template:

@@ -17,6 +17,7 @@ from PIL import Image
 
 from nextpatient.analysis.checks import KeyChecks
 from nextpatient.analysis.review import KeyReview
+from nextpatient.analysis.sentences import said_chances
 from nextpatient.report import look, plots
 
 STYLE: dict[Any, Any] = {
@@ -57,7 +58,7 @@ def course(key: KeyReview, narrow: bool) -> Picture:
 
 def has_chances(key: KeyReview) -> bool:
     """Whether there is a chance of crossing a threshold to draw."""
-    return key.forecast.p_exceed is not None or key.forecast.p_below is not None
+    return bool(said_chances(key.forecast))
 
 
 def shapes(key: KeyReview) -> dict[str, Picture]:

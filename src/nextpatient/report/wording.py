@@ -1,7 +1,7 @@
 """What the report says, in plain text. The page escapes it."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nextpatient.analysis import sentences
@@ -9,9 +9,10 @@ from nextpatient.analysis.checks import KeyChecks
 from nextpatient.analysis.checks.verdict import TOO_FEW
 from nextpatient.analysis.review import KeyReview, Review, curves
 from nextpatient.analysis.statuses import REVISED, refused
+from nextpatient.analysis.unused import SET_ASIDE, unnamed
 from nextpatient.report.look import thresholds
 from nextpatient.settings import Settings, StreamSettings
-from nextpatient.updater.numerals import count, percent, stated_percent
+from nextpatient.updater.numerals import count, interval, percent, stated_percent
 
 STATUSES = {
     "used": "Learned from",
@@ -26,6 +27,7 @@ STATUSES = {
     "withdrawn": "Took back an earlier result",
     "implausible": "Too far out to believe, and left out of the Normal model",
     "not_patient": "A control, a calibrator or a test message, and left out",
+    SET_ASIDE: "Later results showed it to be too far out, and the Normal model let it go",
 }
 _MOST_UNUSED = 30
 
@@ -40,14 +42,14 @@ def title(review: Review) -> str:
 def summary(review: Review) -> list[str]:
     """What else a reader of nothing but the top of the page must know."""
     statuses = review.statuses
-    learned = statuses.get("used", 0) + statuses.get("censored", 0)
-    said = [f"{count(sum(statuses.values()), 'row').capitalize()} gave {count(learned, 'result')}."]
+    rows = count(sum(statuses.values()), "row").capitalize()
+    said = [f"{rows} gave {count(review.results, 'result')}."]
     others = {
         "could not be used": refused(statuses),
-        "had an implausible value": statuses.get("implausible"),
         "had no value": statuses.get("missing"),
+        "gave a result that is implausible": statuses.get("implausible"),
     }
-    said += [f"{count(rows, 'row')} {what}." for what, rows in others.items() if rows]
+    said += [f"{count(some, 'row')} {what}." for what, some in others.items() if some]
     if review.settings.anywhere("monitor"):
         standing = f"{review.standing or 'none'} still stand{'s' * (review.standing < 2)}"
         which = f", of which {standing}" if review.alarms else ""
@@ -57,6 +59,45 @@ def summary(review: Review) -> list[str]:
     if review.settings.key and (short := len(review.checks.unchecked)):
         said.append(f"{count(short, 'key')} had too few results to be checked alone.")
     return said
+
+
+def next_step(review: Review) -> str:
+    """The next step without the name of any file, which may be that of a patient."""
+    return unnamed(review.checks.next_step, review.inputs)
+
+
+def totals(review: Review, keys: Sequence[KeyReview]) -> dict[str, list[int]]:
+    """The results, unusable rows, outliers and alarms that a table of keys lacks, and of all."""
+    whole = [review.results, refused(review.statuses), review.outliers, review.alarms]
+    each = [
+        (k.trace.count, k.refused, len(k.trace.outliers["number"]), k.alarm_count) for k in keys
+    ]
+    rest = [total - sum(counts[at] for counts in each) for at, total in enumerate(whole)]
+    names = [count(len(review) - len(keys), "other key")] * (len(keys) < len(review))
+    names += ["rows with no key"] * bool(review.keyless)
+    return ({", and ".join(names).capitalize(): rest} if names else {}) | {"All keys": whole}
+
+
+def gaps(checks: KeyChecks) -> list[str]:
+    """How the crossings differed from what the leading forecast expected, if enough to mention."""
+    return [
+        f"{found.observed:,.0f} crossings for {found.expected:,.1f} expected: {found.gap}"
+        for found in checks.findings.values()
+        if found.gap and found.about == checks.leading
+    ]
+
+
+def modelled(key: KeyReview) -> str:
+    """The Normal model's own forecast, for where it does not lead."""
+    _, ends, chances = sentences.figures_of(key.forecast)[-1]
+    settings, said = key.forecast.settings, ""
+    if ends:
+        said = f"Its {stated_percent(settings.level)} interval is {interval(*ends)} {key.unit}"
+    for lower, chance in enumerate(chances):
+        if chance is not None:
+            side = sentences.crossed_side(settings, lower, key.unit)
+            said = f"{said.rstrip()}, and its chance of a result {side} is {percent(chance)}"
+    return said and f"{said.rstrip()}."
 
 
 def learned(key: KeyReview) -> list[str]:
@@ -76,10 +117,7 @@ def unused(review: Review, keys: Iterable[KeyReview]) -> list[tuple[str, str, st
     for key in keys:
         for status, examples in key.examples.items() if len(rows) < _MOST_UNUSED else ():
             rows += [(key.label, example, _why_unused(key, status)) for example in examples]
-    for number, name in enumerate(review.inputs, 1):  # A file may be named after a patient.
-        alias = f"file {number}, " if len(review.inputs) > 1 else ""
-        rows = [(label, place.replace(f"{name} ", alias, 1), why) for label, place, why in rows]
-    return rows
+    return [(label, unnamed(place, review.inputs), why) for label, place, why in rows]
 
 
 def _why_unused(key: KeyReview, status: str) -> str:
@@ -105,15 +143,6 @@ def caution(checks: KeyChecks | None) -> str:
     return f"With only {checks.n} results, only a gross misfit would show." if checks.n < 50 else ""
 
 
-def reason(checks: KeyChecks, question: str) -> str:
-    """The reason for an answer, always with the crossings of each threshold."""
-    said = checks.answers[question].reason
-    for found in checks.findings.values():
-        if question in found.questions and found.brier_score is not None:
-            said += f" {found.statement}" * (found.statement not in said)
-    return said
-
-
 def events(key: KeyReview) -> str:
     """How many outliers and alarms there were, against how many chance would give."""
     settings, outliers = key.trace.settings, len(key.trace.outliers["number"])
@@ -122,7 +151,8 @@ def events(key: KeyReview) -> str:
         f"{'were outliers' if outliers > 1 else 'was an outlier'} (outside the Normal model's "
         f"{stated_percent(settings.outlier_level)} interval)."
     )
-    if (due := key.trace.count * (1 - settings.outlier_level)) >= 1:
+    due = key.trace.count * (1 - settings.outlier_level)
+    if due >= 1 and sentences.model_leads(settings):
         said += f" Chance alone would give about {due:,.0f}."
     if not settings.monitor:
         return said
@@ -139,6 +169,15 @@ def alarm(key: KeyReview, row: dict[str, Any]) -> str:
         f"{sentences.when(row['n'], row['time'], key.timezone)}. "
         + sentences.OUTCOMES[row["outcome"]].format(row["ended"])
     )
+
+
+def latest_alarm(key: KeyReview) -> str:
+    """What the latest alarm found, and what became of it, in few words."""
+    last = key.alarms[-1]
+    what = sentences.ALARMS[last["kind"]]
+    if last["kind"].startswith("mean") and sentences.has_own_step(last):
+        what = sentences.ALARMS["mean_up" if last["step"] > 0 else "mean_down"]
+    return f"{what} from {start(key)}: {last['outcome'] or 'still stands'}"
 
 
 def start(key: KeyReview) -> str:

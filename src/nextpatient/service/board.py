@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nextpatient.analysis.sentences import model_leads, name_order
 from nextpatient.analysis.statuses import REFUSED
 from nextpatient.engine.keys import SEPARATOR, parts_of
 from nextpatient.engine.streams import Streams
@@ -23,7 +24,7 @@ from nextpatient.store.incidents import Incident
 from nextpatient.store.review import Review
 from nextpatient.store.settings import last_edition, of_the_model
 
-_ORDERS = {"key": ["name"], "alarms": ["urgency", "name"]}
+_ORDERS = {"key": ["name"], "alarms": ["urgency", "sorted_as", "name"]}
 _SETTINGS = ("threshold", "lower_threshold", "level", "power")
 _FEWEST_TO_JUDGE = 50  # With fewer results, the monitor may miss even a large shift.
 _FEWEST_REFUSED = 3
@@ -80,7 +81,7 @@ class Board:
         counts["revision"] = pc.max(forecasts["revision"]).as_py()
         counts |= {"streams": len(forecasts), "total": len(chosen)}
         page = _page(chosen, _ORDERS[order], offset, limit)
-        return counts, page.drop_columns(["urgency", "quiet_from"])
+        return counts, page.drop_columns(["urgency", "quiet_from", "sorted_as"])
 
     def alarms(
         self,
@@ -153,6 +154,8 @@ class Board:
                 n: pa.array([getattr(model, n) for model in models], pa.float64())
                 for n in _SETTINGS
             },
+            "model_leads": pa.array(map(model_leads, models), pa.bool_()),
+            "sorted_as": pa.array((name_order("\0".join(parts_of(n))) for n in names), pa.string()),
             "monitor": pa.array([model.monitor for model in models], pa.bool_()),
             "revision": pa.array(np.full(len(slots), sum(now))),
             "last_action": pa.array(np.full(len(slots), now[2])),

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from nextpatient.analysis.sentences import model_leads
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.units import canonical
 from nextpatient.formats.rendering import json_objects
@@ -62,7 +63,7 @@ def chart(
     return {
         "total": outline.total,
         "earlier_unit": earlier_unit,
-        "results": wording.with_units_shown(_points(database, outline)),
+        "results": wording.with_units_shown(_points(database, outline, limits)),
         "crossings": outline.crossings,
         "alarms": alarms,
         "corrections": wording.with_units_shown(_corrections(database, name, old, first, n_at)),
@@ -134,7 +135,7 @@ def _extremes(runs: Integers, values: Any) -> Integers:
     return np.unique([firsts, lasts, by_size[firsts], by_size[lasts]])
 
 
-def _points(database: Database, outline: _Outline) -> Objects:
+def _points(database: Database, outline: _Outline, limits: StreamSettings) -> Objects:
     if (points := outline.points) is None:
         return []
     originals = results.numbered(database, points["place"].to_pylist())
@@ -143,7 +144,7 @@ def _points(database: Database, outline: _Outline) -> Objects:
     columns = {"n": points["n"]} | {name: rows[name] for name in _SHOWN}
     columns |= {name: points[name] for name in ("status", "result", "censoring", "crossed")}
     for end in ("lower", "upper"):
-        columns[end] = pc.coalesce(points[f"calibrated_{end}"], points[end])
+        columns[end] = points[end if model_leads(limits) else f"calibrated_{end}"]
     return json_objects(pa.record_batch(columns))
 
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from nextpatient.analysis.sentences import has_own_step
 from nextpatient.engine.units import shown
 from nextpatient.settings import StreamSettings
 from nextpatient.store.incidents import Incident
@@ -32,7 +33,9 @@ def summary(incident: Incident, zone: str | None) -> str:
     alarm = incident.alarm
     words = _DIRECTIONS[alarm["kind"]]
     if alarm["kind"].startswith("mean") and (shift := alarm["reported_shift"]):
-        words = " ".join(filter(None, ("about", _rounded(abs(shift)), shown(incident.unit), words)))
+        words = f"about {_sized(shift, incident)} {words}"
+        if has_own_step(alarm) and (step := alarm["reported_step"]):
+            words += f", after a {'rise' if step > 0 else 'fall'} of {_sized(step, incident)},"
     elif alarm["kind"].startswith("spread") and (ratio := alarm["sd_ratio"]) is not None:
         words += f", at about {_rounded(ratio)} times the usual SD,"
     start = _moment(time, zone) if (time := alarm["start_time"]) else f"result {alarm['start']:,}"
@@ -78,6 +81,10 @@ def refusal(row: Mapping[str, Any], unit: str, settings: StreamSettings) -> tupl
         "If the value is right, stop the service and give `nextpatient rebuild` a wider "
         "valid_range, or no transform. The refused rows then count.",
     )
+
+
+def _sized(shift: float, incident: Incident) -> str:
+    return f"{_rounded(abs(shift))} {shown(incident.unit)}".rstrip()
 
 
 def _rounded(number: float) -> str:

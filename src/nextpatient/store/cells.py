@@ -38,12 +38,17 @@ _WORTH_COMPRESSING = 4000
 _SIZE_BYTES = 4
 
 
+def _is_label(name: str) -> bool:
+    """A replay also asks for numbers that are not columns."""
+    return name in COLUMNS and bool(COLUMNS[name].labels)
+
+
 @functools.cache
 def blank_record(logged: tuple[str, ...]) -> Records:
     """The numbers of a row that says nothing. Times are in microseconds, and a null label is -1."""
     fields: dict[str, Any] = {"received": np.int64(0)}
     fields |= {name: blank_entries(1)[name][0] for name in _IN_RECORD} | {"late": np.int8(0)}
-    fields |= {n: np.int8(-1) if COLUMNS[n].labels else np.float64(math.nan) for n in logged}
+    fields |= {n: np.int8(-1) if _is_label(n) else np.float64(math.nan) for n in logged}
     return np.array([tuple(fields.values())], [(n, blank.dtype) for n, blank in fields.items()])
 
 
@@ -60,18 +65,17 @@ def records_of(
     if emitted is not None:
         for name in logged:
             if (column := emitted.column(name)).null_count < len(column):
-                is_label = COLUMNS[name].labels
-                records[name] = filled(column, -1) if is_label else column.to_numpy(False)
+                records[name] = filled(column, -1) if _is_label(name) else column.to_numpy(False)
     return records
 
 
 def emitted_of(records: Records, name: str) -> pa.Array:
     """One of the emitted columns of some records."""
     numbers = records[name].copy()
-    if COLUMNS[name].labels:
+    if _is_label(name):
         return pa.DictionaryArray.from_arrays(numbers, labels_of(name), mask=numbers < 0)
-    column = pa.array(numbers, from_pandas=True)
-    return column if COLUMNS[name].kind == "number" else column.cast(schema_of([name]).types[0])
+    column, kind = pa.array(numbers, from_pandas=True), schema_of([name]).types[0]
+    return column if column.type == kind else column.cast(kind)
 
 
 def record_cells(database: Database, records: Records) -> Columns:

@@ -1,33 +1,33 @@
 """Check a history, and choose the one next step.
 
-A change of settings is advised only after it has been tried on the same results and has repaired
-some forecast. So advice that was followed already, or that would not help, is never given.
+A change of settings is advised only after it has been tried on the same results and has helped. So
+advice that was followed already, or that would not help, is never given.
 """
 
 import numbers
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from nextpatient.analysis.checks.finding import FALSE_FAILURES
 from nextpatient.analysis.checks.keys import FEWEST_RESULTS, Checker, KeyChecks
 from nextpatient.analysis.checks.shape import Statistic
 from nextpatient.analysis.checks.verdict import SCHEMA, TOO_FEW, Checks, for_keys, lost_rows
-from nextpatient.analysis.fitting import fit_results
 from nextpatient.analysis.results import Results, without
-from nextpatient.analysis.sentences import change, when
-from nextpatient.analysis.statuses import REFUSED
+from nextpatient.analysis.sentences import change, name_order, when
+from nextpatient.analysis.statuses import REFUSED, too_many
 from nextpatient.engine.rows import Slots
-from nextpatient.errors import InputError, SettingsError
-from nextpatient.settings import Settings
+from nextpatient.engine.units import shown
+from nextpatient.errors import SettingsError
+from nextpatient.updater.numerals import count
+from nextpatient.updater.updater import ConjugateNormalUpdater
 
-_BY_CHANCE = 0.03  # Up to this share of keys with right forecasts is not trusted.
 _RAREST_BY_CHANCE = 0.02  # The least p-value, times the number of keys, that luck explains.
 _FOR_LOST_ROWS = {
-    "invalid": "Run `nextpatient replay` to see the invalid rows. Correct them, or list codes that "
-    "mean no result in `missing_values`, or widen `valid_range`.",
+    "invalid": "Correct the invalid rows, or list codes that mean no result in `missing_values`, "
+    "or widen `valid_range`.",
     "wrong_unit": "Set `expected_unit`, and `unit_factors` to convert the rows in other units.",
     "conflict": "Set `id` to a column that tells results apart, or `version` to one that orders "
     "the versions of a result.",
@@ -38,89 +38,136 @@ _FOR_DOUBTS = {
 }
 
 
+class Patients(NamedTuple):
+    """A column that seems to hold patients, and a way to replay the history with it."""
+
+    column: str
+    replayed: Callable[[], ConjugateNormalUpdater]
+
+
 def check_results(
-    results: Results, statistics: Mapping[str, Statistic] | None = None, seed: int = 0
+    results: Results,
+    statistics: Mapping[str, Statistic] | None = None,
+    seed: int = 0,
+    patients: Patients | None = None,
 ) -> Checks:
     """Check gathered results. `nextpatient.check` describes the arguments."""
     if not (isinstance(seed, numbers.Integral) and seed >= 0):
         raise SettingsError(f"seed cannot be {seed!r}: give a whole number from 0")
-    checker, counts = Checker(results, seed), results.counts
-    keys, short = checker.keys(statistics or {})
+    (keys, short), counts = Checker(results, seed).keys(statistics or {}), results.counts
     incomplete = np.flatnonzero(counts.incomplete).astype(np.uint32)
     by_key = zip(results.labels(incomplete).to_pylist(), map(counts.of, incomplete), strict=True)
     lost = lost_rows({label or "": statuses for label, statuses in by_key}, counts.totals)
-    alarms = {" / ".join(key): _alarm(results, key, row) for key, row in checker.alarmed.items()}
-    checks = Checks(keys, _unchecked(results, short), lost, alarms)
-    checks.next_step = _next_step(checks, results, seed)
+    alarms = {label: _alarm(results, *found) for label, found in _standing(results.updater).items()}
+    checks = Checks(keys, _unchecked(results, short), lost, alarms, results.repeats.found()[:2])
+    checks.next_step = _next_step(checks, results, seed, patients)
     return checks
 
 
-def _next_step(checks: Checks, results: Results, seed: int) -> str:
+def _next_step(checks: Checks, results: Results, seed: int, patients: Patients | None) -> str:
+    examples = results.unused.of_all()
+    if checks.repeats[0]:
+        step = f"Remove the repeats{_such_as(results.repeats.found()[2])}."
+        by_id = " Or set `id` to a column that a result shares with its repeats."
+        return step if results.settings.id else step + by_id
     if checks.alarms:
-        label, change = next(iter(checks.alarms.items()))
-        named = f"{label}: " if len(checks.alarms) > 1 else ""
-        return f"Check the analyser{for_keys([*checks.alarms])}. {named}{change}"
+        return _for_alarms(checks.alarms, patients)
     if checks.lost:
         lost = checks.lost.values()
-        return _FOR_LOST_ROWS[max(REFUSED, key=lambda s: sum(each.get(s, 0) for each in lost))]
+        status = max(REFUSED, key=lambda status: sum(each.get(status, 0) for each in lost))
+        return f"{_FOR_LOST_ROWS[status]} See {', '.join(examples.get(status, ['`replay`']))}."
+    if checks.outcome == "failed":
+        return _remedy(checks.keys, results, seed)
+    blank, rows = results.counts.having(["missing"]), results.counts.by_slot.sum(axis=1)
+    if too_many(blank, rows).any() or too_many(blank.sum(), rows.sum()):
+        return (
+            f"Find out why {blank.sum():,} of {rows.sum():,} rows have no value"
+            f"{_such_as(examples.get('missing', []))}. The forecasts describe only the others."
+        )
     if not checks.keys:
         return f"Gather more results{', or use fewer keys' if results.settings.key else ''}."
-    if not checks.passed:
-        return _remedy(checks.keys, results, seed)
     for question, words in _FOR_DOUBTS.items():
-        answered = [key for key in checks.keys if question in key.answers]
-        if doubted := [key.label for key in answered if not key.answers[question].trusted]:
-            return f"Use the columns that begin with `calibrated_`. {words}{for_keys(doubted)}."
+        doubted = (
+            key for key in checks.keys if key.leading != question and not key.trusts(question)
+        )
+        if labels := [key.label for key in doubted if key.settings.calibrate]:
+            return f"Use the columns that begin with `calibrated_`. {words}{for_keys(labels)}."
     return "Nothing needs changing."
 
 
-def _remedy(keys: list[KeyChecks], results: Results, seed: int) -> str:
-    """The change that leaves the fewest answers distrusted."""
-    failed = [key.label for key in keys if key.distrusted]
-    least_likely = min(each.p_value for key in keys for each in key.failed)
-    if len(failed) <= _BY_CHANCE * len(keys) and least_likely * len(keys) > _RAREST_BY_CHANCE:
+def _such_as(examples: list[str]) -> str:
+    return f", such as {', '.join(examples)}" if examples else ""
+
+
+def _for_alarms(alarms: dict[str, str], patients: Patients | None) -> str:
+    label, change = next(iter(alarms.items()))
+    named = f"{label}: " if len(alarms) > 1 else ""
+    step = f"Check the analyser{for_keys([*alarms])}. {named}{change}"
+    if not patients:
+        return step
+    left = [*_standing(patients.replayed())]
+    if len(left) >= len(alarms):
         return (
-            "Among so many keys, this many can fail by chance. Check the forecasts"
-            f"{for_keys(failed)} again when there are more results."
+            f"{step} The column `{patients.column}` seems to hold patients, but explains no alarm."
         )
-    fewest = sum(len(key.distrusted) for key in keys)
-    step = (
-        f"Do not act on the figures that failed{for_keys(failed)}, and check again when there are "
-        "more results. No change of settings that was tried repairs them."
+    stand = f"{count(len(left), 'alarm')} then stand{'s' * (len(left) == 1)}{for_keys(left)}"
+    return (
+        f"Set `patient` to `{patients.column}`, which seems to hold patients: one patient's run of "
+        f"results can pass for a fault. Tried on these results, {stand}."
     )
-    for words, settings in _candidates(results, keys):
-        trial = Checker(results, seed, settings)
-        tried, alarmed = trial.keys({})[0], {" / ".join(key) for key in trial.alarmed}
-        left = {key.label: len(key.distrusted) for key in tried if key.distrusted}
-        harmless = len(tried) >= len(keys) and alarmed <= {*failed} and len(left) <= len(failed)
-        if harmless and sum(left.values()) < fewest:
-            fewest, gain = sum(left.values()), "every forecast then holds"
-            if left:
-                gain = f"fewer forecasts then fail, though some still do{for_keys([*left])}"
-            found = ", and an alarm shows a change that still stands" if alarmed else ""
-            step = f"{words} Tried on these results, {gain}{found}."
-            if not left:
-                break
-    return step
 
 
-def _candidates(results: Results, keys: list[KeyChecks]) -> Iterator[tuple[str, Settings]]:
-    """Changes of settings, the smallest first. One that the settings rule out is passed over."""
-    settings = results.settings
-    if not all(stream.calibrate for stream in settings.streams.values()):
-        yield "Turn `calibrate` back on.", without(settings, ["calibrate"])
-    elif any(key.distrusted and key.answers["model"].trusted and not key.forecast for key in keys):
-        words = "Add `--no-calibrate`, since these streams are too short to correct their prior."
-        yield words, without(settings, ["calibrate", "columns"]).replace(calibrate=False)
-    with suppress(InputError, SettingsError):
-        words = "Run `nextpatient fit` with the same files and settings, and use its config."
-        yield words, fit_results(results).settings
+def _remedy(keys: list[KeyChecks], results: Results, seed: int) -> str:
+    failed = [key for key in keys if key.distrusted]
+    which, findings = for_keys([key.label for key in failed]), [f for k in failed for f in k.failed]
+    least_likely = min(each.p_value for each in findings)
+    if len(failed) <= FALSE_FAILURES * len(keys) and least_likely * len(keys) > _RAREST_BY_CHANCE:
+        return (
+            f"Among so many keys, this many can fail by chance. Check the forecasts{which} again "
+            "when there are more results."
+        )
+    if all("calibrated" in key.answers and key.trusts("calibrated") for key in failed):
+        return (
+            f"Use the columns that begin with `calibrated_`, which hold{which}. The Normal model "
+            "leads because a prior, a variance or a transform is set: mend those, or remove them."
+        )
+    streams, changes = results.settings.streams.values(), {}
+    if any(stream.half_life for stream in streams):
+        changes["half_life"] = "remove `half_life`"
+    if not all(stream.calibrate for stream in streams):
+        changes["calibrate"] = "turn `calibrate` back on"
+    if changes:
+        tried = Checker(results, seed, without(results.settings, changes)).keys({})[0]
+        left = [key.label for key in tried if key.distrusted]
+        if len(left) < len(failed) and len(tried) >= len(keys):
+            gain = f"some forecasts still fail{for_keys(left)}" if left else "every forecast holds"
+            return f"{' and '.join(changes.values()).capitalize()}. Tried on these results, {gain}."
+    if all("recent" in each.check for each in findings):
+        watch = "" if results.settings.anywhere("monitor") else " `--monitor` reports such changes."
+        return (
+            f"Find out why results have lately changed{which}, and take the figures that failed as "
+            f"rough until there are more results.{watch}"
+        )
+    return f"Do not act on the figures that failed{which}."
+
+
+def _standing(updater: ConjugateNormalUpdater) -> dict[str, tuple[tuple[str, ...], Any]]:
+    """By label, the key and the alarm of each stream that has one standing."""
+    streams, parts = updater.streams, len(updater.settings.key)
+    if not streams.settings.anywhere("monitor"):
+        return {}
+    alarms = streams.alarms(streams.in_order())
+    standing = alarms.filter(alarms["outcome"].is_null())
+    rows = standing.select(range(parts, standing.num_columns)).to_pylist()
+    keys = [tuple(part[at].as_py() for part in standing.columns[:parts]) for at in range(len(rows))]
+    found = {" / ".join(key): (key, row) for key, row in zip(keys, rows, strict=True)}
+    return {label: found[label] for label in sorted(found, key=name_order)}
 
 
 def _alarm(results: Results, key: tuple[str, ...], alarm: Mapping[str, Any]) -> str:
     streams = results.updater.streams
     slot = streams.slot_of(results.updater.name_of(key)) if key else 0
-    what = change(alarm, streams.model_of(slot).settings.power, streams.unit_of(slot))
+    what = change(alarm, streams.model_of(slot).settings.power, shown(streams.unit_of(slot)))
     start = when(alarm["start"], alarm["start_time"], results.settings.timezone)
     return f"{what}, from about {start}."
 

@@ -5,15 +5,18 @@ from typing import NamedTuple
 
 FALSE_FAILURES = 0.05
 """The chance that a key whose results follow the model fails any check is at most this."""
+FALSE_CHANGES = 0.02
+"""The part of that which goes to finding a change where there was none."""
 
 QUESTIONS = {
     "chance": "Can I trust the chance?",
     "interval": "Can I trust the interval?",
     "patient": "Can I trust a patient's own forecast?",
+    "calibrated": "Can I trust the calibrated forecast?",
     "model": "Can I trust the Normal model's own figures?",
 }
 DECISIVE = ("chance", "interval")
-"""These decide the verdict. They are about the calibrated forecast, unless that is off."""
+"""These decide the verdict. They are about the forecast that leads."""
 
 
 @dataclass
@@ -33,6 +36,10 @@ class Finding:
         What was found.
     questions : tuple of str
         Those of `QUESTIONS` that it helps to answer. With none, a failure is only a remark.
+    about : {"model", "calibrated", "patient"}
+        The forecast that it judges.
+    gap : str
+        Words such as "a third more", if a count is off by enough to mention although it may pass.
     level : float
         The p-value below which a misfit is real: this check's share of `FALSE_FAILURES`.
     """
@@ -47,7 +54,9 @@ class Finding:
     questions: tuple[str, ...] = ()
     brier_score: float | None = None
     log_score: float | None = None
-    level: float = FALSE_FAILURES
+    about: str = "model"
+    gap: str = ""
+    level: float = 0.0
 
     @property
     def passed(self) -> bool:

@@ -1,34 +1,42 @@
 """Replay the results that stand, and make every check of every key."""
 
+import re
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from nextpatient.analysis.checks import shape
+from nextpatient.analysis.checks import recent, shape
 from nextpatient.analysis.checks.counts import FEWEST_FORECASTS, Counts
-from nextpatient.analysis.checks.finding import DECISIVE, FALSE_FAILURES, QUESTIONS, Answer, Finding
+from nextpatient.analysis.checks.finding import (
+    DECISIVE,
+    FALSE_CHANGES,
+    FALSE_FAILURES,
+    QUESTIONS,
+    Answer,
+    Finding,
+)
 from nextpatient.analysis.results import Results, chunks
 from nextpatient.analysis.rounding import Rounding
-from nextpatient.analysis.tally import PATIENT_COLUMNS, Tally, of_patients
+from nextpatient.analysis.sentences import figures_of, model_leads, name_order
+from nextpatient.analysis.tally import PATIENT_COLUMNS, Tally, impossibility, of_patients
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.rows import Rows, Slots
-from nextpatient.engine.streams import Streams
+from nextpatient.engine.units import shown
 from nextpatient.errors import SettingsError
 from nextpatient.model.types import ABOVE, BELOW, Floats
-from nextpatient.settings import Settings
+from nextpatient.settings import Settings, StreamSettings
 from nextpatient.updater.forecast import Forecast
 
 FEWEST_RESULTS = 10
 _MOST_SHAPED = 1 << 19  # Only so many of a key's latest results are held in working arrays.
 _MOST_REPLICATED = 5_000  # Results in each replicated dataset.
 _SIMULATIONS = 2_000
-_QUIET = ("latest level", "sd")  # These are given as reasons only when they fail.
+_QUIET = re.compile("sd|(calibrated )?recent .*")  # These are reasons only when they fail.
 _FINE_STEPS = 20  # Rounding matters little if the interval spans so many steps.
-_MATERIAL_SHIFT = 0.25  # In sds. It moves the chance of a result in a tail of 5% by about half.
 
 
 @dataclass
@@ -41,6 +49,8 @@ class KeyChecks:
         Empty if there are no keys. A pool has "*" for each part that varies.
     n : int
         How many results were checked.
+    unit : str
+    settings : StreamSettings
     findings : dict of str to Finding
     forecast : Forecast or None
         The final forecast. A pool has none.
@@ -50,6 +60,8 @@ class KeyChecks:
 
     key: tuple[str, ...]
     n: int
+    unit: str
+    settings: StreamSettings = field(repr=False)
     findings: dict[str, Finding]
     forecast: Forecast | None
     calibration: tuple[Floats, Floats] = field(repr=False)
@@ -68,35 +80,43 @@ class KeyChecks:
         answers = {}
         for name, question in QUESTIONS.items():
             asked = [each for each in self.findings.values() if name in each.questions]
-            failed = [each for each in asked if not each.passed]
-            reasons = failed or [each for each in asked if each.check not in _QUIET]
+            trusted = all(each.passed for each in asked)
+            reasons = [
+                each.statement
+                for each in sorted(asked, key=lambda each: each.passed)
+                if not (each.passed and _QUIET.fullmatch(each.check))
+            ]
             if asked:
-                reason = " ".join(each.statement for each in reasons)
-                answers[name] = Answer(question, not failed, reason)
+                answers[name] = Answer(question, trusted, " ".join(reasons))
         return answers
+
+    def trusts(self, question: str) -> bool:
+        """Whether the answer to a question is yes, or there is none."""
+        return question not in self.answers or self.answers[question].trusted
+
+    @property
+    def leading(self) -> str:
+        """The forecast that the chance and the interval are about: "model" or "calibrated"."""
+        return "model" if model_leads(self.settings) else "calibrated"
 
     @property
     def distrusted(self) -> list[str]:
         """Which of "chance" and "interval" cannot be trusted."""
-        return [n for n, answer in self.answers.items() if n in DECISIVE and not answer.trusted]
+        return [name for name in DECISIVE if not self.trusts(name)]
 
     @property
     def failed(self) -> list[Finding]:
         """The findings that make the chance or the interval untrustworthy."""
         return [f for f in self.findings.values() if {*f.questions} & {*DECISIVE} and not f.passed]
 
-    @property
-    def remarks(self) -> list[str]:
-        """Misfits that decide no answer, but may explain one."""
-        remarks = [f.statement for f in self.findings.values() if not (f.questions or f.passed)]
-        if self.forecast:
-            lower, upper = self.forecast.lower or 0.0, self.forecast.upper or 0.0
-            if lower < 0 <= self._values.min():
-                remarks.append("The model's interval reaches below zero, and no result does.")
-            if (
-                self.resolution > (upper - lower) / _FINE_STEPS
-                and not self.answers["model"].trusted
-            ):
+    def remarks(self, about: str) -> list[str]:
+        """Misfits of one forecast that decide neither chance nor interval, but may explain them."""
+        own = [each for each in self.findings.values() if each.about == about and not each.passed]
+        unasked = {"model"} if about == self.leading else set()
+        remarks = [each.statement for each in own if {*each.questions} <= unasked]
+        if about == "model" and self.forecast and not self.trusts("model"):
+            width = (self.forecast.upper or 0.0) - (self.forecast.lower or 0.0)
+            if self.resolution > width / _FINE_STEPS:
                 remarks.append("Results are coarsely rounded, which the model does not allow for.")
         return remarks
 
@@ -125,13 +145,7 @@ class KeyChecks:
 
 
 class Checker:
-    """Replays some results, under their own settings or under others that are on trial.
-
-    Attributes
-    ----------
-    alarmed : dict of tuple of str to dict
-        The alarm that stands, for each key that has one.
-    """
+    """Replays some results, under their own settings or under others that are on trial."""
 
     def __init__(self, results: Results, seed: int, trial: Settings | None = None) -> None:
         self._results, self._seed = results, seed
@@ -158,7 +172,8 @@ class Checker:
         self._patients = None
         if batches and len(self._rows.patients):
             self._patients = of_patients(streams, self._rows, pa.concat_batches(batches))
-        self.alarmed = _standing_alarms(streams if trial else results.updater.streams)
+        # The figures that people are shown are those of the replay that met every row.
+        self._shown = self._updater if trial else results.updater
 
     def keys(self, statistics: Mapping[str, shape.Statistic]) -> tuple[list[KeyChecks], Slots]:
         """The checks of each key and then of each pool, and the slots that had too few results."""
@@ -166,27 +181,31 @@ class Checker:
         long = slots[np.diff(self._starts)[slots] >= FEWEST_RESULTS].tolist()
         checked = {slot: key for slot in long if (key := self._of_key(slot, statistics))}
         short = slots[~np.isin(slots, list(checked))]
-        return [*checked.values(), *self._of_pools(short)], short
+        by_name = sorted(checked.values(), key=lambda key: name_order(key.label))
+        return [*by_name, *self._of_pools(short)], short
 
     def _of_key(self, slot: int, statistics: Mapping[str, shape.Statistic]) -> KeyChecks | None:
-        key, unit = self._results.key(slot), self._results.updater.streams.unit_of(slot)
-        forecast = self._updater.forecast(key or None)
-        counts = Counts(self._tally.records[slot], forecast.settings, unit)
+        key, unit = self._results.key(slot), shown(self._results.updater.streams.unit_of(slot))
+        forecast, record = self._shown.forecast(key or None), self._tally.records[slot]
+        counts = Counts(record, forecast.settings, unit)
         if forecast.df is None or counts.forecasts < FEWEST_FORECASTS:
             return None
         start, stop = self._starts[slot : slot + 2].tolist()
         places = np.arange(max(start, stop - _MOST_SHAPED), stop)
-        checks, findings, pits = self._begun(key, stop - start, places, counts)
+        checks, findings = self._begun(key, stop - start, places, counts)
         described = self._rows.take(
             places[-max(round(forecast.effective_n or 0), FEWEST_RESULTS) :]
         )
         checks.forecast, checks._values = forecast, described.values
 
-        latest = shape.latest_level(pits)
-        latest.questions = ("model",)
-        if latest.misfit > _MATERIAL_SHIFT and not forecast.settings.calibrate:
-            latest.questions = tuple(dict.fromkeys(q for each in findings for q in each.questions))
-        findings.append(latest)
+        rows = self._rows.take(slice(places[0], stop))
+        change = recent.latest_change(rows.values, np.random.default_rng(checks._seed))
+        for figures in figures_of(forecast):
+            if change:
+                findings += recent.findings(change, rows, figures, forecast.settings, unit)
+            if said := impossibility(record, figures, forecast):
+                found = Finding("possible values", 1, 0, 0, 1, 0, said, ("interval",))
+                findings.append(replace(found, about=figures.about))
         if self._patients:
             repeats = Counts(self._patients.records[slot], forecast.settings, unit)
             findings += repeats.findings_of_patients()
@@ -214,12 +233,12 @@ class Checker:
             if counts.forecasts >= FEWEST_RESULTS:
                 key = (first_key or "*", *"*" * (parts - 1))
                 places = np.flatnonzero(np.isin(self._rows.slots, members))
-                yield _judged(*self._begun(key, len(places), places[-_MOST_SHAPED:], counts)[:2])
+                yield _judged(*self._begun(key, len(places), places[-_MOST_SHAPED:], counts))
 
     def _begun(
         self, key: tuple[str, ...], n: int, places: np.typing.NDArray[np.intp], counts: Counts
-    ) -> tuple[KeyChecks, list[Finding], Floats]:
-        """The checks that keys and pools both have, and each result's place in its forecast.
+    ) -> tuple[KeyChecks, list[Finding]]:
+        """The checks that keys and pools both have.
 
         A rounded or censored result covers a stretch of its forecast, so its place is drawn from
         that stretch. The seed comes from the key, so that other keys make no difference.
@@ -238,23 +257,25 @@ class Checker:
         pits = pits[scored].clip(1e-7, 1 - 1e-7)
         curve = shape.calibration_curve(pits)
         found = shape.calibration(curve, len(pits), float(log_scores[scored].mean()))
-        checks = KeyChecks(key, n, {}, None, (shape.EVEN, curve), rows.values, rounding, seed)
-        return checks, [*counts.findings(), found], pits
-
-
-def _standing_alarms(streams: Streams) -> dict[tuple[str, ...], dict[str, object]]:
-    if not streams.settings.anywhere("monitor"):
-        return {}
-    alarms, parts = streams.alarms(streams.in_order()), len(streams.settings.key)
-    standing = alarms.filter(alarms["outcome"].is_null())
-    keys = [column.to_pylist() for column in standing.columns[:parts]]
-    rows = standing.select(range(parts, standing.num_columns)).to_pylist()
-    return {tuple(part[at] for part in keys): row for at, row in enumerate(rows)}
+        settings, even = counts.settings, (shape.EVEN, curve)
+        checks = KeyChecks(
+            key, n, counts.unit, settings, {}, None, even, rows.values, rounding, seed
+        )
+        calibrated = counts.findings("calibrated") if settings.calibrate else ()
+        return checks, [*calibrated, *counts.findings("model"), found]
 
 
 def _judged(checks: KeyChecks, findings: list[Finding]) -> KeyChecks:
+    """Give each finding its full name, its level, and the questions that it answers."""
+    level = (FALSE_FAILURES - FALSE_CHANGES) / sum(not each.level for each in findings)
+    leading = checks.leading
     for each in findings:
-        each.level = FALSE_FAILURES / len(findings)
+        each.level = each.level or level
+        each.check = each.check if each.about == "model" else f"{each.about} {each.check}"
+        if each.questions:
+            decided = each.questions if each.about == leading else ()
+            own = () if each.about == leading == "calibrated" else (each.about,)
+            each.questions = tuple(dict.fromkeys((*decided, *own)))
         if each.check in checks.findings:
             raise SettingsError(
                 f"{each.check!r} is a built-in check: give the statistic another name"

@@ -1,4 +1,4 @@
-"""Checks that show why a model misfits: its shape, its prior, and the latest level.
+"""Checks that show why a model misfits: its shape, and its prior.
 
 The first five are posterior predictive checks, which hold a statistic of the results against that
 of replicated results. Given the parameters, each statistic has a known distribution, so no dataset
@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special
 
 from nextpatient.analysis.checks.finding import Finding
-from nextpatient.analysis.rounding import Rounding, completed, normal_scores
+from nextpatient.analysis.rounding import Rounding, completed
 from nextpatient.analysis.sentences import on_scale
 from nextpatient.engine.rows import Rows
 from nextpatient.errors import InputError
@@ -38,7 +38,6 @@ _SHIFT_IN_SDS = 0.15
 _CALIBRATION = 0.03
 _STRAY_SHARE = 1e-4
 
-_LATEST, _FEW = 100, 50
 _DRAWS = 250  # Tails are exact given the parameters, so few draws of those are enough.
 
 
@@ -216,39 +215,4 @@ def calibration(curve: Floats, count: int, log_score: float) -> Finding:
         statement=f"The lowest {EVEN[at]:.1%} of the Normal model's forecast held {curve[at]:.1%} "
         "of results.",
         log_score=log_score,
-    )
-
-
-def latest_level(pits: Floats) -> Finding:
-    """A recent shift spoils today's forecast, while a long history hides it from the counts.
-
-    Runs of one patient's results move the level too. So the test allows for the correlation of
-    neighbours and also for how far earlier stretches of the same length strayed.
-    """
-    count, scores = min(len(pits), _LATEST), normal_scores(pits)
-    stretches = scores[len(scores) % count :].reshape(-1, count)
-    means = stretches.mean(axis=1)
-    shift = float(means[-1])
-    # A shift within the latest results would pass for correlation, so earlier ones are preferred.
-    usual = stretches[:-1] if len(means) > 1 else scores[None, : max(len(scores) - count, _FEW)]
-    gaps = usual - usual.mean(axis=1, keepdims=True)
-    variance = max(float(np.square(gaps).mean()), 1.0)
-    correlation = max(float((gaps[:, 1:] * gaps[:, :-1]).mean()) / variance, 0.0)
-    error = math.sqrt(variance / count * (1 + correlation) / max(1 - correlation, 0.01))
-    p_value = math.erfc(abs(shift) / error / math.sqrt(2))
-    steps = np.abs(np.diff(means[:-1]))  # One old shift adds little to these, and excuses nothing.
-    # A few steps are too uncertain to go by, unless they are far larger than expected.
-    if len(steps) and (wander := steps.mean() * math.sqrt(math.pi) / 2) > error * (
-        1 + 2 / len(steps)
-    ):
-        p_value = max(p_value, float(2 * special.stdtr(len(steps), -abs(shift) / wander)))
-    return Finding(
-        "latest level",
-        observed=shift,
-        expected=0.0,
-        p_value=p_value,
-        misfit=abs(shift),
-        tolerance=_SHIFT_IN_SDS,
-        statement=f"The latest {count} results lay {abs(shift):.2f} sd "
-        f"{'above' if shift > 0 else 'below'} their forecasts on average.",
     )

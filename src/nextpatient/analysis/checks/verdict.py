@@ -40,7 +40,7 @@ class Checks:
     Attributes
     ----------
     keys : list of KeyChecks
-        Those that were checked, in order, and then any pools.
+        Those that were checked, by name, and then any pools.
     unchecked : pyarrow.Table
         The rows of `table` for keys with too few results. Their `observed` is the count.
     lost : dict of str to dict
@@ -48,6 +48,8 @@ class Checks:
         if there are no keys, if the rows had none, or if only all keys together lost too many.
     alarms : dict of str to str
         For each key with an alarm that still stands, by its label, what changed and when.
+    repeats : pair of int
+        How many results were exported again, if any were, and among how many results.
     next_step : str
         The one thing to do next. Commands and settings are between backticks.
     """
@@ -56,12 +58,13 @@ class Checks:
     unchecked: pa.Table
     lost: dict[str, dict[str, int]]
     alarms: dict[str, str]
+    repeats: tuple[int, int]
     next_step: str = ""
 
     @property
     def outcome(self) -> Literal["lost", "alarm", "failed", "unknown", "passed"]:
-        """The worst thing that was found. Lost rows and standing alarms outrank the fit."""
-        if self.lost:
+        """The worst thing that was found. Faulty rows and standing alarms outrank the fit."""
+        if self.lost or self.repeats[0]:
             return "lost"
         if self.alarms:
             return "alarm"
@@ -78,6 +81,8 @@ class Checks:
     def headline(self) -> str:
         """The `outcome` in a sentence or two."""
         said = []
+        if self.repeats[0]:
+            said.append(self._repeated)
         if self.lost:
             lost = sum(map(refused, self.lost.values()))
             rows = sum(sum(statuses.values()) for statuses in self.lost.values())
@@ -88,6 +93,12 @@ class Checks:
         if self.alarms:
             said.append(f"An alarm still stands{for_keys([*self.alarms])}.")
         return " ".join(said) or self._fit()
+
+    @property
+    def _repeated(self) -> str:
+        return "{:,} of {:,} results repeat the one before, as if exported twice.".format(
+            *self.repeats
+        )
 
     def _fit(self) -> str:
         if not self.keys:
@@ -115,6 +126,9 @@ class Checks:
         )
 
     def _rows(self) -> Iterator[dict[str, Any]]:
+        if copies := self.repeats[0]:
+            failed = {"key": "", "passed": False, "question": "rows", "observed": copies}
+            yield failed | {"check": "repeated rows", "sentence": self._repeated}
         for label, statuses in self.lost.items():
             lost, rows = refused(statuses), sum(statuses.values())
             failed = {"key": label, "passed": False, "question": "rows"}

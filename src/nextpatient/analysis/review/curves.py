@@ -20,6 +20,7 @@ _WIDE_RATIO = 10.0
 _LARGEST_LOG = 690.0  # A log-t density grows without limit towards 0.
 _DATASETS = 200
 _MOST_BINS = 30
+_FAR = 2.0  # In widths of the bulk of the results.
 
 
 class Densities(NamedTuple):
@@ -74,8 +75,9 @@ def replicated_histogram(checks: KeyChecks) -> Histogram:
         raise InputError("a pool of short streams has no replicated data: choose one key")
     observed, datasets = checks.latest, np.array([*checks.datasets(_DATASETS)])
     typical = np.quantile(datasets, [0.002, 0.998], method="nearest")
-    ends = np.concatenate([observed, typical[np.isfinite(typical)]])
     power = checks.forecast.settings.power
+    observed = observed.clip(*in_view(observed, power))
+    ends = np.concatenate([observed, typical[np.isfinite(typical)]])
     ends = ends if power is None else ends[ends > 0]
     low, high = float(ends.min()), float(ends.max())
     bins = min(round(2 * len(observed) ** 0.4) + 2, _MOST_BINS)
@@ -94,6 +96,23 @@ def replicated_histogram(checks: KeyChecks) -> Histogram:
     fewest, most = np.quantile(counts, [0.025, 0.975], axis=0)
     seen = np.histogram(observed, edges)[0].astype(np.float64)
     return Histogram(edges, seen, fewest, most, logarithmic)
+
+
+def in_view(results: Floats, power: float | None) -> tuple[float, float]:
+    """The range of some results, but for a few so far out that they would flatten a plot.
+
+    Examples
+    --------
+    >>> in_view(np.array([0.9, 1.2, 138, 0.7, 1.0, 1.4, 0.8]), None)
+    (0.7, 1.4)
+    """
+    results = np.sort(results[~np.isnan(results)])
+    places = np.log(results) if power is not None and power < 1 else results
+    few = min(max(len(results) // 50, 3), (len(results) - 1) // 4)
+    low, high = places[few], places[-1 - few]
+    reach = _FAR * (high - low) * (1 + 10 / len(results)) or math.inf
+    near = results[(places >= low - reach) & (places <= high + reach)]
+    return float(near[0]), float(near[-1])
 
 
 def calibration_margin(checks: KeyChecks) -> float:

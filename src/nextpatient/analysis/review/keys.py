@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from nextpatient.analysis.checks import Checks, Finding, KeyChecks
 from nextpatient.analysis.review.trace import Trace, Traces
 from nextpatient.analysis.statuses import refused, too_many
+from nextpatient.engine.units import shown
 from nextpatient.errors import InputError
 from nextpatient.updater.forecast import Forecast
 from nextpatient.updater.single import Key
@@ -34,7 +36,9 @@ class KeyReview:
     checks : KeyChecks or None
         None if there were too few results.
     examples : dict of str to list
-        The places and values of the first rows that were refused or implausible, by status.
+        The places and values of the first rows that were not learned from, by reason.
+    rank : int
+        Its place among all keys, from 0 for the worst.
     """
 
     key: tuple[str, ...]
@@ -46,6 +50,7 @@ class KeyReview:
     checks: KeyChecks | None
     alarm_count: int
     examples: dict[str, list[str]]
+    rank: int
     _traces: Traces
     _slot: int
 
@@ -69,6 +74,16 @@ class KeyReview:
         """Whether so many were refused that the forecast may not describe the key."""
         return bool(too_many(self.refused, sum(self.statuses.values())))
 
+    @property
+    def standing(self) -> bool:
+        """Whether an alarm still stands."""
+        return bool(self.alarms) and not self.alarms[-1]["outcome"]
+
+    @property
+    def needs_attention(self) -> bool:
+        """Whether it is `incomplete`, an alarm stands, or a check failed."""
+        return self.incomplete or self.standing or bool(self.failed)
+
     @cached_property
     def alarms(self) -> list[dict[str, Any]]:
         """Its rows of `ConjugateNormalUpdater.alarms`."""
@@ -79,8 +94,9 @@ class KeyReview:
 class Review:
     """A `KeyReview` for each key that had rows. Iterating gives the worst first.
 
-    Worst is an `incomplete` key, then one whose alarm still stands, then the most failed checks,
-    alarms and outliers. Index it by key, as `forecast` takes one.
+    Worst is an `incomplete` key, then one whose alarm still stands, then one with figures that
+    cannot be trusted, and then the most alarms and outliers. Index it by key,
+    as `forecast` takes one, or by `KeyReview.label`.
 
     Attributes
     ----------
@@ -90,8 +106,8 @@ class Review:
         All rows by status.
     keyless, keyless_examples
         How many rows had no key, and the `KeyReview.examples` of those.
-    outliers, alarms, standing : int
-        The outliers and alarms of all keys, and how many of those alarms still stand.
+    results, outliers, alarms, standing : int
+        The results, outliers and alarms of all keys, and how many alarms still stand.
     period : list of datetime
         The earliest and the latest time of a result, if any has one.
     inputs : sequence of str
@@ -105,16 +121,17 @@ class Review:
         counts = self._counts = traces.finish()
         rows = traces.counts.by_slot
         self.keyless = int(rows[0].sum()) if self.settings.key else 0
-        self.keyless_examples = traces.summary.examples_of(0) if self.keyless else {}
-        self.outliers, self.alarms = int(counts["outliers"].sum()), int(counts["alarms"].sum())
-        self.standing, self.period = int(counts["drifting"].sum()), traces.period.tolist()
+        self.keyless_examples = traces.unused.of(0) if self.keyless else {}
+        totals = (int(counts[name].sum()) for name in ("results", "outliers", "alarms", "drifting"))
+        self.results, self.outliers, self.alarms, self.standing = totals
+        self.period = traces.period.tolist()
         self._checked = {self._slot(each.key): each for each in checks.keys if each.forecast}
         failures = np.zeros(len(counts["results"]), np.int64)
-        failures[list(self._checked)] = [len(each.failed) for each in self._checked.values()]
+        failures[list(self._checked)] = [len(each.distrusted) for each in self._checked.values()]
         slots, incomplete = streams.in_order(), traces.counts.incomplete
         slots = slots[rows[slots].any(axis=1) | (not self.settings.key)]
         urgency = [counts["outliers"], counts["alarms"], failures, counts["drifting"], incomplete]
-        self._slots = slots[np.lexsort(-np.array(urgency, np.int64)[:, slots])]
+        self._slots = slots[np.lexsort(-np.array(urgency)[:, slots])]
 
     @property
     def pools(self) -> list[KeyChecks]:
@@ -125,25 +142,32 @@ class Review:
         return len(self._slots)
 
     def __iter__(self) -> Iterator[KeyReview]:
-        return (self._of(int(slot)) for slot in self._slots)
+        return map(self._of, range(len(self)))
 
     def __getitem__(self, key: Key) -> KeyReview:
-        slot = self._slot(key)
-        if slot not in self._slots:
+        return self.named(key)[0]
+
+    def named(self, key: Key) -> list[KeyReview]:
+        """The key that has these parts, or else each that has this label."""
+        if isinstance(key, str) and len(self.settings.key) > 1:
+            chosen = pc.equal(self._traces.labels(self._slots), key)
+        else:
+            chosen = self._slots == self._slot(key)
+        if not len(ranks := np.flatnonzero(chosen)):
             parts = key if isinstance(key, tuple) else (key,)
             name = " / ".join(as_text(part) or "" for part in parts)
             raise InputError(f"no row has the key {name!r}: write it as the data do")
-        return self._of(slot)
+        return [*map(self._of, ranks.tolist())]
 
     def _slot(self, key: Key) -> int:
         name = self._traces.updater.name_of(None if key == () else key)
         return self._traces.updater.streams.slot_of(name)
 
-    def _of(self, slot: int) -> KeyReview:
-        traces, streams, counts = self._traces, self._traces.updater.streams, self._counts[slot]
+    def _of(self, rank: int) -> KeyReview:
+        traces, streams, slot = self._traces, self._traces.updater.streams, int(self._slots[rank])
         key = streams.key_of(slot)
         return KeyReview(
-            key, streams.unit_of(slot) or "", self.settings.timezone, traces.counts.of(slot),
+            key, shown(streams.unit_of(slot)), self.settings.timezone, traces.counts.of(slot),
             traces.updater.forecast(key or None), traces.of(slot), self._checked.get(slot),
-            int(counts["alarms"]), traces.summary.examples_of(slot), traces, slot,
+            int(self._counts[slot]["alarms"]), traces.unused.of(slot), rank, traces, slot,
         )  # fmt: skip

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from nextpatient.analysis.results import Describe, Results, chunks
+from nextpatient.analysis.results import Results, chunks
 from nextpatient.analysis.statuses import REVISED
-from nextpatient.analysis.summary import Summary
+from nextpatient.analysis.unused import Describe
 from nextpatient.engine.arrays import filled
 from nextpatient.engine.keys import grown
 from nextpatient.engine.rows import IMPLAUSIBLE, Slots
@@ -74,7 +74,7 @@ class Trace:
 
 
 class Traces(Results):
-    """`Results` that also follows the course of each key, and has a `summary` of its rows.
+    """`Results` that also follows the course of each key.
 
     Examples
     --------
@@ -87,13 +87,10 @@ class Traces(Results):
 
     def __init__(self, updater: ConjugateNormalUpdater) -> None:
         super().__init__(updater)
-        self.summary = Summary(updater)
         self.period = np.zeros(0, "datetime64[us]")
         """The earliest and the latest time of a result, if any has one."""
-        drawn = (*_FORECAST, *_CHANCES, "outlier", "drift")
-        summarised = self.summary.columns(pa.array([], pa.string()))
-        available = (name for name in drawn if name in self.settings.available)
-        self.columns: Any = tuple(dict.fromkeys((*self.columns, *summarised, *available)))
+        drawn = (*_FORECAST, *_CHANCES, "outlier", "alarm", "drift")
+        self.columns += tuple(name for name in drawn if name in self.settings.available)
         self._counts = np.zeros(1, _COUNTS)
         self._spans: list[Columns] = []
         self._outliers: list[Columns] = []
@@ -102,7 +99,6 @@ class Traces(Results):
     def add(self, batch: Any, emitted: pa.RecordBatch, slots: Slots, describe: Describe) -> None:
         """Follow a batch, given what `updater.emit` returned for it."""
         super().add(batch, emitted, slots, describe)
-        self.summary.add(emitted, slots, describe)
         slots = slots if len(slots) else np.zeros(len(emitted), np.uint32)
         if (keys := self.updater.streams.count) > len(self._counts):
             self._counts = grown(self._counts, keys)

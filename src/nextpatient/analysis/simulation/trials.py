@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from nextpatient.analysis.results import Describe, Results
+from nextpatient.analysis.results import Results
 from nextpatient.analysis.simulation.delays import Trials
 from nextpatient.analysis.simulation.ewma import ewma_delays
 from nextpatient.analysis.simulation.injection import ERRORS, Error, analyser_of
+from nextpatient.analysis.unused import Describe
 from nextpatient.engine.rows import Rows, Slots
 from nextpatient.errors import InputError, SettingsError
 from nextpatient.ledger.times import read_times

@@ -1,7 +1,7 @@
 // What the page says of one stream at a glance, in the list and at the top of its own view.
 
 import { queryOf } from "./api.js";
-import { capitalised, count, element, figure, interval, moment, percent, titleOf } from "./words.js";
+import { capitalised, count, element, figure, interval, leading, moment, percent, titleOf } from "./words.js";
 
 const REFUSED = { invalid: "invalid", wrong_unit: "in another unit", conflict: "in conflict" };
 
@@ -41,19 +41,16 @@ function findings(stream, history) {
     .map(([tone, words]) => element("p", { className: `finding ${tone}` }, words));
 }
 
-/** The calibrated figures lead. The model's are given beside them where they differ enough. */
+/** Where the Normal model's figures lead, they are labelled, and the calibrated ones are beside them. */
 function figures(stream) {
-  const best = (name) => stream[`calibrated_${name}`] ?? stream[name];
-  const [lower, upper] = [best("lower"), best("upper")];
-  const apart = Math.max(Math.abs(lower - stream.lower), Math.abs(upper - stream.upper));
-  const model = apart > 0.15 * (upper - lower) && interval(stream.lower, stream.upper);
-  const shown = [[`Next result, ${figure(100 * stream.level, 6)}%`, interval(lower, upper), model]];
+  const beside = (name) => (stream.model_leads ? stream[`calibrated_${name}`] : null);
+  const ends = interval(leading(stream, "lower"), leading(stream, "upper"));
+  const label = `Next result, ${figure(100 * stream.level, 6)}%${stream.model_leads ? ", Normal model" : ""}`;
+  const shown = [[label, ends, beside("lower") != null && interval(beside("lower"), beside("upper"))]];
   for (const [name, sign, limit] of [["p_below", "<", "lower_threshold"], ["p_exceed", ">", "threshold"]]) {
-    if (best(name) == null) continue;
-    const [low, high] = [best(name), stream[name]].sort((a, b) => a - b);
-    const differs = (high > 1.5 * low && high > 0.001) || high - low > 0.1;
+    if (leading(stream, name) == null) continue;
     const label = `Chance ${sign} ${figure(stream[limit], 12)}`;
-    shown.push([label, percent(best(name)), differs && percent(stream[name])]);
+    shown.push([label, percent(leading(stream, name)), beside(name) != null && percent(beside(name))]);
   }
   return shown.map(([name, value, other]) =>
     element(
@@ -61,7 +58,7 @@ function figures(stream) {
       {},
       element("dt", {}, name),
       element("dd", {}, value),
-      other && element("dd", { className: "note" }, `Model: ${other}`),
+      other && element("dd", { className: "note" }, `Calibrated: ${other}`),
     ),
   );
 }

@@ -1,7 +1,7 @@
 // One stream's chart, as SVG: results in order, the interval forecast for each, limits and events.
 
 import { inRows, widthOf } from "./labels.js";
-import { count, fateOf, figure, moment, reported } from "./words.js";
+import { count, fateOf, figure, leading, moment, reported } from "./words.js";
 
 const [LEFT, RIGHT, TOP, BOTTOM] = [40, 26, 16, 18]; // The least margins.
 const ROW = 12; // The height of a row of labels.
@@ -16,13 +16,23 @@ function add(parent, tag, attributes, text) {
   return parent ? parent.appendChild(node) : node;
 }
 
+/** Some heights, without the few that lie so far out that they would flatten the chart. */
+function inView(heights) {
+  const sorted = heights.toSorted((a, b) => a - b);
+  const few = Math.min(Math.max(Math.floor(sorted.length / 50), 3), Math.floor((sorted.length - 1) / 4));
+  const [low, high] = [sorted[few], sorted.at(-1 - few)];
+  const reach = 2 * (high - low) * (1 + 10 / sorted.length) || Infinity;
+  return sorted.filter((height) => height >= low - reach && height <= high + reach);
+}
+
 /** The first intervals of a stream are vast, so the results set the scale, and what is near them. */
 function scaleOf(stream, points, next) {
   const plausible = points.filter((point) => point.status !== "implausible");
   const results = (plausible.length ? plausible : points).map((point) => point.result);
   const log = stream.power === 0 && results.every((result) => result > 0);
   const to = log ? (value) => Math.log10(Math.max(value, 1e-300)) : Number;
-  let [low, high] = [Math.min(...results.map(to)), Math.max(...results.map(to))];
+  const heights = inView(results.map(to));
+  let [low, high] = [heights[0], heights.at(-1)];
   const reach = 2 * (high - low) || Math.abs(high) || 1;
   const near = [...next, stream.threshold, stream.lower_threshold]
     .filter(Number.isFinite)
@@ -150,7 +160,7 @@ export function chart(stream, history, width, plotHeight, labelRows) {
     add(svg, "text", { class: "middle", x: width / 2, y: plotHeight / 2 }, "No result to show");
     return { svg };
   }
-  const next = ["lower", "upper"].map((end) => stream[`calibrated_${end}`] ?? stream[end]);
+  const next = ["lower", "upper"].map((end) => leading(stream, end));
   const scale = scaleOf(stream, points, next);
   const ticks = scale.ticks.map((tick) => [tick, figure(tick, 10)]);
   const left = Math.max(LEFT, ...ticks.map(([, text]) => widthOf(text) + 6));

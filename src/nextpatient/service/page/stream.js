@@ -63,10 +63,11 @@ function refused(history) {
 function crossings(stream, history) {
   const limits = { p_below: `Below ${figure(stream.lower_threshold, 12)}`, p_exceed: `Above ${figure(stream.threshold, 12)}` };
   const expected = (number) => (number == null ? "–" : number.toFixed(number < 100 ? 1 : 0));
+  const headings = stream.model_leads ? ["Expected by the Normal model", "Calibrated"] : ["Expected"];
   const rows = Object.entries(history.crossings).map(([name, { results, observed, calibrated, model }]) => [
-    limits[name], `${figure(observed)} of ${figure(results)}`, expected(calibrated ?? model), expected(model),
+    limits[name], `${figure(observed)} of ${figure(results)}`, ...(stream.model_leads ? [model, calibrated] : [calibrated]).map(expected),
   ]);
-  return rows.length > 0 && section("crossings", "Results past each limit", table(["Limit", "Observed", "Expected", "By the model"], rows));
+  return rows.length > 0 && section("crossings", "Results past each limit", table(["Limit", "Observed", ...headings], rows));
 }
 
 function corrections(history) {

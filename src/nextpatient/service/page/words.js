@@ -65,6 +65,9 @@ export function moment(text) {
 
 export const reported = (value, unit) => [value, value && unit].filter(Boolean).join(" ");
 
+/** A stream's figure from the forecast that leads. */
+export const leading = (stream, name) => stream[stream.model_leads ? name : `calibrated_${name}`];
+
 export const titleOf = (stream) => stream.key.join(" / ") || "All results";
 
 export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
