@@ -101,9 +101,9 @@ def add(table: Ranks, key: int, decay: float) -> tuple[float, float]:
     is_edge = table["edges"][edge] == key
     place = 2 * edge + int(is_edge)
     low, high = real(before[place]), real(before[place + 1])
-    step = np.int32(unit)
+    step, passed = np.int32(unit), _PASSED[_PLACES - place :]
     for later in range(_PLACES):
-        before[later + 1] += _PASSED[_PLACES - place + later] & step
+        before[later + 1] += passed[later] & step
     outermost = edge == 0 or edge == table["used"]
     if not is_edge and (outermost or _cost(low, high + unit, total, unit) > table["crowded"]):
         below = low + (high - low) * _along(table, edge, key)
