@@ -10,10 +10,14 @@ from numpy.typing import DTypeLike, NDArray
 FEW_ROWS = 16
 """Python reads so many cells in the time that one of Arrow's functions takes to start."""
 
+_SMALL_BYTES = 1 << 16  # Below about this, NumPy keeps its pages too.
+
 
 def empty(shape: int | tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
     """`numpy.empty` in Arrow's pool, which keeps its pages where NumPy would fault them in anew."""
     size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
+    if size < _SMALL_BYTES:
+        return np.empty(shape, dtype)
     return np.ndarray(shape, dtype, pa.allocate_buffer(size))
 
 

@@ -67,19 +67,20 @@ def program_for(features: Features, columns: Iterable[str]) -> Program:
     return Program(columns, recipes | calibrated_columns.RECIPES, {n: n for n in given} | absent)
 
 
+class Moves(NamedTuple):
+    """Each ends with a row of the block."""
+
+    traced: Integers  # From a field of the trace.
+    loaded: Integers  # From a parameter of the row's model.
+    columns: Integers  # To a column of some kind.
+
+
 class Sheet(NamedTuple):
-    """What columns are worked out from, and where they go.
+    """What columns are worked out from, and buffers with a row for each, of which one is used."""
 
-    Each move ends with a row of the block. They are from a field of the trace, from a parameter of
-    the row's model, and to a column of some kind. Each buffer has a row for every column, of which
-    one is used.
-    """
-
+    moves: Moves
     models: Records
     parameters: Floats
-    traced: Integers
-    loaded: Integers
-    columns: Integers
     numbers: Floats
     counts: Integers
     codes: Codes
@@ -104,11 +105,12 @@ class Emitter:
         self.wanted, self._schema = wanted_for(inputs), schema_of(columns)
         self._fields = [(name, _kind(name)[1]) for name in columns]
         kinds = [_NUMBER if plain else _kind(column)[0] for column in columns]
-        self._moves = (
+        moves = Moves(
             _pairs((at, name) for at, name in enumerate(TRACED) if name in inputs),
             _pairs((_OFFSETS[name], name) for name in PARAMETERS if name in inputs),
             _pairs(zip(kinds, map(program.outputs.__getitem__, columns), strict=True)),
         )
+        self._moves = pin(moves)
         loops = [_loop(line, features) for line in program.lines]
         example = Parts(loops, lambda: (new_block()[0], np.zeros(1, MODEL), 0))
         self.kernel: Kernel[..., None] = Kernel(_emit, example)
@@ -118,7 +120,7 @@ class Emitter:
         codes = empty(numbers.shape, np.int8)
         validity = np.full((len(numbers), -(-numbers.shape[1] // 8)), 0xFF, np.uint8)
         buffers: Any = numbers, numbers.view(np.int64), codes, validity
-        return pin(Sheet(models, models.view(np.float64), *self._moves, *buffers))
+        return pin(Sheet(self._moves, models, models.view(np.float64), *buffers))
 
     def emit(
         self,
@@ -188,7 +190,8 @@ def _loop(line: Line, features: Features) -> Callable[..., Any]:
 def _emit(loops: Any, sheet: Sheet, blocks: Records, trace: Floats, first: int, count: int) -> None:
     """For each block of rows: bring in its numbers, run the loops, and write out the columns."""
     block, models = blocks[0], sheet.models
-    cells, traced, loaded, columns = block["cells"], sheet.traced, sheet.loaded, sheet.columns
+    cells, moves = block["cells"], sheet.moves
+    traced, loaded, columns = moves.traced, moves.loaded, moves.columns
     for at in range(-(-count // BLOCK_ROWS)):
         start, rows = first + at * BLOCK_ROWS, min(BLOCK_ROWS, count - at * BLOCK_ROWS)
         for column in range(len(columns) if rows == BLOCK_ROWS else 0):

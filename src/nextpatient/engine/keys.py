@@ -20,6 +20,7 @@ from nextpatient.model.types import Integers
 SEPARATOR = b"\xff"  # Joins the columns of a key into its name. UTF-8 never holds this byte.
 
 _CHUNK_ROWS = 1 << 15
+_STRING = pa.string()
 
 T = TypeVar("T", bound=np.generic)
 
@@ -88,7 +89,7 @@ def hashes_of(column: pa.Array) -> Integers:
         return np.append(hashes_of_names(text_column(column.dictionary)), 0).take(
             entries_of(column)
         )
-    return hashes_of_names(text_column(column))
+    return hashes_of_names(column if column.type == _STRING else text_column(column))
 
 
 def hashes_of_groups(columns: Sequence[pa.Array]) -> Integers:
@@ -102,7 +103,7 @@ def hashes_of_groups(columns: Sequence[pa.Array]) -> Integers:
 
 
 def hashes_of_names(names: pa.Array | bytes) -> Integers:
-    """`hashes_of` for large binary names, or for one name."""
+    """`hashes_of` for names as large binary or as strings, or for one name."""
     words, offsets = _padded(names)
     hashes = empty(len(offsets) - 1, np.int64)
     hash_names.sized(len(hashes))(words, offsets, hashes)
@@ -123,11 +124,13 @@ def _padded(names: pa.Array | bytes) -> tuple[Words, Offsets]:
     if isinstance(names, bytes):
         return _joined([names])
     if len(names) <= FEW_ROWS:
-        return _joined([name or b"" for name in names.to_pylist()])
-    _, offset_buffer, content = (names.fill_null(b"") if names.null_count else names).buffers()
+        cells = names.to_pylist()
+        return _joined([cell.encode() if type(cell) is str else cell or b"" for cell in cells])
+    _, offset_buffer, content = (names.fill_null("") if names.null_count else names).buffers()
     first = 0 if names.null_count else names.offset
-    offsets = np.frombuffer(offset_buffer or bytes(8), np.int64, len(names) + 1, first * 8)
-    start, size = offsets[0], offsets[-1] - offsets[0]
+    kind = np.dtype(np.int32 if names.type == _STRING else np.int64)
+    offsets = np.frombuffer(offset_buffer, kind, len(names) + 1, first * kind.itemsize)
+    start, size = int(offsets[0]), int(offsets[-1] - offsets[0])
     padded = empty(size + PADDING, np.uint8)
     if size:
         padded[:size] = np.frombuffer(content, np.uint8, size, start)
@@ -152,6 +155,8 @@ class KeyIndex:
     def slots(self, columns: Sequence[pa.Array]) -> Slots:
         """The number of each row's key. New keys are added."""
         first = columns[0]
+        if len(columns) == 1 and first.type == _STRING:
+            return self.add(first)
         if len(columns) == 1 and pa.types.is_integer(first.type):
             first = first.dictionary_encode()  # Far quicker than writing every number as text.
         if len(columns) > 1 or not pa.types.is_dictionary(first.type):
@@ -167,7 +172,7 @@ class KeyIndex:
         return slots.take(entries)
 
     def add(self, names: pa.Array, *, mostly_new: bool = False) -> Slots:
-        """The number of each name, in a large binary array. New names are added."""
+        """The number of each name, as large binary or as a string. New names are added."""
         if (
             mostly_new and len(names) > FEW_ROWS
         ):  # Room for them all at once is quicker than growing by steps.
