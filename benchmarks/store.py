@@ -319,7 +319,8 @@ def recent_correction(folder: Path) -> str:
 
             target.update_batch(history[:1])
             correct(0)  # So that nothing is left to compile.
-            target.update_batch(history[1:])
+            target.update_batch(history[1:-1])
+            target.update_batch(history[-1:])  # The first commit after a load shrinks SQLite's log.
             turns = (partial(correct, ROWS - back) for back in (10, 1000, 1, 100, 5000))
             first, *later = race(dict(enumerate(turns)), 1).values()
             rows.append([name, first, max(later), verdict(max(first, *later) <= 0.1)])

@@ -52,6 +52,8 @@ class Members:
     def counts(self, slots: Slots) -> Integers:
         """How many members each of some streams has met."""
         owners = self.table.slots[1 : self.count]
+        if len(slots) == 1:
+            return np.array([np.count_nonzero(owners == slots[0])])
         return np.bincount(owners, minlength=int(slots.max(initial=0)) + 1)[slots]
 
     def numbers(self, slots: Slots, hashes: Integers, *, add: bool) -> Integers:

@@ -312,10 +312,12 @@ class Streams:
 
     # Going back a little way, in streams of many patients.
 
-    def crowded(self) -> Slots:
-        """The streams that have `MANY_PATIENTS`."""
+    def crowded(self, among: Slots | None = None) -> Slots:
+        """Those of some streams, or of all, that have `MANY_PATIENTS`."""
         patients = self._components.members["patient"]
-        slots = np.arange(self.count if patients.count > MANY_PATIENTS else 0, dtype=np.uint32)
+        if patients.count <= MANY_PATIENTS:
+            return np.zeros(0, np.uint32)
+        slots = np.arange(self.count, dtype=np.uint32) if among is None else among
         return slots[patients.counts(slots) >= MANY_PATIENTS]
 
     def mark(self, slots: Slots, number: int) -> None:

@@ -295,7 +295,7 @@ class BaseLedger(ABC):
             statuses, places = learn(streams, part), part["place"]
             if (at := bisect.bisect_left(places, place)) < len(part) and places[at] == place:
                 status = int(statuses[at])
-            if left and slot in streams.crowded():
+            if left and len(streams.crowded(slots)):
                 streams.mark(slots, int(places[-1]))
                 left = left if left * SNAPSHOT_BYTES_A_ROW >= streams.size_of(slots)[0] else 0
             if left:

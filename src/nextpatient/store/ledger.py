@@ -189,8 +189,8 @@ class StoredLedger(flow.BaseLedger):
                 since = self._go_back(slot, self.count + 1, self.count, blank_entries(0), {})
                 for part, left in relearning.with_pauses(*since):
                     relearning.learn(self.streams, part)
-                    if left and slot in self.streams.crowded():
-                        self.streams.mark(only(slot), int(part["place"][-1]))
+                    if left:
+                        self.streams.mark(self.streams.crowded(only(slot)), int(part["place"][-1]))
 
     def _look_up(self, names: list[str]) -> Names:
         found = look_up_among(self.database, NAMES, sorted(names))
