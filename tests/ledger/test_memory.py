@@ -137,6 +137,7 @@ def test_results_that_come_alone_leave_the_ledger_that_a_batch_does(roles, monke
     monkeypatch.setattr(compiler, "mode", "compiled")
     monkeypatch.setattr(memory, "MARK_EVERY", 7)
     settings = {role: role for role in ("key", "id", "result_status", "unit", "time")} | roles
+    settings["version"] = "version"
     settings |= {"expected_unit": "g", "unit_factors": {"mg": 0.001}, "threshold": 5}
     odd = {
         3: {"value": "lost"},
@@ -147,6 +148,10 @@ def test_results_that_come_alone_leave_the_ledger_that_a_batch_does(roles, monke
         8: {"value": "<3"},
         9: {"key": None},
         10: {"result_status": "P"},
+        11: {"version": "3"},
+        12: {"version": "2024-01-02T03:04:05.0000061"},
+        13: {"version": "1700000000000000003"},
+        14: {"version": "latest"},
     }
     rows = []
     for at in range(130):

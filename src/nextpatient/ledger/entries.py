@@ -49,7 +49,7 @@ ENTRY = np.dtype(
         ("replaces", "<u4"),  # Where in this array the version that it ended is.
         ("ordinal", "u1"),  # Which of its id's results it is a version of.
         ("stage", "i1"),
-        ("verdict", "i1"),  # A status, where USED leaves it to the step.
+        ("verdict", "i1"),  # A status, where USED leaves it to the stages.
         ("version", "?"),  # Whether later rows of its id are compared with it.
         # False if format 1 or 2 stored it. Those misread float32, some times and some names.
         ("faithful", "?"),

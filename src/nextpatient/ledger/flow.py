@@ -1,4 +1,4 @@
-"""The ledger's flow: judge a batch, take the step, relearn whatever it revises, and record it.
+"""The ledger's flow: judge a batch, learn from it, relearn whatever it revises, and record it.
 
 A value is never subtracted, since that loses the digits of all the others. The stream goes back to
 a snapshot from before the value, and learns what now stands from there on.
@@ -161,7 +161,7 @@ class BaseLedger(ABC):
     # A store keeps a record of its alarms and answers, and these let it have its say.
 
     def _followed(self, batch: Records, rows: slice, emitted: pa.RecordBatch) -> pa.RecordBatch:
-        """What to emit for some rows of a batch, given what the step has just emitted."""
+        """What to emit for some rows of a batch, given what the stages have just emitted."""
         return emitted
 
     def _answered(
@@ -216,7 +216,7 @@ class BaseLedger(ABC):
         return received._replace(ids=pa.array(ids, pa.large_binary()))
 
     def _advance(self, judged: Judged, columns: tuple[str, ...]) -> pa.RecordBatch:
-        """Take the step for each entry, and stop to relearn at each one that revises the past."""
+        """Learn from each entry, and stop to relearn at each one that revises the past."""
         streams, entries = self.streams, judged.entries
         rows, verdicts = rows_in(entries), entries["verdict"].copy()
         # Only a row that is simply the next result is learned here. The others emit the forecast.

@@ -26,6 +26,7 @@ from nextpatient.ledger.identity import NUMBERED_IN_FORMAT_1
 from nextpatient.ledger.origins import Names
 from nextpatient.ledger.panels import is_fhir
 from nextpatient.ledger.rules import FINAL, Numbers
+from nextpatient.ledger.stamps import Version
 from nextpatient.ledger.versions import Judged, Versions
 from nextpatient.model.types import Records
 
@@ -45,13 +46,13 @@ class Ledger(BaseLedger):
         self._names: Names = {}
         # Only a revision takes snapshots, so streams that have none pay nothing for them.
         self._snapshots: dict[int, list[tuple[int, pa.RecordBatch]]] = {}
-        self._waiting: list[tuple[bytes, tuple[Any, ...]]] = []
+        self._waiting: list[tuple[bytes, Version, tuple[object, ...]]] = []
         self._waiting_ids: set[bytes] = set()
         self._last_taken: tuple[int, Sequence[int], int] = 0, [0], 0
         if streams.has_patients:
             self.chunk_rows = _ROWS_BETWEEN_MARKS
 
-    def expect(self, name: bytes, taken: Sequence[int], *row: object) -> bool:
+    def expect(self, name: bytes, version: Version, taken: Sequence[int], *row: object) -> bool:
         """Get ready for a final result to be learned with no transaction, if its id is new.
 
         `row` has the fields of `Rows`, with names for the patient and the group. It counts only if
@@ -64,7 +65,7 @@ class Ledger(BaseLedger):
             return False
         self._last_taken = len(self._waiting), taken, taken[0]
         self._waiting_ids.add(name)  # An id that is here in vain only sends a row the long way.
-        self._waiting.append((name, row))
+        self._waiting.append((name, version, row))
         return True
 
     def standing(self) -> Rows:
@@ -114,10 +115,12 @@ class Ledger(BaseLedger):
 
         self.streams.transaction.on_rollback(undo)
         self._waiting, self._waiting_ids = [], set()
-        names, rows = zip(*waiting, strict=True)
+        names, versions, rows = zip(*waiting, strict=True)
         columns = map(_column_of, zip(*rows, strict=True), ROW_FIELDS.values())
         stages = np.full(len(names), FINAL, np.int8)
-        super()._enter(Received(Rows._make(columns), stages, pa.array(names, pa.large_binary())))
+        received = Received(Rows._make(columns), stages, pa.array(names, pa.large_binary()))
+        described = dict(zip(Version._fields, zip(*versions, strict=True), strict=True))
+        super()._enter(received._replace(described=described))
         self._mark_if_due(len(names))
 
     def _enter(self, received: Received) -> Judged:

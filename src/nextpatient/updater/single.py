@@ -18,6 +18,7 @@ from nextpatient.errors import InputError, InvalidRowError, SettingsError
 from nextpatient.ledger.entries import stage_of
 from nextpatient.ledger.memory import Ledger
 from nextpatient.ledger.rules import FINAL
+from nextpatient.ledger.stamps import read_version
 from nextpatient.ledger.times import read_time
 from nextpatient.model.types import EXACT, NO_TIME, UNREADABLE
 from nextpatient.settings import COLUMNS, ROLES, Settings
@@ -89,11 +90,14 @@ class Single:
         where = b"" if group is None else self._group_name(group)
         # The ledger keeps a patient and a group even where the streams do not.
         whole = (whose or patient is None) and (where or group is None)
-        final = roles["version"] is None and stage_of(as_text(roles["result_status"])) == FINAL
+        version = read_version(as_text(roles["version"]) or "", self.streams.settings.date_order)
+        final = stage_of(as_text(roles["result_status"])) == FINAL and not math.isinf(
+            version.edition
+        )
         with self._transaction.lock:
             if whole and final and (stream := self._if_ready(key, whose, where)):
                 name = (as_text(roles["id"]) or "").encode()
-                expect = partial(ledger.expect, name, self._row.taken)
+                expect = partial(ledger.expect, name, version, self._row.taken)
                 unit, time = roles["unit"], roles["time"]
                 forecast = self._take(stream, value, unit, time, 0, 0, whose, where, expect)
                 if forecast is not None:
