@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 
-from nextpatient import ConjugateNormalUpdater, check, fit
+from nextpatient import ConjugateNormalUpdater, check, fit, review
 from nextpatient.analysis.results import Results
 from nextpatient.analysis.unused import SET_ASIDE
 from tests.analysis.test_advice import verdict
@@ -88,11 +88,26 @@ def test_one_key_that_is_repeated_among_others_fails_until_it_has_ids(copies):
     rows = {"sample": once, "k": np.minimum(once // 50, 5), "value": POTASSIUM[once]}
     checks = verdict(rows, key="k")
     assert not checks.passed
-    repeated, of = map(int, re.match(r"(\d+) of (\d+) results repeat", checks.headline).groups())
+    repeated, of = map(
+        int, re.match(r"(\d+) of (\d+) results for 5 repeat", checks.headline).groups()
+    )
     assert (repeated, of) == (pytest.approx(250 * (copies - 1), abs=45), 250 * copies)
     assert "Remove the repeats, such as row 252 (" in checks.next_step
     assert checks.table["check"][0].as_py() == "repeated rows"
     assert verdict(rows, key="k", id="sample").passed
+
+
+def test_repeats_in_one_key_do_not_hide_an_alarm_in_another_and_come_first_in_a_review():
+    values = np.r_[POTASSIUM[:50].repeat(2), POTASSIUM + 2 * (np.arange(500) >= 450)]
+    reviewed = review({"k": ["b"] * 100 + ["a"] * 500, "value": values}, key="k", monitor=True)
+    assert reviewed.checks.headline.endswith("exported twice. An alarm still stands for a.")
+    assert reviewed.checks.next_step.startswith("Check the analyser for a.")
+    assert [(key.label, key.repeated) for key in reviewed] == [("b", True), ("a", False)]
+
+
+def test_repeats_show_in_many_short_keys_together():
+    rows = {"k": np.arange(1_000) // 4, "value": POTASSIUM.repeat(2)}
+    assert [*verdict(rows, key="k").repeats] == [""]
 
 
 @pytest.mark.parametrize("step", [0.1, 0.5, 2])
@@ -100,4 +115,4 @@ def test_results_that_are_equal_by_rounding_are_no_repeats(step):
     random = np.random.default_rng(0)
     levels = random.normal(size=1_000).repeat(6) + random.normal(0, 0.4, 6_000)
     rows = {"k": np.arange(6_000) // 60, "value": (levels / step).round()}
-    assert verdict(rows, key="k").repeats == (0, 0)
+    assert verdict(rows, key="k").repeats == {}

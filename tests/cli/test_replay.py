@@ -219,6 +219,7 @@ def test_fifteen_skewed_analytes_fit_a_screen_with_the_worst_first(name, command
     table = re.findall(r"^(.)  (\w.*?)  +300 +(?:\d  )?[\d.]+ to [\d.]+$", said, re.MULTILINE)
     assert table == [("!", "Zinc"), *((" ", n) for n in [*names[1:]])]
     assert "Normal model" not in said
+    assert "Level rose" in said
     assert "line 4502 ('clotted')" in said
     assert len(said.splitlines()) <= (24 if name == "replay" else 36)
 

@@ -123,3 +123,13 @@ def test_a_notification_that_could_never_come_is_refused(command, tmp_path):
     refusal = command(*serve, "nothing://user:secret@127.0.0.1").err
     assert ("address 1 of --notify" in refusal, "secret" in refusal) == (True, False)
     assert "the monitor is off" in command(*serve, "json://127.0.0.1").err
+
+
+def test_a_second_change_is_told_with_its_own_step(start, hook):
+    service = start("--monitor", "--notify", hook.url, limits=QUICK)
+    service.post(sodium("Na", 0, 200) + sodium("Na", 200, 400, 20))
+    assert "after a" not in hook.next(200)
+    service.post(sodium("Na", 400, 450, 40))
+    assert re.match(
+        r"Na: about \d\d mmol/L high, after a rise of \d\d mmol/L, since", hook.next(200)
+    )

@@ -8,6 +8,7 @@ import numpy as np
 
 from nextpatient.analysis.unused import EXAMPLES_EACH, Describe
 from nextpatient.engine.rows import Rows
+from nextpatient.model.types import Integers
 
 _LEAST_SHARE, _FEWEST = 0.2, 8
 
@@ -19,15 +20,15 @@ class Repeats:
     --------
     >>> repeats, values = Repeats(), np.arange(20.0).repeat(2)
     >>> repeats.add(Rows(values, slots=np.zeros(40, np.uint32)), 1, "row {}".format)
-    >>> repeats.found()
-    (20, 40, ['row 1', 'row 3', 'row 5'])
+    >>> repeats.found(), repeats.examples
+    ({0: (20, 40)}, ['row 1', 'row 3', 'row 5'])
     """
 
     def __init__(self) -> None:
         self._counts = np.zeros(
             (3, 0), np.int64
         )  # Results, and those equal to the one 1 or 2 back.
-        self._examples: list[str] = []
+        self.examples: list[str] = []
 
     def add(self, rows: Rows, streams: int, describe: Describe) -> None:
         """Count a batch of the results of so many streams."""
@@ -42,19 +43,23 @@ class Repeats:
             [np.bincount(each, minlength=streams) for each in (slots, *map(slots.take, equal))]
         )
         self._counts = np.pad(self._counts, ((0, 0), (0, streams - self._counts.shape[1]))) + counts
-        if not self._examples:
-            copies = np.sort(order[equal[0]][_have_copies(counts)[slots[equal[0]]]])
-            self._examples = [*map(describe, copies[:EXAMPLES_EACH].tolist())]
+        if not self.examples and (found := _with_copies(counts)):
+            chosen = np.isin(slots[equal[0]], [*found]) | (0 in found)
+            self.examples = [
+                *map(describe, np.sort(order[equal[0]][chosen])[:EXAMPLES_EACH].tolist())
+            ]
 
-    def found(self) -> tuple[int, int, list[str]]:
-        """Of the streams that have copies: how many, among how many results, and some places."""
-        results, copies, _ = self._counts[:, _have_copies(self._counts)].sum(axis=1).tolist()
-        return copies, results, self._examples
+    def found(self) -> dict[int, tuple[int, int]]:
+        """By slot, the repeats and the results of each stream that has copies.
+
+        Many short streams may show them only together, and are then all under slot 0.
+        """
+        return _with_copies(self._counts)
 
 
-def _have_copies(counts: np.typing.NDArray[np.int64]) -> np.typing.NDArray[np.bool_]:
-    """Which streams do. Many short ones may show it only together."""
-    results, nearest, next_nearest = np.column_stack([counts, counts.sum(axis=1)])
-    least = np.maximum(_LEAST_SHARE * results, _FEWEST + 4 * np.sqrt(next_nearest))
-    shown = nearest - next_nearest >= least
-    return np.asarray(shown[:-1] | (shown[-1] and not shown[:-1].any()))
+def _with_copies(counts: Integers) -> dict[int, tuple[int, int]]:
+    for results, nearest, next_nearest in (counts, counts.sum(axis=1, keepdims=True)):
+        least = np.maximum(_LEAST_SHARE * results, _FEWEST + 4 * np.sqrt(next_nearest))
+        if slots := np.flatnonzero(nearest - next_nearest >= least).tolist():
+            return {slot: (int(nearest[slot]), int(results[slot])) for slot in slots}
+    return {}

@@ -86,7 +86,8 @@ def checks_text(checks: "Checks", results: "Results", inputs: Sequence[str]) -> 
         return _wrapped(unnamed(text, inputs) if len(inputs) == 1 else text, "")
 
     def concerns(key: "KeyChecks") -> tuple[int, ...]:
-        return key.label in checks.lost, key.label in checks.alarms, len(key.distrusted)
+        faulty = key.label in checks.lost or key.label in checks.repeats
+        return faulty, key.label in checks.alarms, len(key.distrusted)
 
     blocks = [f"{placed(checks.headline)}\n{placed(f'Next step: {checks.next_step}')}"]
     keys = sorted(checks.keys, key=concerns, reverse=True)

@@ -24,8 +24,11 @@ def summary_text(summary: Summary, inputs: Sequence[str] = ()) -> str:
         lines = [overview(" / ".join(summary.updater.settings.key), [*map(_entry, shown)])]
         for stream in shown:
             lost = unused_lines(stream.statuses, stream.examples) if stream.concerns[0] else ()
-            notes = (*lost, *stream.remarks, *_notes(stream, 1, stored))
+            notes = (*lost, *stream.remarks, *_notes(stream, int(stream.standing), stored))
             lines += [f"{cell(stream.label)}: {note}" for note in notes]
+        counts = ((cell(each.label), each.alarm_count - each.standing) for each in shown)
+        if ended := [f"{label} ({alarms:,})" for label, alarms in counts if alarms]:
+            lines.append(f"Alarms that have ended: {'; '.join(ended)}.")
         examples = [summary.unused.of_all()]
         lines += unused_lines(summary.statuses, examples[0])
     if summary.updater.settings.key:
@@ -72,12 +75,13 @@ def _in_full(stream: KeySummary, stored: bool) -> Iterator[str]:
             yield f"  Final forecast{on_scale(forecast.settings.power)}: {text}"
         yield f"  {stream.meaning}"
     unused = unused_lines(stream.statuses, stream.examples)
-    yield from (f"  {line}" for line in (*stream.crossings, *unused, *_notes(stream, None, stored)))
+    notes = _notes(stream, len(stream.alarms), stored)
+    yield from (f"  {line}" for line in (*stream.crossings, *unused, *notes))
 
 
-def _notes(stream: KeySummary, most_alarms: int | None, stored: bool) -> Iterator[str]:
+def _notes(stream: KeySummary, most_alarms: int, stored: bool) -> Iterator[str]:
     yield from (f"Warning: {warning}" for warning in stream.warnings)
-    alarms = stream.alarms[-(most_alarms or 0) :]
+    alarms = stream.alarms[len(stream.alarms) - most_alarms :]
     for number, alarm in enumerate(alarms, stream.alarm_count - len(alarms) + 1):
         yield f"Alarm{f' {number:,} of {stream.alarm_count:,}' * (stream.alarm_count > 1)}: {alarm}"
     if stream.mixed:

@@ -59,15 +59,16 @@ def check_results(
     by_key = zip(results.labels(incomplete).to_pylist(), map(counts.of, incomplete), strict=True)
     lost = lost_rows({label or "": statuses for label, statuses in by_key}, counts.totals)
     alarms = {label: _alarm(results, *found) for label, found in _standing(results.updater).items()}
-    checks = Checks(keys, _unchecked(results, short), lost, alarms, results.repeats.found()[:2])
+    repeats = {" / ".join(results.key(at)): found for at, found in results.repeats.found().items()}
+    checks = Checks(keys, _unchecked(results, short), lost, alarms, repeats)
     checks.next_step = _next_step(checks, results, seed, patients)
     return checks
 
 
 def _next_step(checks: Checks, results: Results, seed: int, patients: Patients | None) -> str:
     examples = results.unused.of_all()
-    if checks.repeats[0]:
-        step = f"Remove the repeats{_such_as(results.repeats.found()[2])}."
+    if checks.repeats and ("" in checks.repeats or checks.alarms.keys() <= checks.repeats.keys()):
+        step = f"Remove the repeats{_such_as(results.repeats.examples)}."
         by_id = " Or set `id` to a column that a result shares with its repeats."
         return step if results.settings.id else step + by_id
     if checks.alarms:

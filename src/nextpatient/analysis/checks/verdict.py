@@ -29,6 +29,7 @@ TOO_FEW = (
     f"Not checked: that takes {FEWEST_RESULTS} results, of which {FEWEST_FORECASTS} came after "
     "a first forecast."
 )
+_REPEATED = "{:,} of {:,} results{} repeat the one before, as if exported twice."
 _MOST_NAMED = 3
 _MOST_DISPLAYED = 60
 
@@ -48,8 +49,8 @@ class Checks:
         if there are no keys, if the rows had none, or if only all keys together lost too many.
     alarms : dict of str to str
         For each key with an alarm that still stands, by its label, what changed and when.
-    repeats : pair of int
-        How many results were exported again, if any were, and among how many results.
+    repeats : dict of str to pair of int
+        Like `lost`, for results that were exported again: how many, and among how many results.
     next_step : str
         The one thing to do next. Commands and settings are between backticks.
     """
@@ -58,13 +59,13 @@ class Checks:
     unchecked: pa.Table
     lost: dict[str, dict[str, int]]
     alarms: dict[str, str]
-    repeats: tuple[int, int]
+    repeats: dict[str, tuple[int, int]]
     next_step: str = ""
 
     @property
     def outcome(self) -> Literal["lost", "alarm", "failed", "unknown", "passed"]:
         """The worst thing that was found. Faulty rows and standing alarms outrank the fit."""
-        if self.lost or self.repeats[0]:
+        if self.lost or self.repeats:
             return "lost"
         if self.alarms:
             return "alarm"
@@ -81,8 +82,9 @@ class Checks:
     def headline(self) -> str:
         """The `outcome` in a sentence or two."""
         said = []
-        if self.repeats[0]:
-            said.append(self._repeated)
+        if self.repeats:
+            copies, results = map(sum, zip(*self.repeats.values(), strict=True))
+            said.append(_REPEATED.format(copies, results, for_keys([*self.repeats])))
         if self.lost:
             lost = sum(map(refused, self.lost.values()))
             rows = sum(sum(statuses.values()) for statuses in self.lost.values())
@@ -93,12 +95,6 @@ class Checks:
         if self.alarms:
             said.append(f"An alarm still stands{for_keys([*self.alarms])}.")
         return " ".join(said) or self._fit()
-
-    @property
-    def _repeated(self) -> str:
-        return "{:,} of {:,} results repeat the one before, as if exported twice.".format(
-            *self.repeats
-        )
 
     def _fit(self) -> str:
         if not self.keys:
@@ -126,9 +122,12 @@ class Checks:
         )
 
     def _rows(self) -> Iterator[dict[str, Any]]:
-        if copies := self.repeats[0]:
-            failed = {"key": "", "passed": False, "question": "rows", "observed": copies}
-            yield failed | {"check": "repeated rows", "sentence": self._repeated}
+        for label, (copies, results) in self.repeats.items():
+            failed = {"key": label, "passed": False, "question": "rows", "observed": copies}
+            yield failed | {
+                "check": "repeated rows",
+                "sentence": _REPEATED.format(copies, results, ""),
+            }
         for label, statuses in self.lost.items():
             lost, rows = refused(statuses), sum(statuses.values())
             failed = {"key": label, "passed": False, "question": "rows"}

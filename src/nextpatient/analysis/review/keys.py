@@ -37,6 +37,8 @@ class KeyReview:
         None if there were too few results.
     examples : dict of str to list
         The places and values of the first rows that were not learned from, by reason.
+    repeated : bool
+        Whether its results seem to have been exported twice.
     rank : int
         Its place among all keys, from 0 for the worst.
     """
@@ -50,6 +52,7 @@ class KeyReview:
     checks: KeyChecks | None
     alarm_count: int
     examples: dict[str, list[str]]
+    repeated: bool
     rank: int
     _traces: Traces
     _slot: int
@@ -81,8 +84,8 @@ class KeyReview:
 
     @property
     def needs_attention(self) -> bool:
-        """Whether it is `incomplete`, an alarm stands, or a check failed."""
-        return self.incomplete or self.standing or bool(self.failed)
+        """Whether it is `incomplete` or `repeated`, an alarm stands, or a check failed."""
+        return self.incomplete or self.repeated or self.standing or bool(self.failed)
 
     @cached_property
     def alarms(self) -> list[dict[str, Any]]:
@@ -94,9 +97,9 @@ class KeyReview:
 class Review:
     """A `KeyReview` for each key that had rows. Iterating gives the worst first.
 
-    Worst is an `incomplete` key, then one whose alarm still stands, then one with figures that
-    cannot be trusted, and then the most alarms and outliers. Index it by key,
-    as `forecast` takes one, or by `KeyReview.label`.
+    Worst is an `incomplete` or `repeated` key, then one whose alarm still stands, then one with
+    figures that cannot be trusted, and then the most alarms and outliers. Index it by key, as
+    `forecast` takes one, or by `KeyReview.label`.
 
     Attributes
     ----------
@@ -128,9 +131,11 @@ class Review:
         self._checked = {self._slot(each.key): each for each in checks.keys if each.forecast}
         failures = np.zeros(len(counts["results"]), np.int64)
         failures[list(self._checked)] = [len(each.distrusted) for each in self._checked.values()]
-        slots, incomplete = streams.in_order(), traces.counts.incomplete
+        slots, faulty = streams.in_order(), traces.counts.incomplete
+        self._repeated = traces.repeats.found()
+        faulty[[*self._repeated]] = True
         slots = slots[rows[slots].any(axis=1) | (not self.settings.key)]
-        urgency = [counts["outliers"], counts["alarms"], failures, counts["drifting"], incomplete]
+        urgency = [counts["outliers"], counts["alarms"], failures, counts["drifting"], faulty]
         self._slots = slots[np.lexsort(-np.array(urgency)[:, slots])]
 
     @property
@@ -169,5 +174,6 @@ class Review:
         return KeyReview(
             key, shown(streams.unit_of(slot)), self.settings.timezone, traces.counts.of(slot),
             traces.updater.forecast(key or None), traces.of(slot), self._checked.get(slot),
-            int(self._counts[slot]["alarms"]), traces.unused.of(slot), rank, traces, slot,
+            int(self._counts[slot]["alarms"]), traces.unused.of(slot), slot in self._repeated,
+            rank, traces, slot,
         )  # fmt: skip
