@@ -21,7 +21,7 @@ def test_a_chance_that_is_out_by_2x_is_seldom_trusted_and_a_stable_file_seldom_f
 def test_results_that_only_depend_on_one_another_seldom_show_a_change(correlation):
     random = np.random.default_rng(0)
     series = signal.lfilter([1], [1, -correlation], random.normal(size=(400, 1_000))).round()
-    assert np.mean([latest_change(values, random).p_value < 0.02 for values in series]) <= 0.04
+    assert np.mean([bool(latest_change(values, random)) for values in series]) <= 0.04
 
 
 def test_a_change_is_placed_and_its_chance_is_trusted_once_enough_results_bear_it_out():

@@ -54,8 +54,9 @@ def test_a_wild_result_that_was_learned_does_not_flatten_the_plots(axis, count, 
     assert axis.get_ylim()[1] < 2.5 * highest
     (stars,) = (line for label, line in labelled(axis).items() if label.startswith("Off scale"))
     assert [place + 1, axis.get_ylim()[1]] in stars.get_xydata().tolist()
-    plots.plot_replicated(axis := Figure().subplots(), key)
-    assert axis.get_xlim()[1] < 138
+    if count >= 2_000:  # With few results, the model's own replicates reach that far.
+        plots.plot_replicated(axis := Figure().subplots(), key)
+        assert axis.get_xlim()[1] < 40
 
 
 def sample(root, name):

@@ -1,6 +1,5 @@
 """Replay the results that stand, and make every check of every key."""
 
-import re
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -35,7 +34,6 @@ FEWEST_RESULTS = 10
 _MOST_SHAPED = 1 << 19  # Only so many of a key's latest results are held in working arrays.
 _MOST_REPLICATED = 5_000  # Results in each replicated dataset.
 _SIMULATIONS = 2_000
-_QUIET = re.compile("sd|(calibrated )?recent .*")  # These are reasons only when they fail.
 _FINE_STEPS = 20  # Rounding matters little if the interval spans so many steps.
 
 
@@ -81,11 +79,7 @@ class KeyChecks:
         for name, question in QUESTIONS.items():
             asked = [each for each in self.findings.values() if name in each.questions]
             trusted = all(each.passed for each in asked)
-            reasons = [
-                each.statement
-                for each in sorted(asked, key=lambda each: each.passed)
-                if not (each.passed and _QUIET.fullmatch(each.check))
-            ]
+            reasons = [each.statement for each in sorted(asked, key=lambda each: each.passed)]
             if asked:
                 answers[name] = Answer(question, trusted, " ".join(reasons))
         return answers

@@ -27,6 +27,7 @@ _MOST_DOUBT = 0.15  # The probability, at most, that a chance which is trusted i
 _NEAR_CERTAIN = 0.99
 _IN_RUNS = 2.0  # A `dependence`.
 
+_CHANGES = ("level fell", "level rose"), ("spread narrowed", "spread widened")
 _SHORTEST, _GROWTH = 12, 1.2  # Of the stretches that are compared.
 _TESTS_EACH = 7.0  # As many independent tests as each length amounts to, by simulation.
 _BLOCK, _REACH = 30, 8.0
@@ -34,7 +35,7 @@ _SWING, _SWING_TESTS = 100, 10.0  # A block in which a slow cycle shows, and the
 
 
 class Change(NamedTuple):
-    """The latest change in a stream's level or spread, or else the likeliest."""
+    """The latest change in a stream's level or spread."""
 
     since: int
     """How many results have come since."""
@@ -52,7 +53,7 @@ def latest_change(values: Floats, random: np.random.Generator) -> Change | None:
     """
     if (n := len(values)) < 2 * _SHORTEST:
         return None
-    order, scores = random.permutation(n), np.empty(n)  # Ties are broken at random.
+    order, scores = random.permutation(n), np.empty(n)  # Latest first, with ties broken at random.
     scores[order[np.argsort(values[::-1][order])]] = special.ndtri((np.arange(n) + 0.5) / n)
     both = np.array([scores, np.abs(scores) / math.sqrt(1 - 2 / math.pi)])
     sums, squares = (np.pad(each.cumsum(axis=1), ((0, 0), (1, 0))) for each in (both, both * both))
@@ -68,24 +69,23 @@ def latest_change(values: Floats, random: np.random.Generator) -> Change | None:
 
     latest, whole, tests = _stretches(n)
     p_values = 2 * tests * special.ndtr(-np.abs(gaps(latest, whole)).max(axis=0))
-    real = p_values < FALSE_CHANGES
-    length = whole[real.argmax() if real.any() else p_values.argmin()]
-    found = gaps(np.arange(_SHORTEST, length - _SHORTEST + 1), length[None])
-    of_spread, place = np.unravel_index(np.abs(found).argmax(), found.shape)
-    words = (("fell", "rose"), ("narrowed", "widened"))[of_spread][int(found[of_spread, place] > 0)]
-    since, p_value = int(place) + _SHORTEST, min(float(p_values.min()), 1.0)
-    words = (
-        f"The {'spread' if of_spread else 'level'} {words} about {since:,} results ago. Since then"
-    )
+    change, real = None, p_values < FALSE_CHANGES
+    if real.any():
+        length = whole[real.argmax()]
+        found = gaps(np.arange(_SHORTEST, length - _SHORTEST + 1), length[None])
+        kind, place = np.unravel_index(np.abs(found).argmax(), found.shape)
+        since, what = int(place) + _SHORTEST, _CHANGES[kind][int(found[kind, place] > 0)]
+        words = f"The {what} about {since:,} results ago. Since then"
+        change = Change(since, float(p_values.min()), words, float(dependence[0]))
 
     # A level that swings to and fro may have no one split that stands out.
-    if (alike := since if real.any() else n) >= 4 * _SWING and dependence[0] < _IN_RUNS:
+    if (alike := change.since if change else n) >= 4 * _SWING and dependence[0] < _IN_RUNS:
         variance = max(float(scores[:alike].var()), 1) * dependence[0]
         ratio, df = _block_variance(sums[:1, : alike + 1], _SWING)[0] / variance, alike / _SWING - 1
-        if (swinging := _SWING_TESTS * float(special.chdtrc(df, df * ratio))) < FALSE_CHANGES:
-            since, p_value = _SWING // 2, swinging
-            words = f"The level keeps moving. Of the latest {since} results"
-    return Change(since, p_value, words, float(dependence[0]))
+        if (p_value := _SWING_TESTS * float(special.chdtrc(df, df * ratio))) < FALSE_CHANGES:
+            words = f"The level keeps moving. Of the latest {_SWING // 2} results"
+            change = Change(_SWING // 2, p_value, words, float(dependence[0]))
+    return change
 
 
 def findings(
@@ -103,8 +103,6 @@ def findings(
         return certain, worth * came + 0.5, worth * (change.since - came) + 0.5
 
     def finding(check: str, came: int, chance: float, doubt: float, said: str) -> Finding:
-        real = change.p_value < FALSE_CHANGES
-        said = f"{change.words}, {said}" if real else "The latest results show no change."
         return Finding(
             f"recent {check}",
             observed=came,
@@ -112,7 +110,7 @@ def findings(
             p_value=change.p_value,
             misfit=doubt,
             tolerance=_NEAR_CERTAIN if check == "coverage" else _MOST_DOUBT,
-            statement=said,
+            statement=f"{change.words}, {said}",
             questions=("interval" if check == "coverage" else "chance",),
             about=figures.about,
             level=FALSE_CHANGES,
