@@ -71,7 +71,7 @@ def test_each_alarm_is_told_once_through_a_hang_a_crash_a_failure_and_a_correcti
     service.post(shifted("Cl", patient=None) + sodium("Cl", 120, 270, patient=None))
     assert hook.next().endswith(", since recovered).")
     service.post(sodium("Na", 120, 170, -12))
-    assert " low since " in hook.next()
+    assert re.match(r"Na: about 1\d mmol/L low, after a fall of 2\d mmol/L, since ", hook.next())
     assert hook.url not in service.stop()[1]
     assert hook.messages[200].empty()
 
@@ -123,13 +123,3 @@ def test_a_notification_that_could_never_come_is_refused(command, tmp_path):
     refusal = command(*serve, "nothing://user:secret@127.0.0.1").err
     assert ("address 1 of --notify" in refusal, "secret" in refusal) == (True, False)
     assert "the monitor is off" in command(*serve, "json://127.0.0.1").err
-
-
-def test_a_second_change_is_told_with_its_own_step(start, hook):
-    service = start("--monitor", "--notify", hook.url, limits=QUICK)
-    service.post(sodium("Na", 0, 200) + sodium("Na", 200, 400, 20))
-    assert "after a" not in hook.next(200)
-    service.post(sodium("Na", 400, 450, 40))
-    assert re.match(
-        r"Na: about \d\d mmol/L high, after a rise of \d\d mmol/L, since", hook.next(200)
-    )
