@@ -107,10 +107,6 @@ def unique(cells: Sequence[str]) -> list[str]:
     return list(names)
 
 
-def value_name(names: Sequence[str], settings: Settings) -> str:
-    return value_column(settings, names)
-
-
 def value_position(names: Sequence[str], settings: Settings) -> int:
     """Where the column of results is. If it is missing, `find_column` will say so."""
     found = matches(value_column(settings, names), names)
