@@ -1,7 +1,7 @@
 """Reads machine code from Numba's cache, which has no public interface.
 
-Numba passes over a folder that it cannot write to, such as that of an image. Here each folder in
-which it might have cached a function is read.
+Numba passes over a folder that it cannot write to, such as that of an image. Here `NUMBA_CACHE_DIR`
+is read if it is set, and otherwise each folder in which Numba might have cached a function.
 """
 
 import functools
@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from numba import config
 from numba.core import caching
 from numba.core.runtime import rtsys
 
@@ -26,7 +27,7 @@ def load(function: Callable[..., Any], signature: tuple[Any, ...], context: Any)
     # fifths of the time of a command on 5,000 rows, and machine code needs none of it.
     rtsys.initialize(context)
     reasons = []
-    for locator in _LOCATORS:
+    for locator in _LOCATORS[:1] if config.CACHE_DIR else _LOCATORS[1:]:
         with suppress(Exception):  # A damaged file is written anew.
             cache = _reader(locator)(function)
             try:
