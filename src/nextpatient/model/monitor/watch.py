@@ -78,7 +78,7 @@ def watch_row(
     # Score. `drawn` is the part of it that is chance, as among equal results.
     low, high = ranks.add(group["ranks"], ranks.key_of(y, result.kind), 1.0)
     score = score_of(low + ranks.draw(watch["dice"], low) * (high - low))
-    origin, lean, drawn, carried = y - frame["shift"], 0.0, 0.0, 0.0
+    origin, lean, drawn, carried, needless = y - frame["shift"], 0.0, 0.0, 0.0, 0.0
     if has_baseline(group):
         origin, lean = groups.origin_of(group), max(groups.youth_of(group), caution["lean"])
         watch["sd"] = group["sd"] * eras.ratio_of(frame, group["frame"])
@@ -89,6 +89,7 @@ def watch_row(
                 baseline_score(group, frame, y, result.kind),
             )
             drawn, score = score - middle, score + lean * (carried - middle)
+            needless = (lean - groups.youth_of(group)) * (carried - middle)
 
     # Allow.
     if result.kind != EXACT and has_baseline(group):
@@ -100,7 +101,8 @@ def watch_row(
         gap = count + 1 - note["seen"] if past.known else 0
         note_result(note, now, count, y)
         gain, weight, shift = past.gain, 1.0 / (past.sd * past.sd), shift - past.offset
-        error = past.error / sqrt(1.0 + gain * gain * eras.doubt_of(now))
+        # The baseline's own error cancels only as far as the patient's past is relied on.
+        error = (past.error - gain * needless) / sqrt(1.0 + gain * gain * eras.doubt_of(now))
         error = _ranked(
             residuals["later"] if past.known else residuals["first"], watch["dice"], error
         )
