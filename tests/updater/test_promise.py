@@ -117,3 +117,26 @@ def test_an_allowable_bias_can_differ_by_key():
     values = np.stack([steps((1000, 0), (500, 1), seed=1)] * 2)
     alarms = alarms_in(values, allowable_bias=4, overrides={"1": {"allowable_bias": 1}})
     assert alarms.sum(axis=1).tolist() == [0, 1]
+
+
+def patients_alarms(values, patients):
+    updater = monitor(key="run", patient="patient")
+    emitted = updater.update_batch(runs_of(values) | {"patient": patients.ravel()})
+    return raised(emitted).reshape(values.shape)
+
+
+@pytest.mark.parametrize("population", [400, 10**9])
+def test_patients_who_seldom_come_twice_keep_the_promise_in_a_young_stream(population):
+    generator = np.random.default_rng(10)
+    values = generator.normal(size=(1000, 800))
+    assert patients_alarms(values, generator.integers(population, size=values.shape)).sum() < 100
+
+
+def test_a_fault_shows_among_patients_who_come_one_after_another():
+    generator = np.random.default_rng(11)
+    patients = np.cumsum(generator.random((200, 3000)) < 1 / 12, axis=1)
+    usual = np.take_along_axis(generator.normal(0, 0.87, patients.shape), patients, axis=1)
+    values = generator.normal(usual, 0.5) + 4 * (np.arange(3000) >= 2900)
+    alarms = patients_alarms(values, patients)
+    assert alarms[:, :2900].sum() < 1.5 * 58
+    assert alarms[:, 2900:].any(axis=1).mean() > 0.97

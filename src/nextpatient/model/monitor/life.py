@@ -185,7 +185,7 @@ def _start_afresh(watch: Watch, start: int, score: float) -> None:
     restart_wander(watch["wander"], score)
     erase(watch["evidence"])
     erase(watch["marks"])
-    watch["score"] = watch["unproved"] = 0.0
+    watch["score"] = watch["unproved"] = watch["repeats"]["run"] = 0.0
     watch["creep"]["rises"] = watch["creep"]["falls"] = 0.0
 
 

@@ -20,6 +20,7 @@ _PRIOR = 4.0  # How many results the first guesses at the slope and the size are
 _STEEPEST = 0.93  # Of the slope, so that a lasting shift always shows.
 _STREAM_WEIGHT = 2.5  # How many of a patient's own errors the stream's mean error is worth.
 _FAR_OUT = 2.1  # A score.
+_FEW_PATIENTS = 6.0
 _MOST_ERROR = 5.0  # In the patient's sds. A larger error teaches no more than this.
 _USUAL_MEMORY = 2.6  # How many of a patient's latest results `usual` is worth.
 _SIZE_MEMORY = 5
@@ -42,6 +43,7 @@ class Repeats(TypedDict):
     squares: Annotated[Floats, "<f8", 2]
     sizes: Annotated[Floats, "<f8", 2]
     counts: Annotated[Floats, "<f8", 2]
+    run: float  # How many patients running have been far out; negative if they were low.
 
 
 class Residuals(TypedDict):
@@ -100,6 +102,23 @@ def allow_for(
     reach = 3.0 * group["sd"]
     offset = min(max(note["usual"] - origin_of(group) - frame["shift"], -reach), reach)
     return Allowance(True, error / sd, (1.0 - slope if same else 1.0) / sd, slope * offset, sd)
+
+
+@formula
+def far_patients(repeats: Repeats, score: float, another: bool, patients: float) -> float:
+    """The score that a run of far-out patients adds to a result, which may be `another` patient's.
+
+    Where patients come one after another, a bias soon passes for each one's usual level, and any
+    one of them may be very ill. But two or more running are seldom far out on the same side. The
+    fewer `patients` the baseline has, the further out they must be.
+    """
+    side = 1.0 if score > 0.0 else -1.0
+    far = abs(score) > _FAR_OUT + _FEW_PATIENTS / (patients + 2.0)
+    if repeats["run"] * score <= 0.0 or abs(score) < _FAR_OUT - 1.0:
+        repeats["run"] = side * far
+    elif another:
+        repeats["run"] = (repeats["run"] + side) * far
+    return side * max(abs(repeats["run"]) - 1.0, 0.0)
 
 
 @formula

@@ -34,7 +34,7 @@ from nextpatient.model.monitor.life import (
     is_away,
     worth_of,
 )
-from nextpatient.model.monitor.repeats import Note, Residuals, allow_for, note_result
+from nextpatient.model.monitor.repeats import Note, Residuals, allow_for, far_patients, note_result
 from nextpatient.model.monitor.wander import error_of, excursion, gain_of, persistence
 from nextpatient.model.ranks import Dice, Ranks
 from nextpatient.model.types import ABOVE, EXACT
@@ -118,6 +118,12 @@ def watch_row(
     weighed = error = held(_ranked(watch["errors"], watch["dice"], error) if more != 1.0 else error)
     if outside != 0.0 and more != 1.0:
         outside *= (1.0 - watch["alone"]) * _OUTSIDE * min(1.3 * persistence(wander), 1.0)
+    else:
+        outside = 0.0
+    if watch["alone"] > 0.5:
+        patients = watch["kept"] * (1.0 - watch["alone"])
+        outside += far_patients(watch["repeats"], score, gap != 1, patients)
+    if outside != 0.0:
         if count - watch["born"] > PROVEN:  # It must not become usual before it can raise an alarm.
             watch["reviewed"] = max(watch["reviewed"], count - _HELD)
         weighed = max(error, 0.0) + outside if outside > 0.0 else min(error, 0.0) + outside
