@@ -140,3 +140,13 @@ def test_a_fault_shows_among_patients_who_come_one_after_another():
     alarms = patients_alarms(values, patients)
     assert alarms[:, :2900].sum() < 1.5 * 58
     assert alarms[:, 2900:].any(axis=1).mean() > 0.97
+
+
+@pytest.mark.parametrize("before", [110, 1500])
+@pytest.mark.parametrize("population", [1, 2, 5, 10, 20])
+def test_a_fault_shows_though_the_same_few_patients_give_every_result(population, before):
+    generator = np.random.default_rng(12)
+    patients = generator.integers(population, size=(200, before + 30))
+    usual = np.take_along_axis(generator.normal(0, 0.7, (200, population)), patients, axis=1)
+    values = generator.normal(usual, 0.7) + 4 * (np.arange(before + 30) >= before)
+    assert patients_alarms(values, patients)[:, before:].any(axis=1).mean() >= 0.98

@@ -54,7 +54,7 @@ class Outcome(NamedTuple):
 @formula
 def limit_of(watch: Watch, rule: Rule) -> float:
     """The evidence that a change needs, which is more while an alarm stands."""
-    stricter = min(rule["alarm_limit"] / 15.0 + 4.0, _STRICTER[int(rule["followed"])])
+    stricter = min(rule["alarm_limit"] / 15.0 + 4.0, _STRICTER[int(watch["followed"])])
     stricter = stricter if watch["standing"] else 1.0
     return rule["alarm_limit"] * stricter * (1.0 + watch["caution"]["limit"])
 
@@ -66,7 +66,7 @@ def judge(watch: Watch, rule: Rule, score: float, ended: Alarm) -> Outcome:
     kinds, away, recovered, errors, marked = int(rule["watched"]), is_away(watch), False, 0.0, 0
     if now["known"] and watch["marks"]["count"] >= 0 and kinds & LEVEL:
         errors, marked = eras.second_step(watch["marks"], now, count, watch["sd"])
-    bar = _SECOND_STEP + rule["followed"] + 0.25 * log(1.0 + watch["caution"]["limit"])
+    bar = _SECOND_STEP + watch["followed"] + 0.25 * log(1.0 + watch["caution"]["limit"])
     if now["known"] > MATURE and not away:
         now["known"] = 0.0
 
@@ -186,7 +186,7 @@ def review(watch: Watch, rule: Rule) -> None:
     caution["lean"] = min(seen / _LEANING, 1.0) * min(1.6 * persists, 1.0)
     if is_away(watch):  # An error in the era's shift would otherwise pass for more wandering.
         caution["lean"] *= max(1.0 - (count - watch["now"]["began"]) / _SELF_RELIANT, 0.0)
-    if rule["followed"]:
+    if watch["followed"]:
         caution["lean"] = min(watch["kept"] / _PATIENTS_LEANING, 1.0)
     wander["heed"] = _HEED * min(rule["alarm_limit"] / 1000.0, 1.0)  # False alarms teach nothing.
     # The rarer false alarms are to be, the further a stream may wander before it is one.

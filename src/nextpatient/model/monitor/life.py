@@ -84,6 +84,8 @@ class Watch(TypedDict):
     unproved: float  # How many more will join it when the stream is next calm.
     repeated: float  # The share of their worth that results lose because patients repeat.
     alone: float  # The share of recent results that were of the same patient as the one before.
+    newcomer: int  # The count when a patient last came who had not been seen lately.
+    followed: float  # Whether patients' pasts are being allowed for.
     centre: float  # These three are of the latest result's group, in the present era.
     sd: float
     positive: float
@@ -282,6 +284,7 @@ def reset(watch: Watch, ended: Alarm) -> bool:
         _end(watch, RESET, count, ended)
     erase(watch)
     watch["history"]["count"] = watch["born"] = watch["restarted"] = watch["reviewed"] = count
+    watch["newcomer"] = count
     return stood
 
 

@@ -7,6 +7,7 @@ note from before the change is used once, to measure the step, and then begins a
     error = (score − slope · the score of the patient's usual result) / their sd
 """
 
+import math
 from typing import Annotated, NamedTuple, TypedDict
 
 from nextpatient.model.elementary import real, sqrt
@@ -61,6 +62,7 @@ class Allowance(NamedTuple):
     gain: float  # How far a shift of 1 sd since the era began would move the error.
     offset: float  # How far above their group they usually lie, on the model's scale.
     sd: float
+    usual: float  # The score of their usual result, if that is of this era; otherwise NaN.
 
 
 @routine
@@ -73,7 +75,7 @@ def allow_for(
     """
     same = note["seen"] > now["began"]
     if not (has_baseline(group) and (same or before["began"] < note["seen"] <= before["ended"])):
-        return Allowance(False, score, 1.0, 0.0, 1.0)
+        return Allowance(False, score, 1.0, 0.0, 1.0, math.nan)
     which, own = int(note["count"] > 1), min(int(note["count"]) - 1, _SIZE_MEMORY)
     slope = (repeats["products"][which] + 0.5 * _PRIOR) / (repeats["squares"][which] + _PRIOR)
     slope = min(max(real(slope), 0.0), _STEEPEST)
@@ -81,12 +83,12 @@ def allow_for(
     sd = 1.25 * (own * real(note["size"]) + _STREAM_WEIGHT * real(usual)) / (own + _STREAM_WEIGHT)
     sd = sd if same else sqrt(sd * sd + doubt_of(before))
     if not (same or sd < 1.0):
-        return Allowance(False, score, 1.0, 0.0, 1.0)
+        return Allowance(False, score, 1.0, 0.0, 1.0, math.nan)
 
     # A patient who is far out is not expected to come back any faster for that.
     frame = now["frame"] if same else before["frame"]
     whole = baseline_score(group, frame, note["usual"], EXACT)
-    past = min(max(whole, -_FAR_OUT), _FAR_OUT)
+    past = _near(whole)
     error = score - lean * (whole - past) - slope * past
     if same:
         held = min(max(error, -_MOST_ERROR * sd), _MOST_ERROR * sd)
@@ -101,7 +103,19 @@ def allow_for(
         )
     reach = 3.0 * group["sd"]
     offset = min(max(note["usual"] - origin_of(group) - frame["shift"], -reach), reach)
-    return Allowance(True, error / sd, (1.0 - slope if same else 1.0) / sd, slope * offset, sd)
+    gain = (1.0 - slope if same else 1.0) / sd
+    return Allowance(True, error / sd, gain, slope * offset, sd, whole if same else math.nan)
+
+
+@formula
+def felt(shift: float, usual: float) -> float:
+    """How much of a shift in all of a patient's scores reaches their error, before its gain."""
+    return shift if math.isnan(usual) else _near(usual + shift) - _near(usual)
+
+
+@formula
+def _near(score: float) -> float:
+    return min(max(score, -_FAR_OUT), _FAR_OUT)
 
 
 @formula

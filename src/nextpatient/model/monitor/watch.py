@@ -7,6 +7,7 @@
 4. **Judge.** Away from the baseline, the result also says whether the stream is back.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,14 @@ from nextpatient.model.monitor.life import (
     is_away,
     worth_of,
 )
-from nextpatient.model.monitor.repeats import Note, Residuals, allow_for, far_patients, note_result
+from nextpatient.model.monitor.repeats import (
+    Note,
+    Residuals,
+    allow_for,
+    far_patients,
+    felt,
+    note_result,
+)
 from nextpatient.model.monitor.wander import error_of, excursion, gain_of, persistence
 from nextpatient.model.ranks import Dice, Ranks
 from nextpatient.model.types import ABOVE, EXACT
@@ -44,6 +52,8 @@ _OUTSIDE = 3.0  # The score that one width outside the usual range adds.
 _MATURE_ERRORS = 200.0  # How many errors a table needs to rank them alone.
 _FINENESS = 65536.0  # Errors are ranked in such parts of an sd, so equal ones tie in any unit.
 _HELD = 8  # Results. This is less than the time between two reviews.
+_ABSENCE = 50  # A patient who has had none of so many results counts as a newcomer.
+_LONGEST_STAY = 400  # The most results that may come between newcomers.
 _ALONE_MEMORY = 32.0  # Results.
 
 
@@ -54,6 +64,7 @@ class Scored(NamedTuple):
     drawn: float
     error: float
     gain: float
+    usual: float  # As in an `Allowance`.
 
 
 @formula
@@ -89,28 +100,26 @@ def watch_row(
                 baseline_score(group, frame, y, result.kind),
             )
             drawn, score = score - middle, score + lean * (carried - middle)
-            needless = (lean - groups.youth_of(group)) * (carried - middle)
+            needless = lean * (held(carried) - middle) * (group["baseline_era"] == group["era"])
 
     # Allow.
     if result.kind != EXACT and has_baseline(group):
         y = beyond(y, 1.0 if result.kind == ABOVE else -1.0, watch["centre"], watch["sd"])[0]
-    error, gain, weight, shift, gap = score, 1.0, 1.0, y - origin, 0
-    if rule["followed"]:
+    error, gain, weight, shift, gap, whole = score, 1.0, 1.0, y - origin, 0, math.nan
+    if watch["followed"]:
         past = allow_for(watch["repeats"], note, group, now, watch["before"], score, lean)
-        watch["alone"] += (1.0 * (0 < note["seen"] == count) - watch["alone"]) / _ALONE_MEMORY
-        gap = count + 1 - note["seen"] if past.known else 0
-        note_result(note, now, count, y)
+        gap, whole = count + 1 - note["seen"] if past.known else 0, past.usual
         gain, weight, shift = past.gain, 1.0 / (past.sd * past.sd), shift - past.offset
         # The baseline's own error cancels only as far as the patient's past is relied on.
         error = (past.error - gain * needless) / sqrt(1.0 + gain * gain * eras.doubt_of(now))
         error = _ranked(
             residuals["later"] if past.known else residuals["first"], watch["dice"], error
         )
-        if not away:
-            lost = 1.0 - min(gain * gain, 1.0) - watch["repeated"]
-            watch["repeated"] += lost / min(count - watch["born"] + 2.0, MATURE)
     elif now["known"] and lean > 0.0:
         error += lean * (score - drawn) * (1.0 / sqrt(1.0 + eras.doubt_of(now)) - 1.0)
+    if rule["followed"]:
+        _note_patient(watch, note, gain)
+        note_result(note, now, count, y)
     allowed, more = error, gain_of(wander)
     error = error_of(wander, error, _USUAL + caution["usual"] + eras.doubt_of(now))
     level = (shift - frame["shift"]) / (1.0 + frame["stretch"])
@@ -142,12 +151,12 @@ def watch_row(
         watch["score"] = lanes.weigh(watch["evidence"], reading.level, of_level, of_spread) / limit
     if away:  # In a young table, even a result that ties with none has a wide range of ranks.
         tied = 1.0 - 1.0 / max((high - low) * ranks.weight_of(group["ranks"]), 1.0)
-        _note_drift(watch, group, result, Scored(score, tied * drawn, error, gain))
+        _note_drift(watch, group, result, Scored(score, tied * drawn, error, gain, whole))
     if now["known"]:
         eras.refine(now, error, gain, watch["sd"])
         if lean > 0.0:
             eras.refine_stretch(
-                now, count + 1, allowed if rule["followed"] else carried + drawn, more
+                now, count + 1, allowed if watch["followed"] else carried + drawn, more
             )
     watch["unproved"] += 1.0
     creep = watch["creep"]
@@ -155,10 +164,29 @@ def watch_row(
         home = watch["home"]["frame"] if away else frame
         follow_creep(creep, group, home, result, watch["sd"], worth_of(watch))
     if away or now["known"] or watch["score"] >= 1.0 or has_crept(creep):
-        return judge(watch, rule, 0.0 if rule["followed"] else score, ended)
+        return judge(watch, rule, 0.0 if watch["followed"] else score, ended)
     if is_review_due(watch, rule):
         review(watch, rule)
     return Outcome(False, False, watch["score"])
+
+
+@formula
+def _note_patient(watch: Watch, note: Note, gain: float) -> None:
+    """Learn how the stream's patients take turns, from one whose result had this gain.
+
+    Where the same few give every result, a change in them is the stream's own. Their pasts would
+    only hide it, so they are not allowed for.
+    """
+    count, age = watch["history"]["count"], watch["history"]["count"] - watch["born"]
+    again = watch["followed"] * (0 < note["seen"] == count)
+    watch["alone"] += (again - watch["alone"]) / _ALONE_MEMORY
+    if not is_away(watch):
+        lost = 1.0 - min(gain * gain, 1.0) - watch["repeated"]
+        watch["repeated"] += lost / min(age + 2.0, MATURE)
+    if note["seen"] == 0 or count - note["seen"] > _ABSENCE:
+        watch["newcomer"] = count
+    patience = min(_ABSENCE + 2 * (watch["newcomer"] - watch["born"]), _LONGEST_STAY)
+    watch["followed"] = 1.0 * (count - watch["newcomer"] < patience)
 
 
 @routine
@@ -167,7 +195,7 @@ def _ranked(table: Ranks, dice: Dice, error: float) -> float:
     youth = max(1.0 - ranks.weight_of(table) / _MATURE_ERRORS, 0.0)
     low, high = ranks.add(table, ranks.key_of(np.floor(error * _FINENESS + 0.5), EXACT), 1.0)
     score = score_of(low + ranks.draw(dice, low) * (high - low))
-    return score + youth * (held(error) - score_of(0.5 * (low + high)))
+    return score + youth * (held(error) - score)
 
 
 @routine
@@ -176,7 +204,10 @@ def _note_drift(watch: Watch, group: Group, result: Result, scored: Scored) -> N
     score = scored.score + distance(watch)[0]
     if has_baseline(group):
         score = baseline_score(group, watch["home"]["frame"], result.y, result.kind) + scored.drawn
-    error, each = held(scored.error + scored.gain * (score - scored.score)), worth_of(watch)
+    error, each = (
+        held(scored.error + scored.gain * felt(score - scored.score, scored.usual)),
+        worth_of(watch),
+    )
     error = held(score) if scored.gain == 1.0 else error
     watch["drift"]["baseline"] = baseline_worth(watch)
     note_score(watch["drift"], error, scored.gain, held(score) * held(score), each)
