@@ -150,3 +150,12 @@ def test_a_fault_shows_though_the_same_few_patients_give_every_result(population
     usual = np.take_along_axis(generator.normal(0, 0.7, (200, population)), patients, axis=1)
     values = generator.normal(usual, 0.7) + 4 * (np.arange(before + 30) >= before)
     assert patients_alarms(values, patients)[:, before:].any(axis=1).mean() >= 0.98
+
+
+def test_many_young_groups_of_patients_keep_the_promise():
+    generator = np.random.default_rng(13)
+    patients = generator.integers(300, size=(400, 1500))
+    usual = np.take_along_axis(generator.normal(0, 0.87, (400, 300)), patients, axis=1)
+    data = runs_of(generator.normal(usual, 0.5)) | {"patient": patients.ravel()}
+    updater = monitor(key="run", patient="patient", adjust_for="ward")
+    assert raised(updater.update_batch(data | {"ward": data["patient"] % 30})).sum() < 75

@@ -17,7 +17,7 @@ from nextpatient.model.monitor.history import (
     summary,
 )
 from nextpatient.model.monitor.life import accept
-from nextpatient.model.monitor.watch import watch_row
+from nextpatient.model.monitor.watch import Tables, watch_row
 from nextpatient.model.plausibility import ENOUGH
 from nextpatient.model.types import NO_TIME
 
@@ -42,7 +42,7 @@ def watch(state: State, rows: Rows, block: Block, span: Span) -> None:
             raised, ended, score = watch_row(
                 monitor,
                 state.groups[group] if group else state.ungrouped[slot],
-                state.group_residuals[group] if group and model["followed"] else own,
+                Tables(own, state.group_residuals[group if model["followed"] else 0], group != 0),
                 state.notes[whose],
                 model,
                 Result(block["y"][i], int(block["kind"][i]), time, implausible),

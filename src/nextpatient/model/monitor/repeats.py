@@ -48,7 +48,7 @@ class Repeats(TypedDict):
 
 
 class Residuals(TypedDict):
-    """A group's tables of errors. First results often differ from later ones."""
+    """Tables of errors. First results often differ from later ones."""
 
     first: Ranks
     later: Ranks
@@ -63,6 +63,12 @@ class Allowance(NamedTuple):
     offset: float  # How far above their group they usually lie, on the model's scale.
     sd: float
     usual: float  # The score of their usual result, if that is of this era; otherwise NaN.
+
+
+@formula
+def errors_of(residuals: Residuals, known: bool) -> Ranks:
+    """The table for a patient who is known, or for one who is not."""
+    return residuals["later"] if known else residuals["first"]
 
 
 @routine

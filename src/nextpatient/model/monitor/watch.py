@@ -39,6 +39,7 @@ from nextpatient.model.monitor.repeats import (
     Note,
     Residuals,
     allow_for,
+    errors_of,
     far_patients,
     felt,
     note_result,
@@ -57,6 +58,14 @@ _LONGEST_STAY = 400  # The most results that may come between newcomers.
 _ALONE_MEMORY = 32.0  # Results.
 
 
+class Tables(NamedTuple):
+    """Where a patient's error is ranked: in the stream, and then in its group if it has one."""
+
+    stream: Residuals
+    group: Residuals
+    grouped: bool
+
+
 class Scored(NamedTuple):
     """A result's score in its era, the part of that which was drawn, its error, and its gain."""
 
@@ -71,7 +80,7 @@ class Scored(NamedTuple):
 def watch_row(
     watch: Watch,
     group: Group,
-    residuals: Residuals,
+    tables: Tables,
     note: Note,
     rule: Rule,
     result: Result,
@@ -112,9 +121,9 @@ def watch_row(
         gain, weight, shift = past.gain, 1.0 / (past.sd * past.sd), shift - past.offset
         # The baseline's own error cancels only as far as the patient's past is relied on.
         error = (past.error - gain * needless) / sqrt(1.0 + gain * gain * eras.doubt_of(now))
-        error = _ranked(
-            residuals["later"] if past.known else residuals["first"], watch["dice"], error
-        )
+        error = _ranked(errors_of(tables.stream, past.known), watch["dice"], error)
+        if tables.grouped:
+            error = _ranked(errors_of(tables.group, past.known), watch["dice"], error)
     elif now["known"] and lean > 0.0:
         error += lean * (score - drawn) * (1.0 / sqrt(1.0 + eras.doubt_of(now)) - 1.0)
     if rule["followed"]:
