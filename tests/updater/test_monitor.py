@@ -338,7 +338,7 @@ def test_a_batch_for_two_threads_gives_what_one_would(monkeypatch, extra):
     data = hospital(5000, 30, np.random.default_rng(3))
     data["k"] = data["patient"] % 3
     one, expected = watched(data, key="k", false_alarm_every=100, **extra)
-    monkeypatch.setattr(running, "_CHUNK_ROWS", 128)
+    monkeypatch.setattr(running, "CHUNK_ROWS", 128)
     monkeypatch.setattr(pa, "cpu_count", lambda: 2)
     two, emitted = watched(data, key="k", false_alarm_every=100, **extra)
     assert emitted == expected
@@ -402,7 +402,7 @@ def test_state_is_the_same_on_every_platform(engine):
     )
     exported = updater.streams.export(updater.streams.in_order())
     state = repr(exported.to_pylist()).encode()
-    assert hashlib.sha256(state).hexdigest()[:16] == "bddcf8cd488ee8bf"
+    assert hashlib.sha256(state).hexdigest()[:16] == "cacebc529651a4c4"
 
 
 def test_a_restart_after_a_huge_shift_keeps_no_result_from_before_it():

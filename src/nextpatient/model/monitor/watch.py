@@ -104,17 +104,16 @@ def watch_row(
         watch["sd"] = group["sd"] * eras.ratio_of(frame, group["frame"])
         watch["centre"], watch["positive"] = origin + frame["shift"], group["lowest"] > 0.0
         if lean > 0.0 or away:
-            middle, carried = (
-                score_of(0.5 * (low + high)),
-                baseline_score(group, frame, y, result.kind),
-            )
+            middle = score_of(0.5 * (low + high))
+            carried = baseline_score(group, frame, y, result.kind)
             drawn, score = score - middle, score + lean * (carried - middle)
             needless = lean * (held(carried) - middle) * (group["baseline_era"] == group["era"])
 
     # Allow.
     if result.kind != EXACT and has_baseline(group):
         y = beyond(y, 1.0 if result.kind == ABOVE else -1.0, watch["centre"], watch["sd"])[0]
-    error, gain, weight, shift, gap, whole = score, 1.0, 1.0, y - origin, 0, math.nan
+    error, gain, weight = score, 1.0, 1.0
+    shift, gap, whole = y - origin, 0, math.nan
     if watch["followed"]:
         past = allow_for(watch["repeats"], note, group, now, watch["before"], score, lean)
         gap, whole = count + 1 - note["seen"] if past.known else 0, past.usual
@@ -131,19 +130,9 @@ def watch_row(
         note_result(note, now, count, y)
     allowed, more = error, gain_of(wander)
     error = error_of(wander, error, _USUAL + caution["usual"] + eras.doubt_of(now))
-    level = (shift - frame["shift"]) / (1.0 + frame["stretch"])
-    outside = excursion(wander, level, caution["margin"])
     weighed = error = held(_ranked(watch["errors"], watch["dice"], error) if more != 1.0 else error)
-    if outside != 0.0 and more != 1.0:
-        outside *= (1.0 - watch["alone"]) * _OUTSIDE * min(1.3 * persistence(wander), 1.0)
-    else:
-        outside = 0.0
-    if watch["alone"] > 0.5:
-        patients = watch["kept"] * (1.0 - watch["alone"])
-        outside += far_patients(watch["repeats"], score, gap != 1, patients)
+    outside = _beyond_usual(watch, score, shift, gap)
     if outside != 0.0:
-        if count - watch["born"] > PROVEN:  # It must not become usual before it can raise an alarm.
-            watch["reviewed"] = max(watch["reviewed"], count - _HELD)
         weighed = max(error, 0.0) + outside if outside > 0.0 else min(error, 0.0) + outside
     gain *= more
 
@@ -177,6 +166,22 @@ def watch_row(
     if is_review_due(watch, rule):
         review(watch, rule)
     return Outcome(False, False, watch["score"])
+
+
+@formula
+def _beyond_usual(watch: Watch, score: float, shift: float, gap: int) -> float:
+    """The score that a result adds for lying where no wandering, and no run of patients, goes."""
+    wander, frame, count = watch["wander"], watch["now"]["frame"], watch["history"]["count"]
+    level = (shift - frame["shift"]) / (1.0 + frame["stretch"])
+    outside = excursion(wander, level, watch["caution"]["margin"])
+    outside *= (1.0 - watch["alone"]) * _OUTSIDE * min(1.3 * persistence(wander), 1.0)
+    if watch["alone"] > 0.5:
+        patients = watch["kept"] * (1.0 - watch["alone"])
+        outside += far_patients(watch["repeats"], score, gap != 1, patients)
+    if outside != 0.0 and count - watch["born"] > PROVEN:
+        # It must not become usual before it can raise an alarm.
+        watch["reviewed"] = max(watch["reviewed"], count - _HELD)
+    return outside
 
 
 @formula
