@@ -270,7 +270,8 @@ def test_after_one_far_result_a_quantile_and_its_chance_agree():
     updater.update_batch([*np.random.default_rng(0).permutation(np.arange(11.0, 35)), 500_000])
     forecast = updater.forecast()
     assert forecast.chance_above(forecast.quantile(0.9)) == approx(0.1, abs=0.01)
-    assert (forecast.quantile(0.9) > 40) == (forecast.chance_above(40) > 0.1)
+    assert 30 < forecast.quantile(0.9) < 40
+    assert forecast.chance_above(40) < 0.1
 
 
 def test_a_wild_value_among_the_first_is_named_with_the_later_ones(command, tmp_path):

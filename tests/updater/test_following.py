@@ -136,3 +136,10 @@ def test_a_young_stream_that_looks_normal_allows_for_its_rounding(extra):
     )
     assert chance.mean() == pytest.approx(np.mean(values[:, 50:] > 144), rel=0.2)
     assert np.mean(values[:, 50:] < lower) < 0.025
+
+
+def test_a_change_of_spread_or_of_mix_long_ago_leaves_no_trace_in_the_tail():
+    generator, early = np.random.default_rng(6), np.arange(5000) < 2500
+    z = generator.normal(size=(40, 5000))
+    for values in z / (1 + early), z + 3 * early * (generator.random(z.shape) < 0.2):
+        assert np.median(chances(values, threshold=2)) == pytest.approx(0.0228, rel=0.3)

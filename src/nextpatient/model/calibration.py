@@ -55,6 +55,7 @@ _LIKENESS = 100.0  # How many results the model's shape is still worth where it 
 _BAND = 3.5  # Its half-width in Normal scores, times √n.
 _FULL_TRUST = 0.6  # The trust at which the band is as wide as it gets.
 _NO_TRUST = 0.01
+_SWAYED = 200  # Among fewer results, a new extreme may ruin the model, and is reviewed at once.
 _OVERDUE = 40  # Results after which a negative one is overdue, whatever the prior says.
 
 _BORDERS = np.array([-2.25, -1.5, -0.75, 0.0, 0.75, 1.5, 2.25])  # Of bins, in the model's scales.
@@ -100,6 +101,8 @@ def calibrate(calibration: Calibration, value: float, kind: int, decay: float, s
     if not stray:
         follow(calibration["recent"], -normal_score(share))
     calibration["count"] += 1
+    if (low == 0.0 or high == 1.0) and calibration["count"] < _SWAYED:
+        calibration["due"] = 0
 
 
 @routine

@@ -24,6 +24,7 @@ _HALF_LIVES = np.array([0.7, 2, 6, 20, 60, 200, 800])
 _UNCHANGED = 0.85  # The starting weight of N(0, 1).
 _TAIL = 2.4  # A long-run score.
 _FORGETTING, _LASTING = 0.05, 0.15  # The second is a squared score.
+_SLOWLY, _SLIGHT = 0.13, 0.008  # The same for a slight change, in the longest memory.
 _RETURNING = np.float32(0.003)
 _FAR, _STRAY_MEMORY, _STRAY_WEIGHT, _FEWEST_STRAYS, _MOST_STRAYS = 3.0, 50.0, 4.0, 0.01, 0.2
 
@@ -103,7 +104,9 @@ def staleness(recent: Recent) -> float:
     """The share of the long-run table to forget with each result, after a lasting change."""
     weights, lasting = recent["weights"], real(recent["means"][_COUNT - 2]) * recent["mean"]
     long_memories = real(weights[-4] + weights[-3] + weights[-2] + weights[-1])
-    return _FORGETTING * max(min(lasting, 1.0) - _LASTING, 0.0) * max(long_memories, 0.0)
+    mean, variance = real(recent["means"][-1]), real(recent["variances"][-1])
+    slow = _SLOWLY * max(min(mean * mean + 0.5 * variance * variance, 0.1) - _SLIGHT, 0.0)
+    return (_FORGETTING * max(min(lasting, 1.0) - _LASTING, 0.0) + slow) * max(long_memories, 0.0)
 
 
 @routine
