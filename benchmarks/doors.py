@@ -177,7 +177,7 @@ def first_jobs() -> str:
             assert done.returncode < 2, done.stderr
 
         def job(command: str, *flags: str):
-            shared = ["lab.csv", "--key", "key", "--threshold", "5.3"]
+            shared = ["lab.csv", "--key", "key", *["--threshold", "5.3"] * (command != "simulate")]
             return partial(run, "-m", "nextpatient", command, *shared, *flags)
 
         jobs = {
@@ -187,8 +187,9 @@ def first_jobs() -> str:
             "`simulate`": job("simulate", "--sds", "1"),
             "`replay --store`": job("replay", "--store", "lab.db", "--id", "id"),
         }
-        first, later = race(jobs, 1), race(jobs, 1)
-        imports = race({"": partial(run, "-c", "import pandas, scipy.stats")})[""]
+        importing = {"": partial(run, "-c", "import pandas, scipy.stats")}
+        before, first, later = race(importing), race(jobs, 1), race(jobs, 1)
+        imports = min(before[""], race(importing)[""])
         whole = race({"": partial(run, "-m", "nextpatient", "compile", cache="all")}, 1)[""]
     waits = {name: max(first[name] - later[name], 0.0) for name in jobs}
     ratio = sum(waits.values()) / imports
