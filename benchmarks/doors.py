@@ -172,6 +172,7 @@ def first_jobs() -> str:
         def run(*arguments: str, cache: str = "jobs") -> None:
             Path(folder, "lab.db").unlink(missing_ok=True)
             variables = os.environ | {"NUMBA_CACHE_DIR": f"{folder}/{cache}"}
+            variables |= {"PYTHONPYCACHEPREFIX": f"{folder}/kept", "PYTHONDONTWRITEBYTECODE": ""}
             words = [sys.executable, *arguments]
             done = subprocess.run(words, cwd=folder, env=variables, capture_output=True)
             assert done.returncode < 2, done.stderr
