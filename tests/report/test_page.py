@@ -87,7 +87,7 @@ def test_flags_that_clash(command, root, path, tmp_path):
         ([None], {}, "No row held a usable result"),
         ([4.0], {"threshold": 5}, "There is no forecast yet"),
         ([4.0] * 8, {}, "There is no forecast yet"),
-        ([4.0] * 30, {}, "too few results to check"),
+        ([4.0] * 30, {}, "too alike, to check"),
         ([4.0] * 30, {"variance": 1}, "sd is 0, where the model expected 1"),
         (["<5"] * 30, {"prior_mean": 4, "prior_n": 1, "variance": 1}, "hollow triangle"),
         ([1.0, 900.0], {"transform": "log", "threshold": 5}, "Not checked: that takes"),

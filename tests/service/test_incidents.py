@@ -53,7 +53,6 @@ def done(service, key):
 def test_by_mllp_to_a_notification_the_reruns_and_a_fault_after_accept(
     start, hook, oru, command, tmp_path
 ):
-    Store(tmp_path / "lab.db", key="analyte", monitor=True).close()
     service = start("--monitor", "--notify", hook.url, limits={"NOTIFY_SECONDS": 0.02})
 
     def send(first, stop, bias, status="F"):
@@ -120,8 +119,7 @@ def test_the_manuals_fault_is_rerun(start, tab, root, command, tmp_path):
 def test_a_fault_that_came_and_went_needs_attention_until_it_is_acknowledged(
     start, tab, command, tmp_path
 ):
-    Store(tmp_path / "lab.db", key="analyte", monitor=True).close()
-    service = start()
+    service = start("--monitor")
     night = shifted("Na") + sodium("Na", 120, 250) + sodium("Na", 250, 270, -12)
     service.post(sodium("Cl", 0, 60) + night + sodium("Na", 270, 400))
     tab.goto(service.url)

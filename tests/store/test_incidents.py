@@ -293,5 +293,4 @@ def test_through_any_history_the_record_only_grows_and_hides_no_new_alarm(tmp_pa
     with store:
         store.update_batch(results(at, at + 100, level))
         shifted = results(at + 100, at + 130, -20 if level > 0 else 20)
-        seen = store.updater().update_batch(pa.Table.from_pylist(shifted).drop(["id", "state"]))
-        assert opens_an_incident(store, shifted) or seen["alarm"].null_count == len(shifted)
+        assert opens_an_incident(store, shifted)

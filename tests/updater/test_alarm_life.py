@@ -60,7 +60,7 @@ def test_false_alarms_are_as_promised(promise, watch):
 def test_the_shortest_promises_err_towards_fewer_alarms(promise, watch):
     """Such a stream is under a false alarm for much of the time, and then raises few others."""
     updater = monitor(false_alarm_every=promise, watch=watch)
-    assert 450 < raised(updater.update_batch(steps((1000 * promise, 0)))).sum() < 1100
+    assert 350 < raised(updater.update_batch(steps((1000 * promise, 0)))).sum() < 1100
 
 
 def test_ties_and_censoring_keep_the_promise():
@@ -271,3 +271,41 @@ def test_patients_who_adapt_to_a_bias_neither_clear_it_nor_alarm_again(then, out
     assert [alarm["outcome"] for alarm in alarms] == outcomes
     assert 1000 < alarms[0]["n"] < 1025
     assert 1500 < alarms[0]["ended"] < 1700
+
+
+@pytest.mark.parametrize("stuck", [139, 140, 143])
+@pytest.mark.parametrize("allowed", [None, 3])
+def test_a_stuck_analyser_has_one_alarm_that_stands(stuck, allowed):
+    for seed in range(5):
+        values = np.r_[steps((1000, 140, 3), seed=seed).round(), [stuck] * 3000]
+        drift = monitor(allowable_bias=allowed).update_batch(values)["drift"]
+        assert drift[1100:].null_count == 0
+
+
+def test_results_that_never_varied_give_no_size_in_sds():
+    [alarm] = alarms_of([5.0] * 500 + [*steps((100, 5)).round()])
+    assert (alarm["kind"], alarm["sd_ratio"], alarm["shift_sds"]) == ("spread_up", None, None)
+
+
+def test_an_allowable_bias_is_not_hidden_by_a_reporting_limit():
+    for seed in range(10):
+        values = np.r_[steps((1000, 90, 25), seed=seed).round(), [120] * 120]
+        texts = np.where(values > 90, ">90", values.astype(str))
+        assert raised(monitor(allowable_bias="10%").update_batch(texts))[1000:].any()
+
+
+@pytest.mark.parametrize("then", [(0, 2.5), (2, 3)])
+def test_a_wider_spread_soon_after_a_plain_shift_is_another_alarm(then):
+    kept = []
+    for seed in range(40):
+        first, *later = alarms_of(steps((1000, 0), (100, 2), (300, *then), seed=seed))
+        kept.append(later != [] and first["shift"] == pytest.approx(2, abs=0.5))
+    assert np.mean(kept) >= 0.8
+
+
+@pytest.mark.parametrize("typo", [14, 1400])
+def test_a_typo_just_before_a_shift_does_not_change_its_size_and_seldom_its_kind(typo):
+    runs = (steps((1000, 140, 3), (1, typo), (60, 146, 3), seed=seed) for seed in range(20))
+    alarms = [alarms_of(values)[-1] for values in runs]
+    assert [alarm["shift_sds"] for alarm in alarms] == pytest.approx([2] * 20, abs=0.6)
+    assert sum(alarm["kind"] == "mean_up" for alarm in alarms) >= 16

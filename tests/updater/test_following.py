@@ -143,3 +143,39 @@ def test_a_change_of_spread_or_of_mix_long_ago_leaves_no_trace_in_the_tail():
     z = generator.normal(size=(40, 5000))
     for values in z / (1 + early), z + 3 * early * (generator.random(z.shape) < 0.2):
         assert np.median(chances(values, threshold=2)) == pytest.approx(0.0228, rel=0.3)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_shift_does_not_point_the_forecast_at_an_old_typo(side):
+    values = np.random.default_rng(7).normal(140, 3, 700).round() + 6 * (np.arange(700) >= 500)
+    values[100] = 1400
+    updater = ConjugateNormalUpdater()
+    for value in side * values[:500]:
+        updater.update(value)
+    for value in side * values[500:]:
+        forecast = updater.update(value)
+        beyond = forecast.chance_above if side > 0 else forecast.chance_below
+        assert side * forecast.quantile(0.5 + side * 0.475) < 170
+        assert beyond(side * 200) < 0.01
+        end = forecast.quantile(0.5 + side * 0.49)
+        assert beyond(end) < 0.0101
+        assert beyond(end - side) > 0.0099
+
+
+@pytest.mark.parametrize("size", [10, 100])
+def test_many_small_summaries_add_up_to_whole_tails(size):
+    updater = ConjugateNormalUpdater()
+    for each in np.random.default_rng(8).normal(size=(2000 // size, size)):
+        forecast = updater.update_summary(size, each.mean(), each.std(ddof=1))
+    for limit in (1.5, 2, 2.3):
+        assert 1 / 1.5 < forecast.chance_above(limit) / stats.norm.sf(limit) < 1.5
+
+
+@pytest.mark.parametrize("small_first", [False, True])
+@pytest.mark.parametrize("place", [3, 10])
+def test_a_small_sites_wild_value_is_set_aside_in_a_merge(small_first, place):
+    values = np.random.default_rng(9).normal(140, 3, 2010)
+    sites = [taught(values[10:]), taught(np.insert(values[:10], place, 1400))]
+    merged = sites[small_first].merge(sites[not small_first])
+    assert merged.forecast().sample_mean == pytest.approx(values.mean())
+    assert merged.update(400).status == "implausible"

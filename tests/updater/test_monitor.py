@@ -402,7 +402,7 @@ def test_state_is_the_same_on_every_platform(engine):
     )
     exported = updater.streams.export(updater.streams.in_order())
     state = repr(exported.to_pylist()).encode()
-    assert hashlib.sha256(state).hexdigest()[:16] == "cacebc529651a4c4"
+    assert hashlib.sha256(state).hexdigest()[:16] == "c5129bf50d9436d8"
 
 
 def test_a_restart_after_a_huge_shift_keeps_no_result_from_before_it():

@@ -28,6 +28,8 @@ OUTCOMES = {
 }
 
 _SAME_STEP = 0.05  # A step within this share of the distance from the baseline is not given apart.
+_SLIGHT_STEP = 0.25  # One within this share is not the news, if the spread has widened.
+_WIDER = 2.0  # The ratio of sds that is worth a word beside a shift.
 _FRACTIONS = {1 / 5: "a fifth", 1 / 4: "a quarter", 1 / 3: "a third", 1 / 2: "half"}
 _FRACTIONS |= {2 / 3: "two thirds", 3 / 4: "three quarters"}
 _PLAIN_LETTERS = str.maketrans({"ø": "o", "æ": "ae", "œ": "oe", "đ": "d", "ð": "d", "ł": "l"})
@@ -160,26 +162,34 @@ def change(alarm: Mapping[str, Any], power: float | None, unit: str) -> str:
     >>> change(alarm | {"step": -6.2}, None, "g")
     'Level fell by about 6.2 g (2.1 sd), to 3.1 g (1.0 sd) above the baseline'
     """
-    what, shift, sds = ALARMS[alarm["kind"]], alarm.get("shift"), alarm.get("shift_sds")
-    if alarm["kind"].startswith("spread"):
-        ratio = alarm.get("sd_ratio")
-        return f"{what} to about {ratio:.2g} times the sd" if ratio else what
-    if not shift or sds is None:
-        return what
+    what, shift, sds = (
+        ALARMS[alarm["kind"]],
+        alarm.get("shift") or 0.0,
+        alarm.get("shift_sds") or 0.0,
+    )
+    ratio = alarm.get("sd_ratio")
 
     def size(name: str) -> str:
-        in_sds = f"{abs(sds * alarm[name] / shift):,.1f} sd"
+        count = abs(sds * alarm[name] / shift)
+        in_sds = f"{count:,.1f} sd" if count > 0.05 else "under 0.1 sd"
         if power == 0 and alarm[name] < 100:
             return f"{abs(math.expm1(alarm[name])):,.0%} ({in_sds})"
         reported = alarm[name] if power is None else alarm.get(f"reported_{name}")
         return f"{f'{figure(abs(reported))} {unit}'.strip()} ({in_sds})" if reported else in_sds
 
+    side = f"{'above' if shift > 0 else 'below'} the baseline"
+    if alarm["kind"].startswith("spread"):
+        said = f"{what} to about {ratio:.2g} times the sd" if ratio else what
+        return f"{said}, with the level {size('shift')} {side}" if abs(sds) >= 1 else said
+    if not shift or not sds:
+        return what
+    spread = f", with {ratio:.2g} times the sd" if ratio and ratio >= _WIDER else ""
     if not has_own_step(alarm):
-        return f"{what} by about {size('shift')}"
-    return (
-        f"Level {'rose' if alarm['step'] > 0 else 'fell'} by about {size('step')}, to "
-        f"{size('shift')} {'above' if shift > 0 else 'below'} the baseline"
-    )
+        return f"{what} by about {size('shift')}{spread}"
+    if abs(alarm["step"]) < _SLIGHT_STEP * abs(shift) and spread:
+        return f"Level is still {size('shift')} {side}{spread}"
+    way = "rose" if alarm["step"] > 0 else "fell"
+    return f"Level {way} by about {size('step')}, to {size('shift')} {side}{spread}"
 
 
 def has_own_step(alarm: Mapping[str, Any]) -> bool:

@@ -22,9 +22,11 @@ from nextpatient.model.elementary import exp, log, sqrt
 from nextpatient.model.exceedance import past
 from nextpatient.model.marks import formula, routine
 from nextpatient.model.ranks import Dice, Ranks
+from nextpatient.model.reach import TIMES_SHARE, Reach, furthest, limit_for, most_beyond, note_reach
 from nextpatient.model.recent import (
     Outlook,
     Recent,
+    favours_tail,
     follow,
     outlook_of,
     score_at,
@@ -43,7 +45,7 @@ from nextpatient.model.rounding import (
 )
 from nextpatient.model.scale import to_model, to_reported
 from nextpatient.model.shares import hidden_beyond, share_beyond, value_at
-from nextpatient.model.tails import normal_above, normal_score
+from nextpatient.model.tails import normal_above, normal_score, score_of
 from nextpatient.model.types import EXACT
 
 FEW = 8
@@ -69,6 +71,7 @@ class Calibration(TypedDict):
     band: float  # The half-width that the trust allows, in Normal scores.
     dice: Dice
     recent: Recent
+    reach: Reach
     rounding: Rounding
     ranks: Ranks
 
@@ -99,7 +102,8 @@ def calibrate(calibration: Calibration, value: float, kind: int, decay: float, s
         note_rounding(calibration["rounding"], value)
     share = low + ranks.draw(calibration["dice"], low) * (high - low)
     if not stray:
-        follow(calibration["recent"], -normal_score(share))
+        follow(calibration["recent"], score_of(share))
+        note_reach(calibration["reach"], value)
     calibration["count"] += 1
     if (low == 0.0 or high == 1.0) and calibration["count"] < _SWAYED:
         calibration["due"] = 0
@@ -157,6 +161,23 @@ def long_run_share(calibration: Calibration, side: float, limit: float) -> float
 
 
 @formula
+def share_in_reach(calibration: Calibration, side: float, limit: float) -> float:
+    """The `long_run_share`, made smaller where recent results would favour it out of reach."""
+    share, outlook = long_run_share(calibration, side, limit), outlook_of(calibration["recent"])
+    reach, end = calibration["reach"], 1.0 if limit > calibration["reach"]["last"] else -1.0
+    if not (0.0 < share < 1.0 and favours_tail(end * outlook.mean, outlook.sd)):
+        return share
+    limit = border_of(grid_of(calibration["rounding"]), side, limit)
+    if not end * (limit - furthest(reach, end)) > 0.0:
+        return share
+    tail = share if end == side else 1.0 - share
+    most = most_beyond(reach, end, ranks.middle_of(calibration["ranks"], end), limit)
+    most = min(max(most, TIMES_SHARE * tail), 1.0 - 1e-9)
+    tail = min(tail, normal_above(score_at(normal_score(most), end * outlook.mean, outlook.sd)))
+    return tail if end == side else 1.0 - tail
+
+
+@formula
 def once_rounded(
     grid: Grid, side: float, limit: float, model_chance: float, sd: float, power: float
 ) -> float:
@@ -168,7 +189,7 @@ def once_rounded(
 
 @formula
 def chance(basis: Basis, side: float, limit: float, share: float, model_chance: float) -> float:
-    """The chance of a result beyond a limit, given its `long_run_share` and the model's chance."""
+    """The chance of a result beyond a limit, given its `share_in_reach` and the model's chance."""
     at_most, at_least = share < 0.0, share > 1.0
     share = abs(share) - 1.0 * at_least
     z = standardised(normal_score(share), side * basis.mean, basis.sd)
@@ -228,6 +249,13 @@ def _value_at(
     if share <= hidden:
         return tidy(end, abs(end)), True
     value, is_edge = value_at(table, side, share)
+    if favours_tail(outlook.mean, outlook.sd) and share < 0.5:
+        most = normal_above(standardised(normal_score(share), outlook.mean, outlook.sd))
+        near = limit_for(calibration["reach"], side, ranks.middle_of(table, side), most)
+        if side * near < side * value and most / TIMES_SHARE > share:
+            value, is_edge = value_at(table, side, most / TIMES_SHARE)
+            if side * near > side * value:
+                value, is_edge = near, False
     rounded = as_reported(grid_of(calibration["rounding"]), value)
     return tidy(value, abs(value)) if is_edge else rounded, False
 

@@ -220,8 +220,13 @@ def reach_of(table: Ranks, end: float, cell: int, inner: float) -> float:
 
     `end` is 1 or −1, cells are counted from there, and `inner` is multiplied by it.
     """
-    middle = value_of(table["edges"][(table["used"] - int(end > 0.0)) >> 1])
-    return inner - end * middle if cell < max(_THINNING, table["used"] >> 2) else 0.0
+    return inner - end * middle_of(table, end) if cell < max(_THINNING, table["used"] >> 2) else 0.0
+
+
+@formula
+def middle_of(table: Ranks, end: float) -> float:
+    """The value of the middle edge, which is near the median. Of two, that further from `end`."""
+    return value_of(table["edges"][(table["used"] - int(end > 0.0)) >> 1])
 
 
 @formula

@@ -83,6 +83,8 @@ def standardised(score: float, mean: float, sd: float) -> float:
 @formula
 def score_at(z: float, mean: float, sd: float) -> float:
     """The inverse of `standardised`."""
+    if abs(mean + sd * z) <= _TAIL:
+        return mean + sd * z
     within = min(max(z, (-_TAIL - mean) / sd), (_TAIL - mean) / sd)
     return mean + sd * within + (z - within) / _slope(within if z > within else -within, sd)
 
@@ -91,6 +93,12 @@ def score_at(z: float, mean: float, sd: float) -> float:
 def _slope(z: float, sd: float) -> float:
     """The Normal density at z, over the chance above it, is about (z + √(z² + 2.5)) / 2."""
     return (_TAIL + sqrt(_TAIL * _TAIL + 2.5)) / ((z + sqrt(z * z + 2.5)) * max(sd, 1.0))
+
+
+@formula
+def favours_tail(mean: float, sd: float) -> bool:
+    """Whether the upper tail is now over about three times as likely as in the long run."""
+    return _TAIL - mean < 1.97 * sd
 
 
 @formula

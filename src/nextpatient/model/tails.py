@@ -5,8 +5,11 @@ down to the smallest float, and its logarithm goes on beyond that.
 """
 
 import math
+from statistics import NormalDist
 
-from nextpatient.model.elementary import erfcx, exp, log, log1p, polynomial, sqrt
+import numpy as np
+
+from nextpatient.model.elementary import erfcx, exp, log, log1p, polynomial, real, sqrt
 from nextpatient.model.marks import formula, routine
 
 ROOT_HALF = math.sqrt(0.5)
@@ -15,6 +18,10 @@ _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 _NORMAL_DF = 1e30  # The t is Normal here to the last digit, and its eighth power is finite.
 _RUNGS = 8
+
+SCORES = 4096
+"""How many values `score_of` has. Single precision hides where maths libraries differ."""
+_SCORE = np.array([*map(NormalDist().inv_cdf, (np.arange(SCORES) + 0.5) / SCORES)], np.float32)
 
 # (sinh(s/2) / (s/2))^(−½) in powers of s².
 _SINH_SERIES = (
@@ -53,6 +60,12 @@ def normal_score(share: float) -> float:
     t = sqrt(-2.0 * log(max(min(share, 1.0 - share), 1e-320)))
     z = t * polynomial(2.6 / sqrt(t) - 1.4, _SCORE_SERIES)
     return z if share < 0.5 else -z
+
+
+@formula
+def score_of(share: float) -> float:
+    """The z that has this share below it, roughly and quickly, as suits a rank."""
+    return real(_SCORE[int(share * SCORES) & (SCORES - 1)])  # The mask spares a test for negatives.
 
 
 @formula

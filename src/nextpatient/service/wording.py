@@ -38,6 +38,8 @@ def summary(incident: Incident, zone: str | None) -> str:
             words += f", after a {'rise' if step > 0 else 'fall'} of {_sized(step, incident)},"
     elif alarm["kind"].startswith("spread") and (ratio := alarm["sd_ratio"]) is not None:
         words += f", at about {_rounded(ratio)} times the usual SD,"
+        if abs(alarm.get("shift_sds") or 0) >= 1 and (shift := alarm["reported_shift"]):
+            words += f" and about {_sized(shift, incident)} {'high' if shift > 0 else 'low'},"
     start = _moment(time, zone) if (time := alarm["start_time"]) else f"result {alarm['start']:,}"
     return f"{words} {'from' if alarm['outcome'] else 'since'} {start}"
 

@@ -125,7 +125,8 @@ class Follower:
             if not incident.is_disputed:
                 incident.evidence = None
                 continue
-            found = incident.evidence = self._evidence_on(incident, afresh=not revised)
+            afresh = not revised or revised < incident.first  # Its baseline may be corrected.
+            found = incident.evidence = self._evidence_on(incident, afresh=afresh)
             if incident.outcome and evidence.shows_relapse(found):
                 self._relapse(incident, found, point[0])
             explained = revised and incident.undermined and evidence.shows_no_fault(found)

@@ -30,7 +30,13 @@ class Reader:
         self.path, self._reader = path, database
         self._forecaster: tuple[Settings, ConjugateNormalUpdater] | None = None
 
-    def forecast(self, key: Key = None, patient: object = None) -> Forecast:
+    def forecast(
+        self,
+        key: Key = None,
+        patient: object = None,
+        time: object = None,
+        adjust_for: object = None,
+    ) -> Forecast:
         """A stream's forecast as last committed, as `ConjugateNormalUpdater.forecast` gives it."""
 
         def without_patients() -> Forecast:
@@ -39,11 +45,13 @@ class Reader:
                 updater.streams.restore(states)
             return _with_recorded_drift(self._reader, name, updater.forecast(key))
 
-        if patient is None:
+        if patient is None and time is None and adjust_for is None:
             return self._reader.atomically(without_patients)
         with closing(self._long_read()) as database:
             name = self._reader.atomically(self._updater).name_of(key)
-            forecast = reading.with_patients(database, [name]).forecast(key, patient)
+            forecast = reading.with_patients(database, [name]).forecast(
+                key, patient, time, adjust_for
+            )
             return _with_recorded_drift(database, name, forecast)
 
     def forecasts(self, columns: tuple[str, ...] | None = None) -> pa.Table:

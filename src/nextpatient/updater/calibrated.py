@@ -37,7 +37,7 @@ class Calibrated:
             raise InputError("a limit is a number in reported units, so it cannot be NaN")
         chance = (self._modelled.above if side > 0 else self._modelled.below)(limit)
         if self._kept is not None and math.isfinite(limit):
-            share = calibration.long_run_share(self._kept, side, np.float64(limit))
+            share = calibration.share_in_reach(self._kept, side, np.float64(limit))
             power = math.nan if self._modelled.power is None else self._modelled.power
             chance = calibration.once_rounded(
                 self._grid, side, limit, chance, self._sd, np.float64(power)

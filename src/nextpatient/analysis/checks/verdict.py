@@ -27,7 +27,7 @@ SCHEMA = pa.schema(
 )
 TOO_FEW = (
     f"Not checked: that takes {FEWEST_RESULTS} results, of which {FEWEST_FORECASTS} came after "
-    "a first forecast."
+    "a first forecast. There is none until two exact results differ."
 )
 _REPEATED = "{:,} of {:,} results{} repeat the one before, as if exported twice."
 _MOST_NAMED = 3
@@ -98,7 +98,7 @@ class Checks:
 
     def _fit(self) -> str:
         if not self.keys:
-            return "There are too few results to check the forecasts."
+            return "The results are too few, or too alike, to check the forecasts."
         failed, total = [key for key in self.keys if key.distrusted], len(self.keys)
         keys = f"{count(total, 'key')}{' checked' if len(self.unchecked) else ''}"
         if not failed:

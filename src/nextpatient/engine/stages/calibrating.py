@@ -7,7 +7,7 @@ from nextpatient.engine.stages.normal import slot_ahead
 from nextpatient.engine.state import GROWING, First, State, take_record
 from nextpatient.engine.trace import CHANCES, ENDS, MEDIAN, NOT_EVEN, NOT_ODD, Block, Span, place_of
 from nextpatient.model import calibration
-from nextpatient.model.calibration import FEW, Calibration, basis_of, bounds, long_run_share
+from nextpatient.model.calibration import FEW, Calibration, basis_of, bounds, share_in_reach
 from nextpatient.model.conjugate import Moments
 from nextpatient.model.elementary import wide
 from nextpatient.model.marks import formula, prefetch, routine
@@ -47,8 +47,8 @@ def calibrate(state: State, rows: Rows, block: Block, span: Span) -> None:
             block["step"][i], block["origin"][i] = grid_of(kept["rounding"])
             tail, z = 0.5 - 0.5 * model["level"], model["level_z"]
             if span.wanted & CHANCES:
-                block["share_above"][i] = long_run_share(kept, 1.0, model["upper_limit"])
-                block["share_below"][i] = long_run_share(kept, -1.0, model["lower_limit"])
+                block["share_above"][i] = share_in_reach(kept, 1.0, model["upper_limit"])
+                block["share_below"][i] = share_in_reach(kept, -1.0, model["lower_limit"])
             if span.wanted & ENDS:
                 block["least_lower"][i], block["most_lower"][i] = bounds(kept, basis, -1.0, tail, z)
                 block["least_upper"][i], block["most_upper"][i] = bounds(kept, basis, 1.0, tail, z)

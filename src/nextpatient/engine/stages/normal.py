@@ -57,7 +57,7 @@ def screen_and_learn(state: State, rows: Rows, block: Block, span: Span) -> None
         elif plausibility.is_familiar(screen, y) and kind == EXACT and header["limits"] == 0:
             moments = _learn_exact(state, slot, model, moments, y)
         else:
-            learned, set_aside = _screen(state, slot, value, y, kind)
+            learned, set_aside = screen_one(state, slot, value, y, kind)
             moments, status = moments_of(state.moments[slot]), status if learned else IMPLAUSIBLE
 
         block["model"][i], block["n"][i] = header["model"], state.moments[slot]["count"]
@@ -126,7 +126,7 @@ def unlearn(state: State, slot: int) -> None:
 
 
 @routine
-def _screen(state: State, slot: int, value: float, y: float, kind: int) -> tuple[bool, int]:
+def screen_one(state: State, slot: int, value: float, y: float, kind: int) -> tuple[bool, int]:
     """Learn a result unless it is implausible. Says whether it was learned, and `set_aside`."""
     header, screen, learned = state.headers[slot], state.screen[slot], state.moments[slot]
     model, first = state.models[header["model"]], state.first[slot]

@@ -70,8 +70,10 @@ def measure(alarm: Alarm, shift: float, shift_sds: float, sd_ratio: float) -> No
     sds = gap / sd if sd > 0.0 else math.nan
     by_values, by_ranks = (gap, shift) if is_of_level(kind) else (ratio - 1.0, sd_ratio - 1.0)
     if side_of(kind) * by_values > 0.4 * max(side_of(kind) * by_ranks, 0.0):
-        swollen = is_of_level(kind) and abs(sds) < 0.25 * abs(shift_sds)
+        swollen = is_of_level(kind) and abs(sds) < 0.5 * abs(shift_sds)
         shift, shift_sds, sd_ratio = gap, gap * shift_sds / shift if swollen else sds, ratio
+    if sd == 0.0:  # Results that never varied give nothing to measure by.
+        shift_sds = sd_ratio = math.nan
     alarm["shift"], alarm["shift_sds"], alarm["sd_ratio"] = shift, shift_sds, sd_ratio
 
 

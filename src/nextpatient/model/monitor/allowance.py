@@ -17,6 +17,7 @@ from nextpatient.model.scale import to_model, to_reported
 
 _MEMORY = 200  # The most results that the size of a creep rests on.
 _PRECISE = 200.0  # A baseline of so many results, over the squared bias in sds, is precise enough.
+_BORDER = 2.0 / 3.0
 _BAR = 9.0  # Of the CUSUMs, as a log likelihood ratio.
 _MOST_OF_IT = 0.62  # The share of the bias that an estimate must reach.
 _ERRORS = 4.5  # Standard errors. Results that have shown a change tend to overstate it.
@@ -59,7 +60,7 @@ def follow_creep(
     creep: Creep, group: Group, home: Frame, result: Result, sd: float, worth: float
 ) -> None:
     """Take in a result that is worth so many independent ones."""
-    border = creep["allowed"] * (2.0 / 3.0)
+    border = creep["allowed"] * _BORDER
     weight, y, kind = min(border / sd, 2.0) * worth, result.y, result.kind
     creep["rises"] = max(
         creep["rises"] + weight * held(baseline_score(group, home, y - border, kind)), 0.0
@@ -76,6 +77,13 @@ def follow_creep(
 def has_crept(creep: Creep) -> bool:
     """Whether results are known to lie beyond the allowable bias."""
     return max(creep["rises"], creep["falls"]) > _BAR
+
+
+@formula
+def creep_of(creep: Creep) -> float:
+    """How far results have crept: at least to the border, though a reporting limit may hide it."""
+    side = 1.0 if creep["rises"] > creep["falls"] else -1.0
+    return side * max(side * creep["shift"], _BORDER * creep["allowed"])
 
 
 @formula

@@ -18,6 +18,7 @@ from nextpatient.model.monitor.scores import (
     add_scores,
     evidence_for,
     is_of_level,
+    is_plain,
     likeliest_kind,
     log_ratio,
     size_of,
@@ -159,5 +160,11 @@ def _rename(drift: Drift, kinds: int) -> None:
     whole, baseline = drift["whole"], drift["baseline"]
     other = likeliest_kind(whole, kinds, baseline)
     lead = evidence_for(whole, other, baseline) - evidence_for(whole, drift["kind"], baseline)
-    if is_of_level(other) != is_of_level(drift["kind"]) and lead > _CLEARLY:
+    sd = sqrt(whole["squares"] / whole["count"])
+    shifted = is_plain(whole["total"] / (whole["weight"] * sd), whole["weight"])
+    if (
+        is_of_level(other) != is_of_level(drift["kind"])
+        and lead > _CLEARLY
+        and not (shifted and is_of_level(drift["kind"]))
+    ):
         drift["kind"] = other

@@ -25,6 +25,7 @@ _UNREST = 0.3
 _NOISE_OF_SHIFT = 7.0  # As `_NOISE`, where a shift was found and not a change of spread.
 _YOUNG = 300  # Results, after which the lanes need no help.
 _NARROWEST = 0.05  # The least that one change may multiply the sd by.
+_NARROWEST_EVER = 1e-6  # The same for all changes together, as when an analyser is stuck.
 _NOISE = 0.3
 _LEAST_STEP = 0.75  # In sds.
 _MOST_SQUARE, _MEAN_SQUARE = 6.0, 0.975  # The second is E min(z², the first).
@@ -92,7 +93,7 @@ def begin_era(era: Era, count: int, found: Estimate, sd: float, change: Step) ->
         log(ratio) - expected, _NOISE_OF_SHIFT if change.of_level else _NOISE, found.results
     )
     stretch = (1.0 + (frame["stretch"] if plain else stretch)) * exp(max(expected + plain, least))
-    era["first_stretch"] = frame["stretch"] = stretch - 1.0
+    _stretch_to(era, stretch)
     frame["shift"] = found.shift
     era["known"] = max(_EAGERNESS * found.weight, 1.0)
     era["began"] = count
@@ -102,9 +103,12 @@ def begin_era(era: Era, count: int, found: Estimate, sd: float, change: Step) ->
 def restretch(era: Era, found: Estimate, sd: float) -> None:
     """Correct the stretch of a young era, whose results have proved not to have this sd."""
     plain = _plainly(log(max(found.sd / sd, _NARROWEST)), _NOISE, found.results)
-    era["first_stretch"] = era["frame"]["stretch"] = (1.0 + era["frame"]["stretch"]) * exp(
-        plain
-    ) - 1.0
+    _stretch_to(era, (1.0 + era["frame"]["stretch"]) * exp(plain))
+
+
+@formula
+def _stretch_to(era: Era, ratio: float) -> None:
+    era["first_stretch"] = era["frame"]["stretch"] = max(ratio, _NARROWEST_EVER) - 1.0
 
 
 @formula

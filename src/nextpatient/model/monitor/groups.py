@@ -14,10 +14,9 @@ from nextpatient.model import ranks
 from nextpatient.model.elementary import real
 from nextpatient.model.marks import copy, formula, routine
 from nextpatient.model.monitor.eras import Frame, ratio_of
-from nextpatient.model.monitor.lanes import score_of
 from nextpatient.model.ranks import Ranks, total_of, value_of, weight_of
 from nextpatient.model.shares import hidden_beyond, value_at
-from nextpatient.model.tails import normal_above
+from nextpatient.model.tails import normal_above, score_of
 from nextpatient.model.types import ABOVE, BELOW, EXACT
 
 MATURE = 128.0
@@ -131,7 +130,7 @@ def baseline_score(group: Group, frame: Frame, y: float, kind: int) -> float:
     censored result has the median score of those beyond its limit.
     """
     table, centre = group["baseline"], group["centre"]
-    x = centre + (y - origin_of(group) - frame["shift"]) / ratio_of(frame, group["frame"])
+    x = _carried_back(group, frame, y)
     within = min(max(x, group["lowest"]), group["highest"])
     edge = min(ranks.edges_below(table, ranks.key_of(within, EXACT)), table["used"] - 1)
     score, high = _edge_score(table, edge, kind), value_of(table["edges"][edge])
@@ -143,6 +142,26 @@ def baseline_score(group: Group, frame: Frame, y: float, kind: int) -> float:
     score += min(max(further, -1e6), 1e6)
     side = 1.0 if kind == ABOVE else -1.0
     return score if kind == EXACT else -side * score_of(0.5 * normal_above(side * score))
+
+
+@routine
+def among_equals(group: Group, frame: Frame, y: float, kind: int, draw: float) -> float:
+    """What a uniform draw adds to the `baseline_score` of a result that ties with others there."""
+    table, key = group["baseline"], ranks.key_of(_carried_back(group, frame, y), kind)
+    edge = min(ranks.edges_below(table, key), table["used"] - 1)
+    if table["edges"][edge] != key:
+        return 0.0
+    first, last = real(table["before"][2 * edge + 1]), real(table["before"][2 * edge + 2])
+    whole = total_of(table) + table["unit"]
+    middle = (0.5 * (first + last) + 0.5 * table["unit"]) / whole
+    return score_of(middle + (draw - 0.5) * (last - first) / whole) - score_of(middle)
+
+
+@formula
+def _carried_back(group: Group, frame: Frame, y: float) -> float:
+    return group["centre"] + (y - origin_of(group) - frame["shift"]) / ratio_of(
+        frame, group["frame"]
+    )
 
 
 @formula

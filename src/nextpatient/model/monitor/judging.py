@@ -8,7 +8,7 @@ from nextpatient.model.marks import erase, formula, routine
 from nextpatient.model.monitor import drift as drifts
 from nextpatient.model.monitor import eras, life
 from nextpatient.model.monitor.alarm import Alarm
-from nextpatient.model.monitor.allowance import has_crept, is_precise, on_model_scale
+from nextpatient.model.monitor.allowance import creep_of, has_crept, is_precise, on_model_scale
 from nextpatient.model.monitor.change import clean_break, estimate, locate
 from nextpatient.model.monitor.groups import MATURE
 from nextpatient.model.monitor.history import border_from
@@ -16,23 +16,26 @@ from nextpatient.model.monitor.lanes import (
     LEVEL,
     MEAN_DOWN,
     MEAN_UP,
+    SPREAD_UP,
     Change,
     held,
     likeliest_change,
 )
 from nextpatient.model.monitor.life import YOUNG, Rule, Watch, distance, is_away, worth_of
-from nextpatient.model.monitor.scores import is_of_level
+from nextpatient.model.monitor.scores import is_of_level, is_plain
 from nextpatient.model.monitor.wander import learn_wander, persistence
 
 _CALM = 40.0  # Evidence that is no sign of a change. A stable stream is usually under it.
 _STRICTER = (400.0, 10.0)  # A standing alarm's most factor on the limit; the same with `patient`.
 _SECOND_STEP = 5.0  # The log likelihood ratio at which a young era has moved again.
 _PLAIN = 3.0  # That at which a further change is named after the era's own shift.
+_NO_WIDER = 1.3  # A ratio of sds.
 _HEED = 0.4
 _LENIENT = 700.0  # Evidence that a stream which wanders may still learn from.
 _FOR_WANDER = 3.0  # What wandering adds to the log of the limit, at most.
 _FOR_NOVELTY = 13.5  # The same for a stream whose results are worth few independent ones.
 _NOVELTY = 15.0  # How many independent results halve that.
+_SIDE_BY_SIDE = 3.0
 _FOR_SPREAD = 55.0  # The same for changes of spread.
 _LEANING = 18.0  # Independent results, after which scores lean on the baseline as far as they will.
 _PATIENTS_LEANING = 50.0  # The same in results, with `patient`.
@@ -72,8 +75,11 @@ def judge(watch: Watch, rule: Rule, score: float, ended: Alarm) -> Outcome:
 
     if drift_score >= 1.0:
         change = likeliest_change(watch["evidence"])
-        if is_of_level(change.kind) or not now["known"] or count - now["began"] >= YOUNG:
-            start, earliest = locate(watch["history"], now["began"])
+        start, earliest = locate(watch["history"], now["began"])
+        young = (
+            now["known"] and count - now["began"] < YOUNG and start - now["began"] < drifts.FEWEST
+        )
+        if is_of_level(change.kind) or not young:
             _change(watch, kinds, change, start, earliest)
         else:
             eras.restretch(now, estimate(watch["history"], now["began"], watch["sd"]), watch["sd"])
@@ -122,9 +128,10 @@ def _creep(watch: Watch) -> None:
     """Begin an era with small steps that have added up. No single one says how far they came."""
     history, creep, now = watch["history"], watch["creep"], watch["now"]
     start = border_from(history, history["count"] - creep["results"])
-    change = _shift_of(held(creep["shift"] / watch["sd"]))
+    shift = creep_of(creep)
+    change = _shift_of(held(shift / watch["sd"]))
     life.move(watch, start, start, change.kind)
-    now["frame"]["shift"] = watch["home"]["frame"]["shift"] + creep["shift"]
+    now["frame"]["shift"] = watch["home"]["frame"]["shift"] + shift
     now["known"] = watch["drift"]["baseline"] = _CERTAIN
     watch["before"]["ended"] = 0
     drifts.begin_drift(watch["drift"], change, creep["results"], worth_of(watch))
@@ -137,6 +144,9 @@ def _follow(watch: Watch, kinds: int, score: float, ended: Alarm) -> bool:
     apart, error = distance(watch)
     evidence = 0.5 * apart * apart / (error * error) if kinds & LEVEL and drift["moved"] else 0.0
     verdict = drifts.judge(drift, kinds, evidence)
+    no_wider = eras.ratio_of(watch["now"]["frame"], watch["home"]["frame"]) < _NO_WIDER
+    if no_wider and drift["kind"] == SPREAD_UP and kinds & LEVEL and is_plain(apart / error, 1.0):
+        drift["kind"] = _shift_of(apart).kind  # A wild value or two had made it look wider.
     if verdict == drifts.BACK:
         return life.come_back(watch, held(score + apart) if score else 0.0, ended)
     if verdict == drifts.ELSEWHERE:
@@ -179,9 +189,11 @@ def review(watch: Watch, rule: Rule) -> None:
     # wander many times over. Spread wanders with the level, and from one patient to the next.
     each, persists = worth_of(watch), persistence(wander)
     seen, runs = max(age * each, 1.0), max(persists, 0.7 * watch["alone"])
-    caution["limit"] = (
-        exp(_FOR_WANDER * persists + _FOR_NOVELTY * (1.0 - each) / (1.0 + seen / _NOVELTY)) - 1.0
-    )
+    side_by_side = (
+        watch["followed"] * (1.0 - runs) * (1.0 - runs)
+    )  # Such patients check one another.
+    novelty = (1.0 - each) / (1.0 + seen * (1.0 + _SIDE_BY_SIDE * side_by_side) / _NOVELTY)
+    caution["limit"] = exp(_FOR_WANDER * persists + _FOR_NOVELTY * novelty) - 1.0
     caution["spread"] = exp(_FOR_SPREAD * runs * runs) - 1.0
     caution["lean"] = min(seen / _LEANING, 1.0) * min(1.6 * persists, 1.0)
     if is_away(watch):  # An error in the era's shift would otherwise pass for more wandering.

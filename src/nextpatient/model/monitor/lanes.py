@@ -14,7 +14,6 @@ single precision, which hides the last digits in which maths libraries differ.
 
 import math
 from collections.abc import Iterable
-from statistics import NormalDist
 from typing import Annotated, NamedTuple, TypedDict
 
 import numpy as np
@@ -22,13 +21,13 @@ from numpy.typing import NDArray
 
 from nextpatient.model.elementary import real
 from nextpatient.model.marks import formula, routine
+from nextpatient.model.tails import SCORES
 from nextpatient.model.types import Floats
 from nextpatient.settings.columns import ALARMS
 
 LEVELS_PER_SD = 16
 _TOP_LEVEL = 46  # However wild a result, it counts as no rarer than 1 in 450.
 TOP_SCORE = _TOP_LEVEL / LEVELS_PER_SD
-_GRID = 4096
 
 MEAN_UP, MEAN_DOWN, SPREAD_UP, SPREAD_DOWN = (
     ALARMS.index(name) for name in ("mean_up", "mean_down", "spread_up", "spread_down")
@@ -91,11 +90,10 @@ def _ratios(mean: float, sd: float) -> Floats:
     levels = np.arange(-_TOP_LEVEL, _TOP_LEVEL) + 0.5
     borders = np.array([-math.inf, *levels / LEVELS_PER_SD, math.inf])
     ratios = _chances((borders - mean) / sd) / _chances(borders)
-    return ratios * (_GRID / math.fsum(ratios * np.diff(np.rint(_GRID * _below(borders)))))
+    return ratios * (SCORES / math.fsum(ratios * np.diff(np.rint(SCORES * _below(borders)))))
 
 
 _RATIO = np.column_stack([_ratios(mean, sd) for _, mean, sd, _ in _LANES]).astype(np.float32)
-_SCORE = np.array([*map(NormalDist().inv_cdf, (np.arange(_GRID) + 0.5) / _GRID)], np.float32)
 
 
 class Change(NamedTuple):
@@ -121,12 +119,6 @@ def alarm_limit(false_alarm_every: float, kinds: int, restart_on_alarm: bool) ->
     """The total that a stable stream passes once in so many results."""
     pause = 0 if restart_on_alarm else round(np.interp(false_alarm_every, PROMISES, PAUSE[kinds]))
     return (false_alarm_every - pause) / OVERSHOOT[kinds]
-
-
-@formula
-def score_of(share: float) -> float:
-    """The Normal score of a share between 0 and 1."""
-    return real(_SCORE[int(share * _GRID) & (_GRID - 1)])  # The mask spares a test for a negative.
 
 
 @formula

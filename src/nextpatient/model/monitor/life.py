@@ -36,7 +36,7 @@ from nextpatient.model.monitor.history import (
 )
 from nextpatient.model.monitor.lanes import Evidence
 from nextpatient.model.monitor.repeats import Repeats
-from nextpatient.model.monitor.scores import is_of_level, side_of, size_of
+from nextpatient.model.monitor.scores import is_of_level, is_plain, side_of, size_of
 from nextpatient.model.monitor.wander import Wander, gain_of, persistence, restart_wander
 from nextpatient.model.ranks import Dice, Ranks
 
@@ -46,6 +46,7 @@ YOUNG = 150
 PROVEN = 100.0
 """Before so many results, a change must be plain to raise an alarm."""
 
+_SELECTED = 8.0  # About how many results raise an alarm, and so are bound to lie far out.
 _HUGE = 6.0  # A shift of more sds than this is no plainer.
 _PLAIN = 180.0  # The log likelihood ratio that it needs at first.
 
@@ -128,12 +129,17 @@ def baseline_worth(watch: Watch) -> float:
 
 
 @formula
+def _wider_sd(watch: Watch) -> float:
+    """The sd of the present era or of the baseline, whichever is larger."""
+    return watch["sd"] * max(1.0, ratio_of(watch["home"]["frame"], watch["now"]["frame"]))
+
+
+@formula
 def distance(watch: Watch) -> tuple[float, float]:
     """How far the present era lies from the baseline, and the standard error of that, in sds."""
     now, home = watch["now"]["frame"], watch["home"]["frame"]
-    sd = watch["sd"] * max(1.0, ratio_of(home, now))
     doubt = doubt_of(watch["now"]) + 1.0 / watch["drift"]["baseline"]
-    return (now["shift"] - home["shift"]) / sd, sqrt(doubt)
+    return (now["shift"] - home["shift"]) / _wider_sd(watch), sqrt(doubt)
 
 
 @routine
@@ -198,12 +204,14 @@ def report(watch: Watch, ended: Alarm) -> tuple[bool, bool]:
     now, before, stood = watch["now"], watch["before"], watch["standing"] != 0
     apart, error = distance(watch)
     of_level, shift = is_of_level(drift["kind"]), now["frame"]["shift"]
-    allowed = watch["creep"]["allowed"] / watch["sd"] * of_level
+    allowed = watch["creep"]["allowed"] / _wider_sd(watch) * of_level
     if stood and abs(apart) < 0.4 * allowed and count - now["began"] >= FEWEST:
         _end(watch, RECOVERED, count, ended)
         return False, True
     # A wider spread often looks like a shift at first, or like one shift after another.
+    unselected = alarm["since"]["weight"] - _SELECTED
     misread = not of_level and before["ended"] - before["began"] < YOUNG
+    misread = misread and not is_plain(alarm["shift"] / watch["sd"], unselected)
     if watch["told"] or (stood and misread):
         alarm["kind"], watch["told"], watch["told_shift"] = drift["kind"], 1, shift
         return False, False
@@ -211,7 +219,7 @@ def report(watch: Watch, ended: Alarm) -> tuple[bool, bool]:
     # A young stream has not yet shown how much it wanders.
     plainly = min(abs(apart), _HUGE) / error
     early = 0.5 * plainly * plainly < _PLAIN * (1.0 - (count - watch["born"]) / PROVEN)
-    slight = stood and abs(shift - watch["told_shift"]) < 0.5 * allowed * watch["sd"]
+    slight = stood and abs(shift - watch["told_shift"]) < 0.5 * allowed * _wider_sd(watch)
     if early or slight or not matters(allowed, apart, error * (1.0 - 0.55 * watch["repeated"])):
         return False, False
 
@@ -290,7 +298,7 @@ def reset(watch: Watch, ended: Alarm) -> bool:
 
 @formula
 def impute_from(watch: Watch, of_model: Moments) -> Moments:
-    """Note what censored results are to be imputed from, given the Normal model's moments.
+    """Note what censored and implausible results are set against, given the model's moments.
 
     Those mix eras, so after a change this takes one more step of EM over the present era.
     """

@@ -8,6 +8,7 @@ from nextpatient.model.marks import formula, routine
 from nextpatient.model.monitor.lanes import KINDS, MEAN_DOWN, MEAN_UP, SPREAD_UP
 
 _ROOT_HALF = math.sqrt(0.5)
+_PLAIN = 5.0  # Standard errors.
 
 
 class Scores(TypedDict):
@@ -41,6 +42,12 @@ def is_of_level(kind: int) -> bool:
 def side_of(kind: int) -> float:
     """1 for a rise, of mean or spread, and −1 for a fall."""
     return 1.0 if (kind == MEAN_UP) | (kind == SPREAD_UP) else -1.0
+
+
+@formula
+def is_plain(sds: float, results: float) -> bool:
+    """Whether some results' mean lies too far out to be the chance of a wider spread."""
+    return sds * sds * results > _PLAIN * _PLAIN
 
 
 @formula

@@ -22,9 +22,9 @@ from nextpatient.model.monitor.alarm import Alarm
 from nextpatient.model.monitor.allowance import follow_creep, has_crept
 from nextpatient.model.monitor.drift import note_score
 from nextpatient.model.monitor.groups import MATURE, Group, baseline_score, has_baseline
-from nextpatient.model.monitor.history import Reading, Result, remember
+from nextpatient.model.monitor.history import RECENT, Reading, Result, remember
 from nextpatient.model.monitor.judging import Outcome, is_review_due, judge, limit_of, review
-from nextpatient.model.monitor.lanes import LEVEL, SPREAD, held, score_of
+from nextpatient.model.monitor.lanes import LEVEL, SPREAD, held
 from nextpatient.model.monitor.life import (
     PROVEN,
     Rule,
@@ -46,6 +46,7 @@ from nextpatient.model.monitor.repeats import (
 )
 from nextpatient.model.monitor.wander import error_of, excursion, gain_of, persistence
 from nextpatient.model.ranks import Dice, Ranks
+from nextpatient.model.tails import score_of
 from nextpatient.model.types import ABOVE, EXACT
 
 _USUAL = 2.0  # The furthest score that the regression believes, once it is sure of the table.
@@ -67,10 +68,10 @@ class Tables(NamedTuple):
 
 
 class Scored(NamedTuple):
-    """A result's score in its era, the part of that which was drawn, its error, and its gain."""
+    """A result's score in its era, its draw among equal results, its error, and its gain."""
 
     score: float
-    drawn: float
+    draw: float
     error: float
     gain: float
     usual: float  # As in an `Allowance`.
@@ -97,7 +98,8 @@ def watch_row(
 
     # Score. `drawn` is the part of it that is chance, as among equal results.
     low, high = ranks.add(group["ranks"], ranks.key_of(y, result.kind), 1.0)
-    score = score_of(low + ranks.draw(watch["dice"], low) * (high - low))
+    draw = ranks.draw(watch["dice"], low)
+    score = score_of(low + draw * (high - low))
     origin, lean, drawn, carried, needless = y - frame["shift"], 0.0, 0.0, 0.0, 0.0
     if has_baseline(group):
         origin, lean = groups.origin_of(group), max(groups.youth_of(group), caution["lean"])
@@ -141,15 +143,15 @@ def watch_row(
     reading = Reading(
         lanes.level_of(weighed), origin * rule["adjusted"], shift, weight * more * more, gap
     )
-    usual = impute_from(watch, of_model) if result.kind != EXACT else moments_of(watch["usual"])
+    unusual = result.kind != EXACT or result.implausible or count - watch["born"] < RECENT
+    usual = impute_from(watch, of_model) if unusual else moments_of(watch["usual"])
     remember(history, result, reading, usual)
     if group["ranks"]["used"] > 1 or abs(carried) > 1.0:  # Equal results' ranks are only draws.
         of_level = 1.0 * (kinds & LEVEL != 0)
         of_spread = (kinds & SPREAD != 0) / (1.0 + caution["spread"])
         watch["score"] = lanes.weigh(watch["evidence"], reading.level, of_level, of_spread) / limit
-    if away:  # In a young table, even a result that ties with none has a wide range of ranks.
-        tied = 1.0 - 1.0 / max((high - low) * ranks.weight_of(group["ranks"]), 1.0)
-        _note_drift(watch, group, result, Scored(score, tied * drawn, error, gain, whole))
+    if away:
+        _note_drift(watch, group, result, Scored(score, draw, error, gain, whole))
     if now["known"]:
         eras.refine(now, error, gain, watch["sd"])
         if lean > 0.0:
@@ -217,7 +219,9 @@ def _note_drift(watch: Watch, group: Group, result: Result, scored: Scored) -> N
     """Score a result in the baseline. A new group is taken to have drifted as the others have."""
     score = scored.score + distance(watch)[0]
     if has_baseline(group):
-        score = baseline_score(group, watch["home"]["frame"], result.y, result.kind) + scored.drawn
+        home = watch["home"]["frame"]
+        score = baseline_score(group, home, result.y, result.kind)
+        score += groups.among_equals(group, home, result.y, result.kind, scored.draw)
     error, each = (
         held(scored.error + scored.gain * felt(score - scored.score, scored.usual)),
         worth_of(watch),
