@@ -1,10 +1,11 @@
 """The drift monitor: false alarms, delay, an alarm's life, case mix and repeat results.
 
-``python -m benchmarks.monitor`` prints it.
+``python -m benchmarks.monitor`` prints it all. The figures page has only its `sections`.
 """
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from statistics import geometric_mean
 from typing import Any
 
@@ -241,6 +242,12 @@ def sections() -> Iterator[str]:
         "shifts of 0.25 to 3 sd, and 16 sds multiplied or divided by 1.5 to 3."
     )
     yield from delays(generator)
+    yield from monitor_real.sections(np.random.default_rng(0))
+    yield from monitor_promise.sections()
+
+
+def details() -> Iterator[str]:
+    generator = np.random.default_rng(0)
     yield from life.sections(generator)
     yield "### Case mix"
     yield (
@@ -256,10 +263,8 @@ def sections() -> Iterator[str]:
         f"False alarms are over those promised. Delays are for a bias of 1 sd, at 1 in {PROMISE:,}."
     )
     yield hospitals(generator)
-    yield from monitor_real.sections(generator)
-    yield from monitor_promise.sections()
 
 
 if __name__ == "__main__":
-    for section in sections():
+    for section in chain(sections(), details()):
         print(section, end="\n\n", flush=True)
