@@ -51,7 +51,9 @@ def test_following_the_step_improves_the_verdict_and_it_is_not_given_again(name,
 def test_a_shift_or_a_wandering_level_needs_no_change_of_settings(random):
     noise = random.normal(10, 1, 3_000)
     assert verdict(noise + 1.5 * (np.arange(3_000) >= 2_000), threshold=12).keys[0].trusts("chance")
-    assert verdict(noise + random.normal(0, 0.1, 3_000).cumsum()).passed
+    wandering = verdict(noise + random.normal(0, 0.1, 3_000).cumsum())
+    assert wandering.keys[0].findings["calibrated coverage"].passed
+    assert "half" not in wandering.next_step
 
 
 def test_where_the_model_leads_and_fails_the_calibrated_forecast_is_advised(random):

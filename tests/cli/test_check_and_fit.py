@@ -89,7 +89,7 @@ def test_a_mostly_unreadable_file_is_refused(name, tmp_path, command):
 def test_nothing_checked_is_no_success_and_keys_cannot_act_on_the_terminal(tmp_path, command):
     (tmp_path / "in.csv").write_text("k,value\na\x1b[2J,1\n")
     done = command("check", tmp_path / "in.csv", "--key", "k")
-    assert (done.code, "too few results" in done.err) == (1, True)
+    assert (done.code, "too few, or too alike" in done.err) == (1, True)
     assert "a\\x1b[2J (n = 1)" in done.out
 
 

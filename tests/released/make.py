@@ -50,7 +50,8 @@ if __name__ == "__main__":
     updater.update_batch(history(0, 600))
     updater.save(state)
     answers = {"forecasts": updater.forecasts().to_pylist(), "alarms": updater.alarms().to_pylist()}
-    state.with_suffix(".json").write_text(json.dumps(answers, indent=1) + "\n")
     with Store(store, **SETTINGS) as opened:
         opened.update_batch(history(0, 600))
+        answers["recorded"] = opened.alarms().to_pylist()
+    state.with_suffix(".json").write_text(json.dumps(answers, indent=1) + "\n")
     Path(f"{store}-lock").unlink(missing_ok=True)

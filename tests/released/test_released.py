@@ -33,7 +33,11 @@ def unbroken(stop):
 
 def carries_on(opened, version):
     """The Normal model goes on as in an unbroken run, and the monitor keeps its baseline."""
-    for name, then in json.loads((HERE / f"{version}.json").read_text()).items():
+    answers = json.loads((HERE / f"{version}.json").read_text())
+    recorded = answers.pop("recorded", answers["alarms"])  # No correction rewrites a store's.
+    for name, then in (
+        answers | {"alarms": recorded} if isinstance(opened, Store) else answers
+    ).items():
         now = getattr(opened, name)()
         kept = [n for n in then[0] if version == VERSION or not n.startswith(RELEARNED)]
         assert rows(now.select(kept)) == [{n: row[n] for n in kept} for row in then]

@@ -3,11 +3,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from nextpatient.model import tails
 from nextpatient.model.monitor import lanes
 from nextpatient.model.types import blank
 
 GRID = 4096
-LEVELS = np.array([lanes.level_of(lanes.score_of((at + 0.5) / GRID)) for at in range(GRID)])
+LEVELS = np.array([lanes.level_of(tails.score_of((at + 0.5) / GRID)) for at in range(GRID)])
 
 
 def after_one(level, of_level=1.0, of_spread=1.0):
@@ -30,7 +31,7 @@ def test_only_the_lanes_of_watched_kinds_have_weight():
 
 def test_a_share_has_its_normal_score():
     shares = np.array([0.003, 0.1, 0.5, 0.77])
-    assert [*map(lanes.score_of, shares)] == pytest.approx(stats.norm.ppf(shares), abs=0.015)
+    assert [*map(tails.score_of, shares)] == pytest.approx(stats.norm.ppf(shares), abs=0.015)
 
 
 @mpmath.workdps(40)
@@ -54,4 +55,4 @@ def test_tables_are_the_same_on_any_platform():
             assert (true * (1 + error)).astype(np.float32).tolist() == found.tolist()
     scores = stats.norm.ppf((np.arange(GRID) + 0.5) / GRID)
     for error in (-1e-13, 1e-13):
-        assert (scores * (1 + error)).astype(np.float32).tolist() == lanes._SCORE.tolist()
+        assert (scores * (1 + error)).astype(np.float32).tolist() == tails._SCORE.tolist()
