@@ -237,9 +237,7 @@ def sections() -> Iterator[str]:
         f"Mean results from a change to its alarm, capped at {CAP:,}. Normal results change after "
         f"{BEFORE}, in thousands of runs, and runs that alarm before that are left out. Each "
         f"detector raises one false alarm in {PROMISE:,}. The CUSUM is told the true mean, the "
-        "true sd and the change, so nothing can much beat it. River's ADWIN has `clock=4`. Chance "
-        "moves the ratios by about 0.5% for the CUSUM and 1.5% for ADWIN. Random sizes are 40 "
-        "shifts of 0.25 to 3 sd, and 16 sds multiplied or divided by 1.5 to 3."
+        "true sd and the change, so nothing can much beat it. River's ADWIN has `clock=4`."
     )
     yield from delays(generator)
     yield from monitor_real.sections(np.random.default_rng(0))
@@ -263,6 +261,7 @@ def details() -> Iterator[str]:
         f"False alarms are over those promised. Delays are for a bias of 1 sd, at 1 in {PROMISE:,}."
     )
     yield hospitals(generator)
+    yield cost(generator)
 
 
 if __name__ == "__main__":
