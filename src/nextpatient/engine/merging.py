@@ -35,8 +35,9 @@ def absorb_all(
         model = state.models[header["model"]]
         if model["calibrate"]:
             table_of(state, slot)  # Before its first results gain any of theirs.
-        if _young(theirs, other):
-            _take_again(state, slot, theirs, other, _young(theirs, other))
+        young = _young(theirs, other)
+        if young:
+            _take_again(state, slot, theirs, other, young)
         else:
             ours = _young(state, slot) if theirs.first[other]["count"] == ENOUGH else 0
             if ours:

@@ -37,8 +37,8 @@ from nextpatient.model.recent import (
 from nextpatient.model.rounding import (
     Grid,
     Rounding,
-    as_reported,
     border_of,
+    from_table,
     grid_of,
     note_rounding,
     tidy,
@@ -256,8 +256,7 @@ def _value_at(
             value, is_edge = value_at(table, side, most / TIMES_SHARE)
             if side * near > side * value:
                 value, is_edge = near, False
-    rounded = as_reported(grid_of(calibration["rounding"]), value)
-    return tidy(value, abs(value)) if is_edge else rounded, False
+    return from_table(grid_of(calibration["rounding"]), value, is_edge), False
 
 
 @formula

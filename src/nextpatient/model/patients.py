@@ -25,14 +25,7 @@ from nextpatient.model import ranks
 from nextpatient.model.elementary import exp, log, real
 from nextpatient.model.marks import copy, erase, formula, routine
 from nextpatient.model.ranks import Ranks
-from nextpatient.model.rounding import (
-    Rounding,
-    as_reported,
-    border_of,
-    grid_of,
-    note_rounding,
-    tidy,
-)
+from nextpatient.model.rounding import Rounding, border_of, from_table, grid_of, note_rounding
 from nextpatient.model.shares import share_beyond, value_at
 from nextpatient.model.types import ABOVE, EXACT, NO_TIME, Floats, Single, Small
 
@@ -219,11 +212,7 @@ def quantile(
         if ranks.weight_of(cohort["first_results"]) <= FEW:
             return math.nan
         value, is_edge = value_at(cohort["first_results"], side, tail)
-        value = (
-            tidy(value, abs(value))
-            if is_edge
-            else as_reported(grid_of(population["rounding"]), value)
-        )
+        value = from_table(grid_of(population["rounding"]), value, is_edge)
         return value if population["signed"] else max(value, 0.0)
     y = expected.centre + expected.scale * value_at(_errors_of(population, expected), side, tail)[0]
     return y if population["signed"] else exp(y)

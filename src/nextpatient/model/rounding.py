@@ -100,6 +100,12 @@ def as_reported(grid: Grid, value: float) -> float:
 
 
 @formula
+def from_table(grid: Grid, value: float, is_edge: bool) -> float:
+    """A table's quantile as it would be reported. An edge is a real result, and is not moved."""
+    return tidy(value, abs(value)) if is_edge else as_reported(grid, value)
+
+
+@formula
 def tidy(value: float, size: float) -> float:
     """A value rounded to about eleven digits of some size, to clear it of rounding errors."""
     exponent = (int(np.float64(size).view(np.int64)) >> 52) - 1023
