@@ -238,6 +238,7 @@ def sections() -> Iterator[str]:
         f"{BEFORE}, in thousands of runs, and runs that alarm before that are left out. Each "
         f"detector raises one false alarm in {PROMISE:,}. The CUSUM is told the true mean, the "
         "true sd and the change, so nothing can much beat it. River's ADWIN has `clock=4`."
+        " Random sizes are shifts of 0.25 to 3 sd, and sds changed by 1.5x to 3x."
     )
     yield from delays(generator)
     yield from monitor_real.sections(np.random.default_rng(0))
